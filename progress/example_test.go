@@ -1,0 +1,17 @@
+package progress_test
+
+import (
+	"fmt"
+
+	"github.com/kubepve/kubepve/progress"
+)
+
+func ExampleFunc() {
+	var onEvent progress.Func = func(e progress.Event) { fmt.Println(e) }
+
+	onEvent.Report("lab-cp-1", progress.Working, "creating VM %d", 100)
+	onEvent.Report("lab-cp-1", progress.Warning, "its host is nearly full")
+	// Output:
+	// lab-cp-1: creating VM 100
+	// lab-cp-1: warning: its host is nearly full
+}
