@@ -1,0 +1,61 @@
+// Package change describes the steps of a plan.
+//
+// The plans of cluster and cluster/existing are lists of [Step]; use this
+// package to print, filter or approve them.
+package change
+
+// Action is what a step does to its object.
+type Action string
+
+// The actions.
+const (
+	Create  Action = "create"
+	Update  Action = "update"
+	Replace Action = "replace"
+	Delete  Action = "delete"
+)
+
+// Kind is the sort of object that a step changes.
+type Kind string
+
+// The kinds of object.
+const (
+	Secrets    Kind = "secrets"
+	Image      Kind = "image"
+	Node       Kind = "node"
+	DNS        Kind = "dns"
+	Etcd       Kind = "etcd"
+	Kubernetes Kind = "kubernetes"
+	Token      Kind = "token"
+	Addon      Kind = "addon"
+)
+
+// Step is one change to one object. It never holds a secret.
+type Step struct {
+	Action Action `json:"action"`
+	Kind   Kind   `json:"kind"`
+	Name   string `json:"name"`
+	// Summary is for people; its wording may change.
+	Summary string  `json:"summary,omitempty"`
+	Fields  []Field `json:"fields,omitempty"`
+	// Reboots is set when the step takes a running node down for a while.
+	Reboots bool `json:"reboots,omitempty"`
+}
+
+// Field is one setting that differs. From is empty for a setting that is new,
+// and To for one that goes.
+type Field struct {
+	Path string `json:"path"`
+	From string `json:"from,omitempty"`
+	To   string `json:"to,omitempty"`
+	// Drift is set when the object, not the file, is known to have changed.
+	Drift bool `json:"drift,omitempty"`
+}
+
+// Hidden stands in a Field for a secret value.
+const Hidden = "(hidden)"
+
+// String returns the step's headline, such as "create node lab-cp-1".
+func (s Step) String() string {
+	return string(s.Action) + " " + string(s.Kind) + " " + s.Name
+}
