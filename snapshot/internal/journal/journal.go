@@ -1,0 +1,152 @@
+// Package journal keeps the record of an unfinished restore in the cluster,
+// where any machine can find it. One journal belongs to one claim and has its
+// name, so two operations on a claim cannot both begin.
+package journal
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Resource is the journal's type in the Kubernetes API.
+var Resource = schema.GroupVersionResource{Group: "kubepve.dev", Version: "v1alpha1", Resource: "restores"}
+
+const (
+	format     = 1
+	fenceLabel = "kubepve.dev/fence"
+)
+
+// Operation is what the pods were stopped for.
+type Operation string
+
+// The operations.
+const (
+	Restore Operation = "Restore"
+	Quiesce Operation = "Quiesce"
+)
+
+// Phase is written before the work that it names begins, so it is the furthest
+// that the operation can have come.
+type Phase string
+
+// The phases, in order.
+const (
+	// Preparing has changed nothing that a workload can see.
+	Preparing Phase = "Preparing"
+	// Stopping may have stopped pods. No run has been allowed to swap.
+	Stopping Phase = "Stopping"
+	// Working may have swapped the volume, or half of it. Only the host knows.
+	Working Phase = "Working"
+	// Starting has finished with the volume, which may hold new writes.
+	Starting Phase = "Starting"
+	// NotReady is Starting, after a run has given up waiting for the pods.
+	NotReady Phase = "NotReady"
+)
+
+// Released reports whether the volume has been given back to its pods.
+func (p Phase) Released() bool { return p == Starting || p == NotReady }
+
+// Journal is one claim's part in an operation.
+type Journal struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              Spec `json:"spec"`
+}
+
+// Spec is the stored format.
+type Spec struct {
+	Format int `json:"format"`
+	// ID is the same in the journals of all Claims.
+	ID        string    `json:"id"`
+	Operation Operation `json:"operation"`
+	// Request is how the snapshot was chosen, as flags. A rerun is recognised
+	// by it, since "--latest" may have come to mean another snapshot.
+	Request  string `json:"request"`
+	Snapshot string `json:"snapshot"`
+	// Claims are all that take part, as namespace/name, in the order in which
+	// their journals are written.
+	Claims []string `json:"claims"`
+
+	Phase   Phase       `json:"phase"`
+	Epoch   int64       `json:"epoch"`
+	Holder  string      `json:"holder"`
+	Updated metav1.Time `json:"updated"`
+
+	PersistentVolume string `json:"persistentVolume"`
+	Handle           string `json:"handle"`
+	// Host is where the commands run, and so where the lock is held, even when
+	// the storage is shared.
+	Host string `json:"host"`
+
+	Swap *Swap `json:"swap,omitempty"`
+	// Aborting is set for good once the operation is being rolled back.
+	Aborting bool `json:"aborting,omitempty"`
+	// SwapBack is the abort of a Swap that was complete.
+	SwapBack *Swap `json:"swapBack,omitempty"`
+
+	// Pods is how many must be Ready on the claim at the end.
+	Pods   int     `json:"pods"`
+	Owners []Owner `json:"owners,omitempty"`
+}
+
+// Swap is one exchange of a volume's contents.
+type Swap struct {
+	// ID lets the host say whether this exchange has happened.
+	ID       string `json:"id"`
+	Snapshot string `json:"snapshot"`
+	// Identity is that of the volume to be replaced.
+	Identity string `json:"identity"`
+	// Undo names the copy that keeps what the volume held.
+	Undo string `json:"undo"`
+}
+
+// Owner is a controller of pods that use the claim.
+type Owner struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Name       string `json:"name"`
+	// ReplicaSet stands between a Deployment and its pods.
+	ReplicaSet string `json:"replicaSet,omitempty"`
+	// Replicas is recorded before the owner is scaled to zero.
+	Replicas *int32 `json:"replicas,omitempty"`
+}
+
+// Claim returns the journal's claim as namespace/name.
+func (j *Journal) Claim() string { return j.Namespace + "/" + j.Name }
+
+// Fenced reports whether the policy is to refuse the claim's pods.
+func (j *Journal) Fenced() bool { return j.Labels[fenceLabel] == "true" }
+
+// Enter sets the phase, and raises or lifts the fence to match, so that both
+// change in one write.
+func (j *Journal) Enter(phase Phase) {
+	j.Spec.Phase = phase
+	if phase == Stopping || phase == Working {
+		metav1.SetMetaDataLabel(&j.ObjectMeta, fenceLabel, "true")
+	} else {
+		delete(j.Labels, fenceLabel)
+	}
+}
+
+func decode(object *unstructured.Unstructured) (*Journal, error) {
+	name := object.GetNamespace() + "/" + object.GetName()
+	if found, _, _ := unstructured.NestedInt64(object.Object, "spec", "format"); found > format {
+		return nil, fmt.Errorf("the restore journal of %s has format %d, and this program knows only %d: use a newer kubectl pve", name, found, format)
+	}
+	j := &Journal{}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, j); err != nil {
+		return nil, fmt.Errorf("the restore journal of %s is damaged: %w", name, err)
+	}
+	return j, nil
+}
+
+func encode(j *Journal) (*unstructured.Unstructured, error) {
+	j.APIVersion, j.Kind = Resource.GroupVersion().String(), "Restore"
+	j.Spec.Format = format
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(j)
+	return &unstructured.Unstructured{Object: fields}, err
+}

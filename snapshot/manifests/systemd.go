@@ -1,0 +1,93 @@
+package manifests
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// SystemdOptions describes a schedule that runs on a Proxmox host.
+type SystemdOptions struct {
+	Schedule
+	// Name defaults to kubepve-snapshot.
+	Name string
+	// OnCalendar is in the format of systemd.time(7). It defaults to 03:00
+	// each day.
+	OnCalendar string
+	// Program defaults to /usr/local/bin/kubectl-pve.
+	Program string
+	// Kubeconfig defaults to /etc/kubepve/kubeconfig.
+	Kubeconfig string
+}
+
+// Unit is a file for /etc/systemd/system.
+type Unit struct {
+	Name    string `json:"name"`
+	Content string `json:"content"`
+}
+
+const serviceUnit = `[Unit]
+Description=Snapshot Kubernetes volumes
+Wants=network-online.target
+After=network-online.target pve-cluster.service pveproxy.service
+
+[Service]
+Type=oneshot
+User=root
+# PROXMOX_VE_ENDPOINT and PROXMOX_VE_API_TOKEN, unless the driver's Secret is read.
+EnvironmentFile=-/etc/kubepve/env
+TimeoutStartSec=6h
+ExecStart=%s
+`
+
+const timerUnit = `[Unit]
+Description=Snapshot Kubernetes volumes on a schedule
+
+[Timer]
+OnCalendar=%s
+Persistent=true
+
+[Install]
+WantedBy=timers.target
+`
+
+// Systemd returns a service and its timer. The service works on its own host
+// directly, and reaches any other over SSH.
+func Systemd(opts SystemdOptions) ([]Unit, error) {
+	name := cmp.Or(opts.Name, "kubepve-snapshot")
+	calendar := cmp.Or(opts.OnCalendar, "*-*-* 03:00:00")
+	program := cmp.Or(opts.Program, "/usr/local/bin/kubectl-pve")
+	problems := []error{opts.check(), checkName("the unit", name)}
+	if !path.IsAbs(program) {
+		problems = append(problems, fmt.Errorf("the program %q needs an absolute path", program))
+	}
+	if strings.ContainsFunc(calendar, unicode.IsControl) || strings.Contains(calendar, `\`) {
+		problems = append(problems, fmt.Errorf("the calendar %q must be one line, as in \"*-*-* 03:00:00\"", calendar))
+	}
+	if err := errors.Join(problems...); err != nil {
+		return nil, err
+	}
+
+	words := append([]string{program}, opts.args()...)
+	words = append(words, "--local", "--kubeconfig="+cmp.Or(opts.Kubeconfig, "/etc/kubepve/kubeconfig"))
+	for i, word := range words {
+		words[i] = unitWord(word)
+	}
+	return []Unit{
+		{Name: name + ".service", Content: fmt.Sprintf(serviceUnit, strings.Join(words, " "))},
+		{Name: name + ".timer", Content: fmt.Sprintf(timerUnit, calendar)},
+	}, nil
+}
+
+// unitWord writes one argument so that systemd neither splits nor expands it.
+func unitWord(word string) string {
+	word = strings.NewReplacer("%", "%%", "$", "$$").Replace(word)
+	if quoted := strconv.Quote(word); strings.ContainsAny(word, " ';") || quoted != `"`+word+`"` {
+		return quoted
+	}
+	return word
+}
