@@ -1,0 +1,177 @@
+package talos
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
+	"go.yaml.in/yaml/v3"
+)
+
+// Config is one node's machine config. It holds the cluster's secrets, so
+// printing or encoding it shows a placeholder; [Config.Bytes] gives the YAML.
+// It never changes, and is safe for concurrent use.
+type Config struct {
+	// data is a pointer so that printing a struct that holds a Config in an
+	// unexported field shows an address.
+	data *[]byte
+	// summary is read on demand, since most configs are only compared.
+	summary func() configSummary
+}
+
+// KubernetesVersions holds a version for each part of Kubernetes. They differ
+// in the course of an upgrade, which takes them in this order.
+type KubernetesVersions struct {
+	APIServer         string `json:"apiServer,omitempty"`
+	ControllerManager string `json:"controllerManager,omitempty"`
+	Scheduler         string `json:"scheduler,omitempty"`
+	Proxy             string `json:"proxy,omitempty"`
+	Kubelet           string `json:"kubelet,omitempty"`
+}
+
+// KubernetesAt returns every part of Kubernetes at one version.
+func KubernetesAt(version string) KubernetesVersions {
+	version = strings.TrimPrefix(version, "v")
+	return KubernetesVersions{version, version, version, version, version}
+}
+
+// ParseConfig reads a machine config that was written elsewhere.
+func ParseConfig(data []byte) (Config, error) {
+	provider, err := configloader.NewFromBytes(data)
+	if err != nil {
+		return Config{}, fmt.Errorf("%w: %s", ErrInvalidConfig, withoutValues(err))
+	}
+	if provider.Machine() == nil {
+		return Config{}, fmt.Errorf("%w: it has no machine section", ErrInvalidConfig)
+	}
+	return configOf(bytes.Clone(data)), nil
+}
+
+func configOf(data []byte) Config {
+	return Config{data: &data, summary: sync.OnceValue(func() configSummary { return summarize(data) })}
+}
+
+// IsZero reports whether c holds no config.
+func (c Config) IsZero() bool { return c.data == nil }
+
+// Bytes returns the config as YAML, secrets included.
+func (c Config) Bytes() []byte { return bytes.Clone(c.raw()) }
+
+// ControlPlane reports whether the config is a control plane's.
+func (c Config) ControlPlane() bool {
+	kind := c.read().Machine.Type
+	return kind == "controlplane" || kind == "init"
+}
+
+// InstallerImage returns the image that a node installs from. A node that was
+// upgraded since may run another; see [Status.Image].
+func (c Config) InstallerImage() string { return c.read().Machine.Install.Image }
+
+// Kubernetes returns the versions that the config's images are tagged with,
+// without a "v". A worker's config has only the kubelet's.
+func (c Config) Kubernetes() KubernetesVersions {
+	s := c.read()
+	return KubernetesVersions{
+		APIServer:         s.Cluster.APIServer.version(),
+		ControllerManager: s.Cluster.ControllerManager.version(),
+		Scheduler:         s.Cluster.Scheduler.version(),
+		Proxy:             s.Cluster.Proxy.version(),
+		Kubelet:           s.Machine.Kubelet.version(),
+	}
+}
+
+// Images returns the Kubernetes images that the config runs, for [Client.Pull].
+func (c Config) Images() []string {
+	s := c.read()
+	var images []string
+	for _, part := range []component{s.Cluster.APIServer, s.Cluster.ControllerManager, s.Cluster.Scheduler, s.Cluster.Proxy, s.Machine.Kubelet} {
+		if part.Image != "" && !part.Disabled {
+			images = append(images, part.Image)
+		}
+	}
+	return slices.Clip(images)
+}
+
+// MarshalText returns a placeholder.
+func (c Config) MarshalText() ([]byte, error) { return fmt.Append(nil, c), nil }
+
+// Format prints a placeholder, whatever the verb.
+func (c Config) Format(f fmt.State, _ rune) {
+	fmt.Fprintf(f, "(machine config of %d bytes)", len(c.raw()))
+}
+
+func (c Config) raw() []byte {
+	if c.IsZero() {
+		return nil
+	}
+	return *c.data
+}
+
+func (c Config) read() configSummary {
+	if c.IsZero() {
+		return configSummary{}
+	}
+	return c.summary()
+}
+
+// configSummary is the part of a config that Config's methods report. It is
+// read without machinery, which refuses what a newer Talos has added.
+type configSummary struct {
+	Machine struct {
+		Type    string
+		Install component
+		Kubelet component
+	}
+	Cluster struct {
+		APIServer         component `yaml:"apiServer"`
+		ControllerManager component `yaml:"controllerManager"`
+		Scheduler         component
+		Proxy             component
+	}
+}
+
+type component struct {
+	Image    string
+	Disabled bool
+}
+
+func (c component) version() string {
+	name, _, _ := strings.Cut(c.Image, "@")
+	at := strings.LastIndex(name, ":v")
+	if at < 0 {
+		return ""
+	}
+	version := name[at+len(":v"):]
+	// These name a build of the kubelet image, and would read as a pre-release.
+	return strings.TrimSuffix(strings.TrimSuffix(version, "-slim"), "-fat")
+}
+
+func summarize(data []byte) configSummary {
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	for {
+		var s configSummary
+		if err := decoder.Decode(&s); err != nil || s.Machine.Type != "" {
+			return s
+		}
+	}
+}
+
+// splitDocuments returns the root of each YAML document in data.
+func splitDocuments(data []byte) ([]*yaml.Node, error) {
+	var roots []*yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return roots, nil
+		} else if err != nil {
+			return nil, err
+		}
+		roots = append(roots, document.Content...)
+	}
+}
