@@ -1,0 +1,45 @@
+#!/bin/sh
+# The guest's first process. It makes the thin pool that a Proxmox installation
+# has, starts SSH, and prints its host key on the console to say that it is up.
+# The kernel's command line sets client_key.
+set -eu
+export PATH=/bin
+
+mkdir -p /proc /sys /dev /run /tmp /etc/lvm /etc/dropbear /root/.ssh /var/lib
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs dev /dev
+mkdir /run/lock
+ln -s /run /var/run
+ln -s /run/lock /var/lock
+ln -s /proc/mounts /etc/mtab
+ln -s /proc/self/fd /dev/fd
+chmod 755 /
+while read -r module; do insmod "$module"; done </modules
+
+ip link set lo up
+ip link set eth0 up
+ip address add 10.0.2.15/24 dev eth0
+
+echo 'root:*:0:0::/root:/bin/sh' >/etc/passwd
+echo 'root:x:0:' >/etc/group
+echo "ssh-ed25519 ${client_key:?}" >/root/.ssh/authorized_keys
+
+# There is no udev and no dmeventd here.
+cat >/etc/lvm/lvm.conf <<CONF
+devices { obtain_device_list_from_udev = 0 }
+activation { udev_sync = 0 udev_rules = 0 monitoring = 0 }
+CONF
+cat >/tmp/pool <<LVM
+#!/sbin/lvm
+vgcreate pve /dev/vda
+lvcreate --type thin-pool --name data --size 200g --chunksize 64k --poolmetadatasize 128m --poolmetadataspare n pve
+LVM
+lvm /tmp/pool
+
+key=$(dropbearkey -t ed25519 -f /etc/dropbear/key | grep ^ssh-ed25519)
+dropbear -s -r /etc/dropbear/key
+echo "ready: $key"
+
+# Waiting makes this shell reap the orphans that it inherits.
+while :; do sleep 3600 & wait; done
