@@ -1,0 +1,89 @@
+// Package rights says which Proxmox privileges the operator's token needs.
+package rights
+
+import (
+	"slices"
+	"strings"
+)
+
+// Grant is a set of privileges at an ACL path and below it.
+type Grant struct {
+	Path       string
+	Privileges []string
+	// Why completes "the token needs this to ...".
+	Why string
+}
+
+// Observe returns what reading a cluster takes, for a major version of Proxmox.
+func Observe(major int) []Grant {
+	agent := "VM.GuestAgent.Audit"
+	if major < 9 {
+		agent = "VM.Monitor"
+	}
+	return []Grant{
+		{"/", []string{"Sys.Audit"}, "see the hosts' memory and CPUs"},
+		{"/vms", []string{"VM.Audit"}, "see every VM, since a hidden node would look like a missing one"},
+		{"/vms", []string{agent}, "ask nodes for their addresses"},
+	}
+}
+
+// VMs is what creating, changing and removing nodes takes on /vms.
+func VMs() Grant {
+	return Grant{"/vms", []string{
+		"VM.Allocate", "VM.Config.CDROM", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.HWType",
+		"VM.Config.Memory", "VM.Config.Network", "VM.Config.Options", "VM.PowerMgmt",
+	}, "create, change and remove VMs"}
+}
+
+// SeeStorage is what listing a storage takes.
+func SeeStorage(name string) Grant {
+	return Grant{"/storage/" + name, []string{"Datastore.Audit"}, "see the storage"}
+}
+
+// Disks is what creating disks on a storage takes.
+func Disks(storage string) Grant {
+	return Grant{"/storage/" + storage, []string{"Datastore.AllocateSpace"}, "create disks"}
+}
+
+// ISOs is what keeping ISO images on a storage takes.
+func ISOs(storage string) Grant {
+	return Grant{"/storage/" + storage, []string{"Datastore.Allocate", "Datastore.AllocateTemplate"}, "add and remove ISO images"}
+}
+
+// Download is what having a host fetch an image takes.
+func Download(host string) Grant {
+	return Grant{"/nodes/" + host, []string{"Sys.AccessNetwork"}, "have the host download the Talos image"}
+}
+
+// Network is what seeing and using the bridge at an ACL path takes.
+func Network(path string) Grant {
+	return Grant{path, []string{"SDN.Use"}, "see and use the bridge"}
+}
+
+// Tokens is what making the add-ons' roles, users and tokens takes.
+func Tokens() []Grant {
+	const why = "make the add-ons' tokens"
+	return []Grant{
+		{"/", []string{"Permissions.Modify"}, why},
+		{"/access", []string{"Sys.Audit", "Sys.Modify"}, why},
+		{"/access/groups", []string{"User.Modify"}, why},
+		{"/access/realm/pve", []string{"Realm.AllocateUser"}, why},
+	}
+}
+
+// Operator returns all of the above as two ACLs. An ACL replaces what a path
+// inherits, so one for each of the paths above would take rights away. /access
+// stands apart because Sys.Modify on / would also open the hosts' own settings.
+func Operator(major int) []Grant {
+	root := Grant{Path: "/", Why: "run VMs, and give the add-ons' tokens their rights"}
+	access := Grant{Path: "/access", Why: "make the add-ons' roles, users and tokens"}
+	others := []Grant{VMs(), SeeStorage(""), Disks(""), ISOs(""), Download(""), Network("")}
+	for _, grant := range slices.Concat(Observe(major), others, Tokens()) {
+		into := &root
+		if strings.HasPrefix(grant.Path, access.Path) {
+			into = &access
+		}
+		into.Privileges = slices.Compact(slices.Sorted(slices.Values(slices.Concat(into.Privileges, grant.Privileges))))
+	}
+	return []Grant{root, access}
+}
