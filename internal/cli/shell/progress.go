@@ -16,8 +16,7 @@ import (
 func (s *Shell) Progress() (onEvent progress.Func, stop func()) {
 	// Traced requests would tear through a board.
 	if !s.redraws(s.Err) || s.Verbose {
-		lines := progress.Func(func(e progress.Event) { fmt.Fprintln(s.Err, e) })
-		return lines.Serialized(), func() {}
+		return func(e progress.Event) { s.log(e.String()) }, func() {}
 	}
 	b := &board{sh: s}
 	done := make(chan struct{})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -21,6 +22,8 @@ type Shell struct {
 
 	// stdinUsed is set once a file was read from In, which then cannot answer.
 	stdinUsed bool
+	// lines keeps lines that goroutines write to Err apart.
+	lines sync.Mutex
 }
 
 // New returns a Shell over the given streams and environment.
@@ -36,7 +39,20 @@ func (s *Shell) Getenv(name string) string {
 
 // Warn writes a warning to Err.
 func (s *Shell) Warn(format string, args ...any) {
-	fmt.Fprintln(s.Err, s.Paint(s.Err, Yellow, "warning:"), fmt.Sprintf(format, args...))
+	s.log(s.Paint(s.Err, Yellow, "warning: ") + fmt.Sprintf(format, args...))
+}
+
+// Trace writes a line to Err if -v was given.
+func (s *Shell) Trace(format string, args ...any) {
+	if s.Verbose {
+		s.log(s.Paint(s.Err, Faint, fmt.Sprintf(format, args...)))
+	}
+}
+
+func (s *Shell) log(line string) {
+	s.lines.Lock()
+	defer s.lines.Unlock()
+	fmt.Fprintln(s.Err, line)
 }
 
 // AddFileFlag adds the required -f flag.
