@@ -1,0 +1,268 @@
+package placement
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kubepve/kubepve/placement/internal/model"
+)
+
+// compiled is a valid problem, with its lists sorted by name, and its model.
+type compiled struct {
+	Problem
+	model *model.Model
+
+	dims       []resource // by dimension
+	vms        []vm       // as in the model
+	classGroup []int      // a group of each class
+	rules      []ruleSource
+
+	hostIndex  map[string]int
+	groupIndex map[string]int
+	shared     map[string]SharedStorage
+	hostSets   map[string]*model.HostSet
+	domains    map[string]*model.Domains
+}
+
+type vm struct {
+	name  string
+	group int
+}
+
+// A ruleSource says which part of the problem a rule of the model stands for.
+type ruleSource struct {
+	group int // None for the control planes
+	label string
+}
+
+// sorted returns p with its lists in an order that does not depend on the caller's.
+func (p Problem) sorted() Problem {
+	p.Hosts = slices.SortedFunc(slices.Values(p.Hosts), func(a, b Host) int { return compareNames(a.Name, b.Name) })
+	p.SharedStorage = slices.SortedFunc(slices.Values(p.SharedStorage), func(a, b SharedStorage) int { return compareNames(a.Name, b.Name) })
+	order := make([]int, len(p.Groups))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return compareNames(p.Groups[a].Name, p.Groups[b].Name) })
+	groups := make([]Group, len(order))
+	for i, from := range order {
+		g := p.Groups[from]
+		if len(g.VMs) > 0 {
+			g.VMs = slices.SortedFunc(slices.Values(g.VMs), compareNames)
+		}
+		g.Affinity, g.AntiAffinity = sortedPeers(g.Affinity), sortedPeers(g.AntiAffinity)
+		groups[i] = g
+	}
+	p.Groups = groups
+	return p
+}
+
+func sortedPeers(peers []Peer) []Peer {
+	if len(peers) < 2 {
+		return peers
+	}
+	return slices.Compact(slices.SortedFunc(slices.Values(peers), func(a, b Peer) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Domain, b.Domain))
+	}))
+}
+
+// compareNames orders by name, with a trailing number by its value: pve2, pve10.
+func compareNames(a, b string) int {
+	stem := func(s string) string {
+		n := len(s)
+		for n > 0 && '0' <= s[n-1] && s[n-1] <= '9' {
+			n--
+		}
+		return s[:n]
+	}
+	if order := strings.Compare(stem(a), stem(b)); order != 0 {
+		return order
+	}
+	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
+}
+
+// compile takes a valid, sorted problem.
+func compile(p Problem) *compiled {
+	c := &compiled{
+		Problem:    p,
+		model:      &model.Model{Tolerate: p.TolerateHostFailures > 0},
+		hostIndex:  make(map[string]int, len(p.Hosts)),
+		groupIndex: make(map[string]int, len(p.Groups)),
+		shared:     map[string]SharedStorage{},
+		hostSets:   map[string]*model.HostSet{},
+		domains:    map[string]*model.Domains{},
+	}
+	for _, s := range p.SharedStorage {
+		c.shared[s.Name] = s
+	}
+	local := map[string]int64{}
+	for i, g := range p.Groups {
+		c.groupIndex[g.Name] = i
+		for name, size := range g.Size.Storage {
+			if _, shared := c.shared[name]; size > 0 && !shared {
+				local[name] = size
+			}
+		}
+	}
+	c.dims = Resources{Storage: local}.resources()
+	c.model.Dims = len(c.dims)
+	for i, h := range p.Hosts {
+		c.hostIndex[h.Name] = i
+		c.addHost(h)
+	}
+	c.addVMs()
+	return c
+}
+
+func (c *compiled) addHost(h Host) {
+	host := model.Host{Online: !h.Offline, Room: make([]int64, len(c.dims)), Total: make([]int64, len(c.dims))}
+	for d, r := range c.dims {
+		if c.counts(r) {
+			u := c.usage(h, r)
+			host.Room[d], host.Total[d] = u.Free(), u.Total
+		}
+	}
+	c.model.Hosts = append(c.model.Hosts, host)
+}
+
+// addVMs sorts the VMs into classes. VMs of different groups share a class if
+// nothing tells them apart.
+func (c *compiled) addVMs() {
+	m := c.model
+	fallback := make([]*model.HostSet, len(c.Groups))
+	for i, g := range c.Groups {
+		fallback[i] = c.hostsFor(g)
+	}
+	roles := c.addRules(fallback)
+	classes, setIDs := map[string]int{}, map[*model.HostSet]int{}
+	var key []byte
+	classOf := func(group int, class model.Class) int {
+		key = key[:0]
+		for _, set := range []*model.HostSet{class.Allowed, class.Fallback} {
+			if setIDs[set] == 0 {
+				setIDs[set] = len(setIDs) + 1
+			}
+			key = binary.AppendVarint(key, int64(setIDs[set]))
+		}
+		for _, n := range class.Size {
+			key = binary.AppendVarint(key, n)
+		}
+		kind := int64(class.Strategy)
+		if class.ControlPlane {
+			kind = -1
+		}
+		key = binary.AppendVarint(binary.AppendVarint(key, kind), int64(class.Set))
+		for _, role := range class.Roles {
+			key = binary.AppendVarint(key, int64(2*role.Rule+role.Side))
+		}
+		i, ok := classes[string(key)]
+		if !ok {
+			i = len(m.Classes)
+			classes[string(key)] = i
+			m.Classes, c.classGroup = append(m.Classes, class), append(c.classGroup, group)
+		}
+		return i
+	}
+	for i, g := range c.Groups {
+		base := c.newClass(g, fallback[i])
+		beside := c.besideExisting(g, fallback[i])
+		for _, name := range g.names() {
+			class, host := base, model.None
+			if on, exists := c.Current[name]; exists {
+				host, class.Roles = c.hostIndex[on], roles[i].existing
+			} else {
+				class.Roles, class.Allowed = roles[i].pending, beside
+				if pin, pinned := g.Pins[name]; pinned {
+					class.Allowed = c.hostSet(func(h int) bool { return beside.Has[h] && c.Hosts[h].Name == pin })
+				}
+			}
+			c.vms = append(c.vms, vm{name, i})
+			m.VMs = append(m.VMs, model.VM{Class: classOf(i, class), Host: host})
+		}
+	}
+}
+
+func (c *compiled) newClass(g Group, hosts *model.HostSet) model.Class {
+	class := model.Class{Size: make([]int64, len(c.dims)), Allowed: hosts, Fallback: hosts, Set: model.None, ControlPlane: g.ControlPlane}
+	for d, r := range c.dims {
+		if c.counts(r) {
+			class.Size[d] = r.of(g.Size)
+		}
+	}
+	switch strategy := cmp.Or(g.Strategy, c.Strategy); {
+	case strategy == Pack && !g.ControlPlane:
+		class.Strategy = model.Pack
+	case strategy == Balance && !g.ControlPlane:
+		class.Strategy = model.Balance
+	case g.count() > 1:
+		class.Set = c.model.Sets
+		c.model.Sets++
+	}
+	return class
+}
+
+// hostSet returns the one set that has the given hosts.
+func (c *compiled) hostSet(has func(h int) bool) *model.HostSet {
+	members, key := make([]bool, len(c.Hosts)), make([]byte, 1+len(c.Hosts))
+	for h := range members {
+		if members[h] = has(h); members[h] {
+			key[1+h] = 1
+		}
+	}
+	if c.hostSets[string(key)] == nil {
+		c.hostSets[string(key)] = model.NewHostSet(members)
+	}
+	return c.hostSets[string(key)]
+}
+
+// hostsFor returns the hosts that suit a group. Most groups ask the same of a
+// host, so the answer is kept under a key that no set of hostSet has.
+func (c *compiled) hostsFor(g Group) *model.HostSet {
+	key := binary.AppendVarint([]byte{1}, int64(g.Size.CPU))
+	for _, s := range c.SharedStorage {
+		key = append(key, byte(min(g.Size.Storage[s.Name], 1)))
+	}
+	if len(g.Hosts)+len(g.HostSelector)+len(g.Bridges) > 0 {
+		key = fmt.Appendf(key, "%q%q%q", g.Hosts, g.HostSelector, g.Bridges)
+	}
+	if c.hostSets[string(key)] == nil {
+		c.hostSets[string(key)] = c.hostSet(func(h int) bool {
+			return c.Hosts[h].usable() && c.objection(g, c.Hosts[h]) == ""
+		})
+	}
+	return c.hostSets[string(key)]
+}
+
+// objection says why a host does not suit a group however much room it has, in
+// words that follow the host's name. It is empty if the host suits.
+func (p Problem) objection(g Group, h Host) string {
+	if len(g.Hosts) > 0 && !slices.Contains(g.Hosts, h.Name) {
+		return "is not among the group's hosts"
+	}
+	for _, label := range sortedKeys(g.HostSelector) {
+		if value, ok := h.Labels[label]; !ok || value != g.HostSelector[label] {
+			return "lacks the label " + label + "=" + g.HostSelector[label]
+		}
+	}
+	missing := ""
+	for _, bridge := range g.Bridges {
+		if !slices.Contains(h.Bridges, bridge) && (missing == "" || bridge < missing) {
+			missing = bridge
+		}
+	}
+	if missing != "" {
+		return "lacks the bridge " + missing
+	}
+	for _, s := range p.SharedStorage {
+		if g.Size.Storage[s.Name] > 0 && len(s.Hosts) > 0 && !slices.Contains(s.Hosts, h.Name) {
+			return "does not reach the storage " + s.Name
+		}
+	}
+	if h.MaxCPUPerVM > 0 && g.Size.CPU > h.MaxCPUPerVM {
+		return "allows a VM only " + plural(h.MaxCPUPerVM, "vCPU")
+	}
+	return ""
+}

@@ -1,0 +1,122 @@
+package search
+
+import (
+	"slices"
+
+	"github.com/kubepve/kubepve/placement/internal/model"
+)
+
+const (
+	// polishWork is the least work that polishing may take.
+	polishWork = 1_000_000
+	// A tree search for the best score gets exactWork, on up to exactVMs pending VMs.
+	exactWork = 10_000_000
+	exactVMs  = 64
+)
+
+// Improve lowers the score of a plan, and says whether it is then the lowest.
+func Improve(s *model.State, budget model.Budget) (best bool) {
+	order := classOrder(s.Model)
+	polish(s, order, budget.Part(polishWork+budget.Spent()/2))
+	if len(slices.Concat(s.Pending()...)) > exactVMs {
+		return false
+	}
+	score := s.Score()
+	better, complete := exhaust(model.NewState(s.Model), order, &score, budget.Part(exactWork))
+	if better != nil {
+		s.Load(better)
+		polish(s, order, budget.Part(polishWork))
+	}
+	return complete
+}
+
+// polish moves and swaps pending VMs for as long as the strategies gain by it.
+func polish(s *model.State, order []int, budget model.Budget) {
+	pending := s.Pending()
+	for again := true; again; {
+		again = false
+		for _, c := range order {
+			for _, v := range pending[c] {
+				if budget.Exhausted() {
+					return
+				}
+				again = rehome(s, v, budget) || again
+			}
+		}
+	}
+}
+
+// rehome gives a VM a host that its strategy prefers, if need be in exchange for
+// another VM, and says whether it did.
+func rehome(s *model.State, v int, budget model.Budget) bool {
+	class, home, before := s.ClassOf(v), s.HostOf[v], s.Evenness()
+	s.Take(v)
+	crowd, room := crowding(s, class, home), roominess(s, class, home)
+	var better []int
+	for _, h := range class.Allowed.List {
+		if crowding(s, class, h) < crowd || class.Strategy == model.Balance && roominess(s, class, h) > room {
+			better = append(better, h)
+		}
+	}
+	s.Put(v, home)
+	if budget.Spend(len(class.Allowed.List)); len(better) == 0 {
+		return false
+	}
+	score := s.Score()
+	budget.Spend(len(s.Hosts))
+	keep := func() bool {
+		if class.Strategy == model.Spread && !s.Evenness().Less(before) {
+			return false
+		}
+		budget.Spend(len(s.Hosts))
+		return !score.Less(s.Score()) && (!s.Tolerate || survives(s, budget) == yes)
+	}
+	for _, h := range better {
+		if budget.Spend(2) && model.Fits(class.Size, s.Free(h)) && tryExchange(s, v, h, model.None, keep) {
+			return true
+		}
+	}
+	if class.Strategy != model.Spread {
+		return false
+	}
+	for _, h := range better {
+		for _, u := range slices.Sorted(slices.Values(s.On[h])) {
+			if !budget.Spend(25) {
+				return false
+			}
+			if tryExchange(s, v, h, u, keep) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// tryExchange moves the pending VM v to a host, and back, unless it is None,
+// from there to where v was. It undoes that unless the result is a plan to keep.
+func tryExchange(s *model.State, v, to, back int, keep func() bool) bool {
+	from := s.HostOf[v]
+	if from == to || s.VMs[v].Host != model.None {
+		return false
+	}
+	if back != model.None && (s.VMs[back].Host != model.None || s.VMs[back].Class == s.VMs[v].Class) {
+		return false
+	}
+	put := func(v, h int) bool {
+		ok := s.Admits(s.ClassOf(v), h)
+		s.Put(v, h)
+		return ok
+	}
+	s.Take(v)
+	if back != model.None {
+		s.Take(back)
+	}
+	if put(v, to) && (back == model.None || put(back, from)) && s.Accompanied() && keep() {
+		return true
+	}
+	s.Move(v, from)
+	if back != model.None {
+		s.Move(back, to)
+	}
+	return false
+}

@@ -1,0 +1,102 @@
+package placement
+
+import (
+	"maps"
+	"math"
+	"strconv"
+)
+
+// A resource is memory, CPU or one storage.
+type resource struct {
+	isCPU   bool
+	storage string
+}
+
+var (
+	memory = resource{}
+	cpu    = resource{isCPU: true}
+)
+
+func (r Resources) resources() []resource {
+	all := []resource{memory, cpu}
+	for _, name := range sortedKeys(r.Storage) {
+		all = append(all, resource{storage: name})
+	}
+	return all
+}
+
+func (r resource) of(in Resources) int64 {
+	switch r {
+	case cpu:
+		return int64(in.CPU)
+	case memory:
+		return in.Memory
+	}
+	return in.Storage[r.storage]
+}
+
+func (r resource) added(to Resources, n int64) Resources {
+	switch r {
+	case cpu:
+		to.CPU += int(n)
+	case memory:
+		to.Memory += n
+	default:
+		storage := map[string]int64{}
+		maps.Copy(storage, to.Storage)
+		storage[r.storage] += n
+		to.Storage = storage
+	}
+	return to
+}
+
+func (r resource) String() string {
+	switch r {
+	case cpu:
+		return "cpu"
+	case memory:
+		return "memory"
+	}
+	return "storage " + r.storage
+}
+
+// figure formats an amount without saying of what: "4 GiB", "4".
+func (r resource) figure(n int64) string {
+	if r == cpu {
+		return strconv.FormatInt(n, 10)
+	}
+	return byteSize(n)
+}
+
+// amount formats an amount in full: "4 GiB of memory", "4 vCPUs", "4 GiB of local-lvm".
+func (r resource) amount(n int64) string {
+	switch r {
+	case cpu:
+		return plural(n, "vCPU")
+	case memory:
+		return byteSize(n) + " of memory"
+	}
+	return byteSize(n) + " of " + r.storage
+}
+
+// counts says whether a resource limits anything.
+func (p Problem) counts(r resource) bool { return r != cpu || !math.IsInf(p.CPUOvercommit, 1) }
+
+// vCPUs returns what so many CPUs may carry. The ratio is taken in millionths,
+// so that 100 times 1.15 is 115.
+func (p Problem) vCPUs(cpus int) int64 {
+	if p.CPUOvercommit == 0 || !p.counts(cpu) {
+		return int64(cpus)
+	}
+	return int64(cpus) * int64(math.Round(p.CPUOvercommit*1e6)) / 1e6
+}
+
+// usage returns a host's resource before any VM of the problem.
+func (p Problem) usage(h Host, r resource) Usage {
+	u := Usage{Total: r.of(h.Capacity), Reserved: r.of(h.Reserve), Others: r.of(h.Used)}
+	if r == cpu {
+		u.Total = p.vCPUs(h.Capacity.CPU)
+		u.Reserved = u.Total - p.vCPUs(h.Capacity.CPU-h.Reserve.CPU)
+	}
+	return u
+}
