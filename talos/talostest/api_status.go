@@ -1,0 +1,198 @@
+package talostest
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"strconv"
+
+	cosi "github.com/cosi-project/runtime/api/v1alpha1"
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/resource/protobuf"
+	"github.com/siderolabs/talos/pkg/machinery/api/common"
+	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/extensions"
+	"github.com/siderolabs/talos/pkg/machinery/resources/config"
+	"github.com/siderolabs/talos/pkg/machinery/resources/hardware"
+	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+)
+
+// The services have no state. A handler gets its machine from requestOf.
+type (
+	machineService struct {
+		machineapi.UnimplementedMachineServiceServer
+	}
+	imageService struct {
+		machineapi.UnimplementedImageServiceServer
+	}
+	lifecycleService struct {
+		machineapi.UnimplementedLifecycleServiceServer
+	}
+	resourceService struct{ cosi.UnimplementedStateServer }
+)
+
+func (machineService) Version(ctx context.Context, _ *emptypb.Empty) (*machineapi.VersionResponse, error) {
+	b := requestOf(ctx)
+	return &machineapi.VersionResponse{Messages: []*machineapi.Version{{
+		Version:  &machineapi.VersionInfo{Tag: b.image.Version, Sha: "simulated", Os: "linux", Arch: "amd64"},
+		Platform: &machineapi.PlatformInfo{Name: b.image.Platform, Mode: b.mode(true).String()},
+		Features: &machineapi.FeaturesInfo{Rbac: true},
+	}}}, nil
+}
+
+func (machineService) Hostname(ctx context.Context, _ *emptypb.Empty) (*machineapi.HostnameResponse, error) {
+	b := requestOf(ctx)
+	return &machineapi.HostnameResponse{Messages: []*machineapi.Hostname{{Hostname: read(b.lab, b.hostname)}}}, nil
+}
+
+func (machineService) Read(in *machineapi.ReadRequest, out grpc.ServerStreamingServer[common.Data]) error {
+	if in.GetPath() != "/proc/sys/kernel/random/boot_id" {
+		return status.Errorf(codes.NotFound, "stat %s: no such file or directory", in.GetPath())
+	}
+	return out.Send(&common.Data{Bytes: []byte(requestOf(out.Context()).id + "\n")})
+}
+
+// List knows etcd's directory, which is there only while /var is mounted.
+func (machineService) List(in *machineapi.ListRequest, out grpc.ServerStreamingServer[machineapi.FileInfo]) error {
+	b, root := requestOf(out.Context()), path.Clean(in.GetRoot())
+	b.lab.mu.Lock()
+	exists, hasData := b.servicesUp && b.controlPlane() && !b.etcdStopped, b.member() != nil
+	b.lab.mu.Unlock()
+	if root != constants.EtcdDataPath || !exists {
+		return fmt.Errorf("lstat %s: no such file or directory", root)
+	}
+	if err := out.Send(&machineapi.FileInfo{Name: root, RelativeName: ".", IsDir: true}); err != nil || !hasData {
+		return err
+	}
+	return out.Send(&machineapi.FileInfo{Name: root + "/member", RelativeName: "member", IsDir: true})
+}
+
+func (machineService) ServiceList(ctx context.Context, _ *emptypb.Empty) (*machineapi.ServiceListResponse, error) {
+	b := requestOf(ctx)
+	return &machineapi.ServiceListResponse{Messages: []*machineapi.ServiceList{{Services: read(b.lab, b.services)}}}, nil
+}
+
+func (b *boot) services() []*machineapi.ServiceInfo {
+	var list []*machineapi.ServiceInfo
+	add := func(name, state, problem string) {
+		if state == "Running" && problem == "" && b.machine.unhealthy[name] {
+			problem = "context deadline exceeded"
+		}
+		info := &machineapi.ServiceInfo{
+			Id: name, State: state,
+			Health: &machineapi.ServiceHealth{Unknown: true},
+			Events: &machineapi.ServiceEvents{Events: []*machineapi.ServiceEvent{{State: state, Msg: problem}}},
+		}
+		if state == "Running" {
+			info.Health = &machineapi.ServiceHealth{Healthy: problem == "", LastMessage: problem}
+		}
+		list = append(list, info)
+	}
+	for _, name := range []string{"apid", "containerd", "machined", "udevd"} {
+		add(name, "Running", "")
+	}
+	if !b.servicesListed {
+		return list
+	}
+	state := "Running"
+	if !b.servicesUp {
+		state = "Finished"
+	}
+	add("cri", state, "")
+	add("kubelet", state, "")
+	if !b.controlPlane() {
+		return list
+	}
+	add("trustd", state, "")
+	switch m := b.member(); {
+	case !b.servicesUp || b.etcdStopped:
+		add("etcd", "Finished", "Service finished successfully")
+	case m == nil || !m.cluster.started && b.machine.problem == "":
+		add("etcd", "Preparing", "Running pre state")
+	case !m.cluster.started:
+		add("etcd", "Failed", b.machine.problem)
+	case m.removed:
+		add("etcd", "Waiting", "the member has been permanently removed from the cluster")
+	case m.learner:
+		add("etcd", "Running", "etcdserver: rpc not supported for learner")
+	case !m.cluster.hasQuorum():
+		add("etcd", "Running", errNoLeader.Error())
+	default:
+		add("etcd", "Running", "")
+	}
+	return list
+}
+
+func (resourceService) Get(ctx context.Context, in *cosi.GetRequest) (*cosi.GetResponse, error) {
+	found, err := requestOf(ctx).find(in.GetNamespace(), in.GetType())
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range found {
+		if r.GetMetadata().GetId() == in.GetId() {
+			return &cosi.GetResponse{Resource: r}, nil
+		}
+	}
+	return nil, status.Errorf(codes.NotFound, "resource %s(%s/%s@undefined) doesn't exist", in.GetType(), in.GetNamespace(), in.GetId())
+}
+
+func (resourceService) List(in *cosi.ListRequest, out grpc.ServerStreamingServer[cosi.ListResponse]) error {
+	found, err := requestOf(out.Context()).find(in.GetNamespace(), in.GetType())
+	for _, r := range found {
+		if err := out.Send(&cosi.ListResponse{Resource: r}); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// find encodes resources as Talos does: with machinery's types and COSI's codec.
+func (r request) find(namespace, kind string) ([]*cosi.Resource, error) {
+	if kind == config.MachineConfigType && !r.admin {
+		return nil, errNotAuthorized
+	}
+	var found []*cosi.Resource
+	for _, candidate := range read(r.lab, r.resources) {
+		if md := candidate.Metadata(); md.Namespace() != namespace || md.Type() != kind {
+			continue
+		}
+		wrapped, err := protobuf.FromResource(candidate, protobuf.WithoutYAML())
+		if err != nil {
+			return nil, err
+		}
+		encoded, err := wrapped.Marshal()
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, encoded)
+	}
+	return found, nil
+}
+
+func (b *boot) resources() []resource.Resource {
+	system := hardware.NewSystemInformation(hardware.SystemInformationID)
+	*system.TypedSpec() = hardware.SystemInformationSpec{Manufacturer: "QEMU", UUID: b.hardware.UUID, SerialNumber: b.hardware.Serial}
+	machine := runtime.NewMachineStatus()
+	machine.TypedSpec().Stage = b.stage
+	all := []resource.Resource{system, machine}
+	if b.config != nil {
+		all = append(all, config.NewMachineConfigWithID(b.config, config.ActiveID))
+	}
+	extension := func(name, version string) {
+		r := runtime.NewExtensionStatus(runtime.NamespaceName, strconv.Itoa(len(all)))
+		r.TypedSpec().Metadata = extensions.Metadata{Name: name, Version: version}
+		all = append(all, r)
+	}
+	for _, name := range b.image.Extensions {
+		extension(path.Base(name), "1.0.0")
+	}
+	if b.image.Schematic != "" {
+		extension("schematic", b.image.Schematic)
+	}
+	return all
+}
