@@ -34,6 +34,9 @@ type Driver struct {
 	// Controller talks to Proxmox. Node runs on every node and mounts the
 	// volumes; its memory is raised if any class is encrypted.
 	Controller, Node Pods
+	// AttachmentLimit is the one in the nodes' labels (see [NodeLabels]). The
+	// node plugin reads it only as it starts, so a change here replaces its pods.
+	AttachmentLimit int
 
 	Classes []StorageClass
 	// ExternalSecret, if set, fetches the passphrase of the encrypted classes.
@@ -55,6 +58,7 @@ type (
 		ConfigSecret string               `json:"existingConfigSecret"`
 		ConfigKey    string               `json:"existingConfigSecretKey"`
 		Replicas     int                  `json:"replicaCount,omitempty"`
+		Annotations  map[string]string    `json:"podAnnotations,omitempty"`
 		NodeSelector map[string]string    `json:"nodeSelector,omitempty"`
 		Tolerations  []corev1.Toleration  `json:"tolerations,omitempty"`
 		Volumes      []corev1.Volume      `json:"extraVolumes,omitempty"`
@@ -106,19 +110,24 @@ func (d Driver) Values() (map[string]any, error) {
 		},
 		Classes: classes,
 	}
-	var memoryErr, replicaErr error
+	var memoryErr, replicaErr, limitErr error
 	if slices.ContainsFunc(d.Classes, func(c StorageClass) bool { return c.Passphrase != nil }) {
 		values.Node.Plugin.Resources, memoryErr = withLUKSMemory(d.Node.Resources)
 	}
 	if d.Replicas < 0 {
 		replicaErr = fmt.Errorf("the driver cannot have %d controllers", d.Replicas)
 	}
+	if d.AttachmentLimit < 0 || d.AttachmentLimit > LastSlot {
+		limitErr = fmt.Errorf("the attachment limit is %d, but a VM has room for 1 to %d volumes", d.AttachmentLimit, LastSlot)
+	} else if d.AttachmentLimit > 0 {
+		values.Annotations = map[string]string{"kubepve.dev/attachment-limit": itoa(d.AttachmentLimit)}
+	}
 	trust, trustErr := d.trust()
 	if trust != nil {
 		values.Volumes, values.Mounts = []corev1.Volume{trust.Volume}, []corev1.VolumeMount{trust.Mount}
 		values.Controller.Annotations = trust.PodAnnotations
 	}
-	if err := errors.Join(classErr, memoryErr, replicaErr, trustErr); err != nil {
+	if err := errors.Join(classErr, memoryErr, replicaErr, limitErr, trustErr); err != nil {
 		return nil, err
 	}
 	return runtime.DefaultUnstructuredConverter.ToUnstructured(&values)
