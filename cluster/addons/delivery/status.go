@@ -1,0 +1,91 @@
+package delivery
+
+import (
+	"context"
+	"fmt"
+
+	"helm.sh/helm/v4/pkg/release/common"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/cluster/addons/chart"
+	"github.com/kubepve/kubepve/cluster/spec"
+)
+
+// Status is how one add-on stands.
+type Status struct {
+	Name     string        `json:"name"`
+	Delivery spec.Delivery `json:"delivery"`
+	// Version is the chart's, if it is a Helm release.
+	Version string `json:"version,omitempty"`
+	Ready   bool   `json:"ready"`
+	// Problems says why it is not ready.
+	Problems []string `json:"problems,omitempty"`
+}
+
+// Status reports on each add-on that is on, whoever delivers it. It loads no chart.
+func (c *Client) Status(ctx context.Context, set addons.Set) ([]Status, error) {
+	if c.config == nil {
+		return nil, errNoCluster
+	}
+	all := make([]Status, len(set.Addons))
+	err := each(set.Addons, func(i int, a addons.Addon) (err error) {
+		if all[i], err = c.status(ctx, a); err != nil {
+			return fmt.Errorf("add-on %s: %w", a.Name, err)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+func (c *Client) status(ctx context.Context, a addons.Addon) (Status, error) {
+	status := Status{Name: a.Name, Delivery: a.Delivery}
+	h, err := c.history(ctx, a)
+	if err != nil {
+		return status, err
+	}
+	var objects []*unstructured.Unstructured
+	if h.installed() {
+		status.Version = h.last.Chart.Metadata.Version
+		if h.last.Info.Status != common.StatusDeployed {
+			status.Problems = append(status.Problems, fmt.Sprintf("revision %d of its Helm release is %s", h.last.Version, h.last.Info.Status))
+		}
+		objects, err = chart.Parse(h.last.Manifest, a.Namespace)
+	} else if a.Delivery != spec.DeliveryHelm {
+		objects, err = c.workloads(ctx, a)
+	}
+	if err != nil {
+		return status, err
+	}
+	if len(objects) == 0 {
+		status.Problems = append(status.Problems, "it is not installed")
+	}
+	unready, err := c.unready(ctx, objects)
+	status.Problems = append(status.Problems, unready...)
+	status.Ready = len(status.Problems) == 0
+	return status, err
+}
+
+// workloads finds an add-on by our label, or by those that its chart sets.
+func (c *Client) workloads(ctx context.Context, a addons.Addon) ([]*unstructured.Unstructured, error) {
+	var found []*unstructured.Unstructured
+	for _, resource := range []string{"deployments", "daemonsets"} {
+		list, err := c.dynamic.Resource(schema.GroupVersionResource{Group: "apps", Version: "v1", Resource: resource}).
+			Namespace(a.Namespace).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil, fmt.Errorf("listing its %s: %w", resource, err)
+		}
+		for _, item := range list.Items {
+			labels := item.GetLabels()
+			if labels[chart.LabelAddon] == a.Name || labels["app.kubernetes.io/name"] == a.Name || labels["app.kubernetes.io/part-of"] == a.Name {
+				found = append(found, &item)
+			}
+		}
+	}
+	return found, nil
+}
