@@ -136,7 +136,7 @@ func setMachine(main *v1alpha1.Config, o *ConfigOptions) {
 		kubelet.KubeletExtraArgs = args(map[string]string{"rotate-server-certificates": "true"})
 	}
 	if len(o.KubeletSubnets) > 0 {
-		kubelet.KubeletNodeIP = &v1alpha1.KubeletNodeIPConfig{KubeletNodeIPValidSubnets: texts(o.KubeletSubnets)}
+		kubelet.KubeletNodeIP = &v1alpha1.KubeletNodeIPConfig{KubeletNodeIPValidSubnets: slices.Clone(o.KubeletSubnets)}
 	}
 	if len(o.Taints) > 0 {
 		var taints []any
@@ -161,7 +161,7 @@ func setControlPlane(main *v1alpha1.Config, o *ConfigOptions) {
 		c.ProxyConfig.Disabled = new(true)
 	}
 	c.APIServerConfig.CertSANs = o.endpointSANs()
-	c.EtcdConfig.EtcdAdvertisedSubnets = texts(o.EtcdSubnets)
+	c.EtcdConfig.EtcdAdvertisedSubnets = slices.Clone(o.EtcdSubnets)
 
 	if oidc := o.OIDC; oidc != nil {
 		c.APIServerConfig.ExtraArgsConfig = args(map[string]string{

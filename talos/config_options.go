@@ -44,8 +44,9 @@ type ConfigOptions struct {
 	PodSubnets, ServiceSubnets []netip.Prefix
 	// DNSDomain defaults to cluster.local.
 	DNSDomain string
-	// KubeletSubnets and EtcdSubnets choose among a node's addresses.
-	KubeletSubnets, EtcdSubnets []netip.Prefix
+	// KubeletSubnets and EtcdSubnets choose among a node's addresses. Each entry
+	// is a subnet, or one to exclude after a "!".
+	KubeletSubnets, EtcdSubnets []string
 	// NoCNI and NoKubeProxy leave out Flannel and kube-proxy.
 	NoCNI, NoKubeProxy bool
 	// KubePrismPort is where the node's own API balancer listens, 7445 by default.

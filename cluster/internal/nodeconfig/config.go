@@ -1,0 +1,215 @@
+// Package nodeconfig turns a Cluster file into what Talos needs for each node:
+// its image, its nocloud data and its machine config. It uses no network, and
+// the same inputs give the same bytes.
+package nodeconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/talos"
+)
+
+// Inputs is what a machine config depends on besides the file.
+type Inputs struct {
+	Secrets *talos.Secrets
+	// Host is where the node's VM is.
+	Host string
+	// Lookup finds the patches, manifests and secrets that the file refers to.
+	Lookup spec.Lookup
+	Addons addons.Machine
+	// Manifests are the inline add-ons. The file's own manifests follow them.
+	Manifests []talos.Manifest
+	// Kubernetes holds parts at other versions than the file's, as an upgrade
+	// does. An empty field is the file's version.
+	Kubernetes talos.KubernetesVersions
+	// TalosVersion is for a node that does not run the file's version yet.
+	TalosVersion string
+}
+
+// Config returns a node's machine config. Its error lists every problem found.
+func Config(file *spec.Resolved, node spec.Node, in Inputs) (talos.Config, error) {
+	node = node.OnHost(in.Host)
+	o := options(file, node, in)
+
+	var installerErr, servicesErr, patchesErr, manifestsErr error
+	o.InstallerImage, installerErr = Installer(file)
+	o.ExtensionServices, servicesErr = extensionServices(file, node, in.Lookup)
+	o.Patches, patchesErr = patches(file, node, in.Lookup)
+	if o.ControlPlane {
+		var own []talos.Manifest
+		own, manifestsErr = Manifests(file, in.Lookup)
+		o.InlineManifests = slices.Concat(in.Manifests, own)
+	}
+	if err := errors.Join(installerErr, servicesErr, patchesErr, manifestsErr); err != nil {
+		return talos.Config{}, err
+	}
+
+	config, err := talos.NewConfig(in.Secrets, o)
+	if err == nil && len(o.Patches) > 0 {
+		err = checkImages(file, node, config, o)
+	}
+	if err != nil {
+		return talos.Config{}, err
+	}
+	return config, nil
+}
+
+func options(file *spec.Resolved, node spec.Node, in Inputs) talos.ConfigOptions {
+	k, held := file.Kubernetes, in.Kubernetes
+	version := k.Version.Bare()
+	subnets := nodeSubnets(file, node)
+	o := talos.ConfigOptions{
+		Cluster:      file.Name,
+		Endpoint:     k.Endpoint.URL(),
+		TalosVersion: cmp.Or(in.TalosVersion, file.Talos.Version.String()),
+		Kubernetes: talos.KubernetesVersions{
+			APIServer:         cmp.Or(held.APIServer, version),
+			ControllerManager: cmp.Or(held.ControllerManager, version),
+			Scheduler:         cmp.Or(held.Scheduler, version),
+			Proxy:             cmp.Or(held.Proxy, version),
+			Kubelet:           cmp.Or(held.Kubelet, version),
+		},
+		ControlPlane: node.Role == spec.ControlPlane,
+		Hostname:     node.Name,
+		InstallDisk:  file.Talos.InstallDisk,
+
+		APIServerPort:  k.Endpoint.LocalPort(),
+		PodSubnets:     prefixes(k.PodSubnets),
+		ServiceSubnets: prefixes(k.ServiceSubnets),
+		DNSDomain:      k.DNSDomain,
+		// Where nodes meet on one network of several, etcd's members must too.
+		KubeletSubnets: subnets,
+		EtcdSubnets:    subnets,
+
+		ScheduleOnControlPlanes: k.ScheduleOnControlPlanes,
+		Labels:                  labels(file, node, in),
+		ManifestURLs:            k.ExtraManifests,
+
+		NoCNI:                    in.Addons.NoCNI,
+		NoKubeProxy:              in.Addons.NoKubeProxy,
+		KubePrismPort:            in.Addons.KubePrismPort,
+		NoDNSForwarding:          in.Addons.NoDNSForwarding,
+		ExternalCloudProvider:    in.Addons.ExternalCloudProvider,
+		CloudProviderManifests:   in.Addons.CloudProviderManifests,
+		RotateServerCertificates: in.Addons.RotateServerCertificates,
+		TalosAPIRoles:            in.Addons.TalosAPIRoles,
+		TalosAPINamespaces:       in.Addons.TalosAPINamespaces,
+	}
+	if o.ControlPlane {
+		o.SANs = k.CertSANs
+	}
+	// Resolve has checked the VIP, so only an empty one fails to parse.
+	o.VIP, _ = netip.ParseAddr(k.Endpoint.VIP)
+	if oidc := k.OIDC; oidc != nil {
+		o.OIDC = &talos.OIDC{
+			IssuerURL: oidc.IssuerURL, ClientID: oidc.ClientID,
+			UsernameClaim: oidc.UsernameClaim, UsernamePrefix: oidc.UsernamePrefix,
+			GroupsClaim: oidc.GroupsClaim, GroupsPrefix: oidc.GroupsPrefix,
+		}
+	}
+	for _, taint := range node.Taints {
+		o.Taints = append(o.Taints, talos.Taint{Key: taint.Key, Value: taint.Value, Effect: string(taint.Effect)})
+	}
+	return o
+}
+
+// nodeSubnets returns where the kubelet and etcd take their addresses. Left to
+// itself Talos takes the lowest of any card, which may be on a storage network.
+func nodeSubnets(file *spec.Resolved, node spec.Node) []string {
+	if len(file.Kubernetes.NodeSubnets) > 0 || len(node.NICs) < 2 || node.NICs[0].DHCP4 || node.NICs[0].DHCP6 {
+		return file.Kubernetes.NodeSubnets
+	}
+	var subnets []string
+	for _, address := range node.NICs[0].Addresses {
+		subnets = append(subnets, address.Masked().String())
+	}
+	return subnets
+}
+
+// labels leaves out those that a worker may not give itself. They reach its Node
+// through the Kubernetes API.
+func labels(file *spec.Resolved, node spec.Node, in Inputs) map[string]string {
+	all := map[string]string{}
+	if in.Addons.TopologyLabels {
+		all = csi.NodeLabels{Region: file.Proxmox.Region, Zone: in.Host}.Map()
+	}
+	maps.Copy(all, in.Addons.NodeLabels)
+	maps.Copy(all, node.Labels)
+	if node.Role != spec.ControlPlane {
+		maps.DeleteFunc(all, func(key, _ string) bool { return !talos.WorkerMaySetLabel(key) })
+	}
+	return all
+}
+
+func extensionServices(file *spec.Resolved, node spec.Node, lookup spec.Lookup) ([]talos.ExtensionService, error) {
+	var services []talos.ExtensionService
+	var errs []error
+	for _, service := range node.ExtensionServices {
+		resolve := func(refs map[string]spec.SecretRef) map[string]string {
+			values := map[string]string{}
+			for _, key := range slices.Sorted(maps.Keys(refs)) {
+				var err error
+				if values[key], err = refs[key].Resolve(lookup); err != nil {
+					errs = append(errs, file.Problem("spec.talos.extensionServices", "%s of the service %s: %v", key, service.Name, err))
+				}
+			}
+			return values
+		}
+		environment := map[string]string{}
+		maps.Copy(environment, service.Environment)
+		maps.Copy(environment, resolve(service.SecretEnvironment))
+		services = append(services, talos.ExtensionService{Name: service.Name, Environment: environment, Files: resolve(service.Files)})
+	}
+	return services, errors.Join(errs...)
+}
+
+func patches(file *spec.Resolved, node spec.Node, lookup spec.Lookup) ([]talos.Patch, error) {
+	var all []talos.Patch
+	var errs []error
+	for _, patch := range node.Patches {
+		data, err := patch.Read(lookup)
+		if err != nil {
+			errs = append(errs, file.Problem(patch.Field, "%v", err))
+		}
+		name := patch.Field
+		if at := file.Problem(patch.Field, "where"); at.Line > 0 {
+			name = fmt.Sprintf("%s (%s:%d)", patch.Field, at.File, at.Line)
+		}
+		all = append(all, talos.Patch{Name: cmp.Or(patch.File, name), YAML: data})
+	}
+	return all, errors.Join(errs...)
+}
+
+// checkImages refuses patches that take the versions out of an upgrade's hands.
+func checkImages(file *spec.Resolved, node spec.Node, config talos.Config, o talos.ConfigOptions) error {
+	if config.InstallerImage() != o.InstallerImage {
+		return file.Problem(node.Field, "a patch sets machine.install.image, which upgrades would not use; set spec.talos.installer instead")
+	}
+	got, want := config.Kubernetes(), o.Kubernetes
+	if !o.ControlPlane {
+		got, want = talos.KubernetesAt(got.Kubelet), talos.KubernetesAt(want.Kubelet)
+	}
+	if got != want {
+		return file.Problem(node.Field, "a patch sets the image of a part of Kubernetes, so it could not be upgraded in order; "+
+			"set spec.kubernetes.version, and give Talos a registry mirror if images must come from elsewhere")
+	}
+	return nil
+}
+
+// prefixes parses subnets that Resolve has checked.
+func prefixes(subnets []string) []netip.Prefix {
+	var parsed []netip.Prefix
+	for _, subnet := range subnets {
+		prefix, _ := netip.ParsePrefix(subnet)
+		parsed = append(parsed, prefix)
+	}
+	return parsed
+}
