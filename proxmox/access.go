@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -147,19 +148,22 @@ type TokenInfo struct {
 	PrivilegeSeparated bool
 }
 
-// Tokens lists a user's tokens by ID. Those of another user need User.Modify.
+// Tokens lists a user's tokens by ID. It needs Sys.Audit or User.Modify on
+// /access/groups, even for the client's own user.
 func (c *Client) Tokens(ctx context.Context, user string) ([]TokenInfo, error) {
-	type row struct {
-		TokenID, Comment text
-		Expire, PrivSep  number
-	}
-	rows, err := get[[]row](ctx, c, route("access", "users", user, "token"), nil)
+	// The endpoint for tokens alone needs more, and calls a missing user forbidden.
+	reply, err := get[struct {
+		Tokens map[string]struct {
+			Comment         text
+			Expire, PrivSep number
+		}
+	}](ctx, c, route("access", "users", user), nil)
 	if err != nil {
 		return nil, describe(err, "list the tokens of %s", user)
 	}
-	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.TokenID, b.TokenID) })
-	return convert(rows, func(r row) TokenInfo {
-		return TokenInfo{ID: user + "!" + string(r.TokenID), Comment: string(r.Comment), Expires: r.Expire.time(), PrivilegeSeparated: r.PrivSep != 0}
+	return convert(slices.Sorted(maps.Keys(reply.Tokens)), func(name string) TokenInfo {
+		t := reply.Tokens[name]
+		return TokenInfo{ID: user + "!" + name, Comment: string(t.Comment), Expires: t.Expire.time(), PrivilegeSeparated: t.PrivSep != 0}
 	}), nil
 }
 
@@ -189,7 +193,15 @@ func (c *Client) DeleteToken(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	return describe(c.do(ctx, request{method: http.MethodDelete, path: path}, nil), "delete token %s", id)
+	err = c.do(ctx, request{method: http.MethodDelete, path: path}, nil)
+	if errors.Is(err, ErrForbidden) {
+		// That is also Proxmox's answer when the token's user is gone.
+		user, _ := splitTokenID(id)
+		if _, userErr := c.Tokens(ctx, user); errors.Is(userErr, ErrNotFound) {
+			err = userErr
+		}
+	}
+	return describe(err, "delete token %s", id)
 }
 
 func tokenRoute(id string) (string, error) {

@@ -2,6 +2,7 @@ package proxmox
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/netip"
 	"strconv"
@@ -39,7 +40,13 @@ func (c *Client) ShutdownVM(ctx context.Context, ref VMRef, grace time.Duration)
 // that is stopped already.
 func (c *Client) StopVM(ctx context.Context, ref VMRef) error {
 	r := request{method: http.MethodPost, path: ref.route("status", "stop"), params: params{"overrule-shutdown": "1"}, repeatable: true}
-	return c.vmError(ctx, c.power(ctx, ref, r, Stopped), "stop", ref)
+	err := c.power(ctx, ref, r, Stopped)
+	if refusal, ok := errors.AsType[*APIError](err); ok && refusal.Params["overrule-shutdown"] != "" {
+		// It is refused for a VM under high availability, and by early releases of 8.
+		r.params = nil
+		err = c.power(ctx, ref, r, Stopped)
+	}
+	return c.vmError(ctx, err, "stop", ref)
 }
 
 func (c *Client) power(ctx context.Context, ref VMRef, r request, want State) error {
