@@ -49,7 +49,7 @@ const lockTimeout = `can't lock file .* got timeout|got lock request timeout`
 
 // meanings recognises Proxmox's messages, since nearly every failure is a 500.
 var meanings = map[error]*regexp.Regexp{
-	ErrNotFound:       regexp.MustCompile(`\b(role|storage) '[^']*' does not exist|no such (user|token|task)\b`),
+	ErrNotFound:       regexp.MustCompile(`\brole '[^']*' does not exist|no such (user|token|task)\b`),
 	ErrExists:         regexp.MustCompile(`\b((VM|CT) \d+|(role|user) '[^']*'|Token) already exists|guest ID \d+ is already in use`),
 	ErrLocked:         regexp.MustCompile(`\b(VM|CT) is locked|` + lockTimeout),
 	ErrConflict:       regexp.MustCompile(`file change by other user|detected modified configuration`),

@@ -53,9 +53,16 @@ func route(segments ...string) string {
 }
 
 func get[T any](ctx context.Context, c *Client, path string, p params) (T, error) {
-	var reply T
+	var reply *T
 	err := c.do(ctx, request{method: http.MethodGet, path: path, params: p}, &reply)
-	return reply, err
+	if err == nil && reply == nil {
+		// Read as an empty list, it would say that everything is gone.
+		err = errors.New("the reply holds no data")
+	}
+	if err != nil {
+		return *new(T), err
+	}
+	return *reply, nil
 }
 
 // do sends a request until it succeeds, is refused, or may not be sent again.
