@@ -1,0 +1,230 @@
+# Files in a directory. Reads $path and $shared.
+#
+# A copy is the file $state_dir/OBJECT.img. It is listed once OBJECT.record,
+# which holds its size and record, stands beside it.
+
+# Proxmox looks only into directories that are named by a VM ID. Staying under
+# images keeps the copies on the file system of the volumes.
+setup() {
+	try readlink -e "$path/images" || fail not-found "there is no directory $path/images; is the storage mounted?"
+	images=$out state_dir=$out/kubepve
+}
+
+identity_of() {
+	out=
+	[ ! -f "$1" ] || [ -L "$1" ] || run stat -c '%i-%.9W' "$1"
+}
+
+# size_of FILE leaves in $out the size that a guest sees. The format comes from
+# the volume's name and never from the contents, which a guest controls.
+size_of() {
+	case $volume in
+	*.raw) run stat -c %s "$1" ;;
+	*)
+		run qemu-img info -U -f qcow2 "$1"
+		case $out in *"${newline}backing file:"* | *" data file:"*) depends_on_other_files=yes ;; esac
+		out=${out#*virtual size: *\(}
+		out=${out%% bytes*}
+		;;
+	esac
+}
+
+check_self_contained() {
+	[ -z "${depends_on_other_files-}" ] ||
+		fail unsupported "the image has a backing or data file, so a copy of it would not hold its contents"
+}
+
+# name_holder needs a scan of the open files.
+name_holder() {
+	find_holder "*/${volume##*/}" "$images/$volume"
+	for loop in /sys/block/loop*/loop; do
+		read -r backing 2>/dev/null <"$loop/backing_file" || continue
+		[ ! "$backing" -ef "$images/$volume" ] || holder="the loop device ${loop%/loop}"
+	done
+	# Only QEMU's own lock shows a VM on another host.
+	[ -n "$holder" ] || [ "$shared" = false ] || try qemu-io -f raw -c quit "$images/$volume" || case $out in
+	*'Failed to get'*lock*) holder="a VM on another host" ;;
+	*) give_up ;;
+	esac
+}
+
+# examine sets $present_identity, $present_size and $holder.
+examine() {
+	identity_of "$images/$volume"
+	present_identity=$out present_size=0 holder=
+	[ -n "$present_identity" ] || return 0
+	size_of "$images/$volume"
+	present_size=$out
+	name_holder
+}
+
+scan() { scan_open_files '*/vm-[0-9]*'; }
+
+can_reflink() (
+	probe=$(mktemp "$images/.kubepve.XXXXXX") || exit
+	echo probe >"$probe" && cp --reflink=always "$probe" "$probe.copy"
+	status=$?
+	rm -f "$probe" "$probe.copy"
+	exit $status
+) 2>/dev/null
+
+free_space() {
+	run stat -f -c '%S %b %a' "$images"
+	# shellcheck disable=SC2086 # Three numbers.
+	set -- $out
+	total=$(($1 * $2)) free=$(($1 * $3))
+}
+
+survey() {
+	free_space
+	instant=false
+	! can_reflink || instant=true
+	echo "space $total $free 0 $instant"
+	scan
+	for volume in $volumes; do
+		examine
+		[ -z "$present_identity" ] || echo "volume $volume $present_identity $present_size $holder"
+	done
+	for file in "$state_dir"/*/*/*.record; do
+		object=${file%.record}
+		[ -f "$object.img" ] && read -r size record <"$file" || continue
+		case $size in '' | *[!0-9]*) size=0 ;; esac
+		printf 'copy %s %s %s %s\n' "${object#"$state_dir"/}" "$size" "${record:-damaged}" "$object.img"
+	done
+	list_interrupted
+	ok
+}
+
+# Copies are made under this name, so a crash leaves one at most.
+partial() { partial=$state_dir/$volume/partial; }
+
+reflink() {
+	partial
+	run rm -f "$partial"
+	try cp --reflink=always --preserve=mode,ownership "$1" "$partial" || { rm -f "$partial" && return 1; }
+}
+
+copy_blocks() {
+	run stat -c '%b * %B' "$1"
+	# shellcheck disable=SC2004 # It is an expression.
+	needed=$(($out))
+	free_space
+	[ "$needed" -lt "$free" ] || fail no-space "a copy takes $((needed >> 20)) MiB, and $((free >> 20)) MiB are free"
+	try cp --sparse=always --preserve=mode,ownership "$1" "$partial" || { rm -f "$partial"; give_up; }
+}
+
+# move FROM TO makes the file durable first, and then its new name.
+move() {
+	run sync "$1"
+	run mv -f -T "$1" "$2"
+	run sync "${2%/*}"
+}
+
+create() {
+	scan
+	examine
+	[ -n "$present_identity" ] || no_volume
+	check_self_contained
+	[ ! -e "$state_dir/$object.img" ] || fail exists "$state_dir/$object.img is there already"
+	[ -z "$must_be_closed" ] || check_closed
+	reflink "$images/$volume" || copy_closed_volume
+	run replace_file "$state_dir/$object.record" "$present_size $record"
+	move "$partial" "$state_dir/$object.img"
+	ok "$present_size" "$state_dir/$object.img"
+}
+
+# A slow copy is of one moment only if nothing wrote to the file meanwhile.
+copy_closed_volume() {
+	[ -z "$holder" ] || fail needs-quiesce "it is held by $holder, and this file system has no reflinks"
+	run stat -c '%i %s %y %z' "$images/$volume"
+	unchanged=$out
+	copy_blocks "$images/$volume"
+	scan
+	name_holder
+	run stat -c '%i %s %y %z' "$images/$volume"
+	[ -n "$holder" ] || [ "$out" != "$unchanged" ] || return 0
+	rm -f "$partial"
+	fail needs-quiesce "it was used while it was copied"
+}
+
+delete() {
+	run rm -f "$state_dir/$object.img"
+	run rm -f "$state_dir/$object.record"
+}
+
+# copy_source SIZE makes $staged a copy of $source.
+copy_source() {
+	[ -f "$state_dir/$source.img" ] || no_source
+	size_of "$state_dir/$source.img"
+	source_size=$out
+	check_self_contained
+	if [ ! -f "$state_dir/$staged" ]; then
+		reflink "$state_dir/$source.img" || copy_blocks "$state_dir/$source.img"
+		move "$partial" "$state_dir/$staged"
+	fi
+	size_of "$state_dir/$staged"
+	[ "$out" -lt "$1" ] || return 0
+	case $volume in
+	*.raw) run truncate -s "$1" "$state_dir/$staged" ;;
+	*) run qemu-img resize -f qcow2 "$state_dir/$staged" "$1" ;;
+	esac
+	run sync "$state_dir/$staged"
+}
+
+clone() {
+	of=${source%/*}
+	[ "${of##*.}" = "${volume##*.}" ] || fail unsupported "its name must end in .${of##*.}, the format of the snapshot"
+	run rm -f "$state_dir/$staged"
+	[ ! -e "$images/$volume" ] || fail exists "$images/$volume is there already"
+	copy_source "$wanted_size"
+	run mkdir -p -m 755 "$images/${volume%/*}"
+	# Unlike a rename, a link never replaces a file.
+	run ln -T "$state_dir/$staged" "$images/$volume"
+	run sync "$images/${volume%/*}"
+	run rm -f "$state_dir/$staged"
+	scan
+	examine
+}
+
+look() {
+	scan
+	examine
+	identity_of "$state_dir/$undo.img"
+	if [ -z "$present_identity" ]; then
+		position=foreign
+	elif [ "$present_identity" = "$identity" ]; then
+		position=before
+	elif [ -n "$out" ] && [ "$out" = "$identity" ] && [ ! -e "$state_dir/$staged" ]; then
+		position=after
+	else
+		position=foreign
+	fi
+}
+
+stage() { copy_source "$present_size"; }
+
+keep() {
+	[ "$images/$volume" -ef "$state_dir/$undo.img" ] || run ln -T "$images/$volume" "$state_dir/$undo.img"
+	run sync "$state_dir/$volume"
+}
+
+exchange() {
+	# Staging may have taken long.
+	scan
+	name_holder
+	check_closed
+	move "$state_dir/$staged" "$images/$volume"
+}
+
+seal() {
+	run sync "$images/${volume%/*}"
+	size_of "$state_dir/$undo.img"
+	run replace_file "$state_dir/$undo.record" "$out $record"
+}
+
+unstage() {
+	partial
+	run rm -f "$state_dir/$staged" "$partial"
+	# The undo copy goes only while it is a second name of the volume.
+	[ ! "$images/$volume" -ef "$state_dir/$undo.img" ] || run rm -f "$state_dir/$undo.img"
+}

@@ -1,0 +1,198 @@
+# LVM-thin. Reads $group and $pool.
+export LVM_SUPPRESS_FD_WARNINGS=1
+
+# list reads the volume group into $table. It is one command, and so one
+# consistent view.
+list() {
+	run lvs --noheadings --separator '|' --units b --nosuffix --binary --config 'report/time_format="%s"' \
+		-o lv_name,lv_uuid,lv_size,pool_lv,lv_attr,lv_autoactivation,lv_tags,lv_time,data_percent,metadata_percent \
+		"$group"
+	table=$out
+}
+
+# in_table [OPTION...] PROGRAM runs awk over $table, and leaves the result in
+# $out. Rows are indented, so the name is field 2.
+in_table() {
+	run awk -F '^ +|[|]' -v OFS='|' -v pool="$pool" -v group="$group" "$@" <<-TABLE
+		$table
+	TABLE
+}
+
+# row NAME sets the lv_ variables, and fails if the pool has no such volume.
+row() {
+	in_table -v name="$1" '$2 == name && $5 == pool { print $3, $4, $6, $7, $8 }'
+	IFS='|' read -r lv_uuid lv_size lv_attr lv_autoactivation lv_tags <<-ROW
+		$out
+	ROW
+	[ -n "$lv_uuid" ]
+}
+
+is_open() { case $1 in ?????-*) return 1 ;; esac }
+
+# name_holder ATTRIBUTES sets $holder. LVM says whether a volume is open;
+# the scan only puts a name to it.
+name_holder() {
+	holder=
+	is_open "$1" || return 0
+	# Without udev, a device has only its mapper name.
+	[ -n "${open_files-}" ] || scan_open_files '/dev/[dm][ma][-p]*'
+	find_holder '/dev/*' "/dev/$group/$volume"
+	holder=${holder:-"a mount or another device on the host"}
+}
+
+survey() {
+	list
+	in_table -v zone="$(date +%z)" -v OFS=' ' '
+		$2 == pool && $6 ~ /^t/ && $10 != "" { printf "space %s %.0f %s true\n", $4, $4 * (100 - $10) / 100, $11 }
+		$5 != pool { next }
+		$2 ~ /_(snap|pre_restore)_[0-9_]+$/ { print "legacy", $2, $4, $9, zone }
+		{
+			for (n = split($8, tags, ","); n > 0; n--)
+				if (tags[n] ~ /^kubepve\.v/) print "copy", $2, $4, tags[n], group "/" $2
+		}'
+	case $newline$out in
+	*"${newline}space "*) printf '%s\n' "$out" ;;
+	*) fail not-found "there is no active thin pool $group/$pool" ;;
+	esac
+
+	in_table -v wanted=" $volumes " '$5 == pool && index(wanted, " " $2 " ") { print $2, $3, $4, $6 }'
+	while IFS='|' read -r volume lv_uuid lv_size lv_attr; do
+		[ -n "$volume" ] || continue
+		name_holder "$lv_attr"
+		echo "volume $volume $lv_uuid $lv_size $holder"
+	done <<-VOLUMES
+		$out
+	VOLUMES
+	list_interrupted
+	ok
+}
+
+# match_items adds to each line of $items the attributes and size of its volume,
+# and whether its snapshot is absent, made by this request, or somebody else's.
+match_items() {
+	list
+	table=$table$newline$items
+	in_table '
+		/^ / { tags[$2] = "," $8; size[$2] = $4; if ($5 == pool) attr[$2] = $6; next }
+		NF { print $0, attr[$2], size[$2], (tags[$3] == "" ? "absent" : tags[$3] == "," $4 ? "made" : "taken") }'
+	matched=$out
+}
+
+# create_all feeds all snapshots to one lvm process, which scans the disks once.
+# That process hides failures, so the result is read back, and what is missing
+# is tried once more on its own, to learn why.
+create_all() {
+	match_items
+	items='' commands=''
+	while IFS='|' read -r item volume object record must_be_closed attr size snapshot; do
+		if [ -z "$attr" ]; then
+			refuse not-found "the storage has no such volume"
+		elif [ "$snapshot" != absent ]; then
+			refuse exists "$group/$object is there already"
+		elif [ -n "$must_be_closed" ] && is_open "$attr"; then
+			refuse in-use "it is open on the host"
+		else
+			items="$items$item|$volume|$object|$record|$must_be_closed$newline"
+			commands="${commands}lvcreate -s -pr -ky -n $object --addtag $record $group/$volume$newline"
+		fi
+	done <<-ITEMS
+		$matched
+	ITEMS
+	[ -n "$items" ] || return 0
+
+	item=-1
+	# Without a home, lvm keeps no history of these commands.
+	printf '%s' "$commands" | HOME=/dev/null lvm >/dev/null 2>&1
+	match_items
+	while IFS='|' read -r item volume object record must_be_closed attr size snapshot; do
+		if [ -n "$must_be_closed" ] && is_open "$attr"; then
+			[ "$snapshot" != made ] || try lvremove -f "$group/$object"
+			refuse in-use "it was opened while the snapshot was taken"
+		elif [ "$snapshot" = made ]; then
+			ok "$size" "$group/$object"
+		else
+			(run lvcreate -s -pr -ky -n "$object" --addtag "$record" "$group/$volume" && ok "$size" "$group/$object") </dev/null
+		fi
+	done <<-ITEMS
+		$matched
+	ITEMS
+}
+
+delete() {
+	try lvremove -f "$group/$object" || case $out in
+	*"Failed to find logical volume"*) ;;
+	*) give_up ;;
+	esac
+}
+
+# copy_source SIZE AUTOACTIVATION TAGS makes $staged a writable copy of $source.
+copy_source() {
+	row "$source" || no_source
+	source_size=$lv_size
+	if ! row "$staged"; then
+		options=
+		for tag in $(echo "$3" | tr , ' '); do
+			case $tag in kubepve.v*) ;; *) options="$options --addtag=$tag" ;; esac
+		done
+		# Without -kn it would be passed over whenever volumes are activated.
+		# shellcheck disable=SC2086 # Tags hold neither spaces nor wildcards.
+		run lvcreate -s -prw -kn -n "$staged" $options "$group/$source"
+		lv_size=$source_size lv_autoactivation=1
+	fi
+	[ "$lv_size" -ge "$1" ] || run lvextend -L "$1b" "$group/$staged"
+	[ "$lv_autoactivation" -le "$2" ] || run lvchange --setautoactivation n "$group/$staged"
+}
+
+clone() {
+	list
+	! row "$volume" || fail exists "$group/$volume is there already"
+	# An earlier attempt may have copied another snapshot.
+	! row "$staged" || { unstage && list; }
+	copy_source "$wanted_size" 0 ""
+	run lvrename "$group" "$staged" "$volume"
+	list
+	row "$volume" || no_volume
+	present_identity=$lv_uuid present_size=$lv_size
+}
+
+look() {
+	list
+	position=foreign holder=
+	row "$volume" && name_holder "$lv_attr"
+	present_identity=$lv_uuid present_size=$lv_size
+	old_attr=$lv_attr old_autoactivation=$lv_autoactivation old_tags=$lv_tags
+	if [ -n "$lv_uuid" ] && [ "$lv_uuid" = "$identity" ]; then
+		position=before
+	elif row "$undo" && [ "$lv_uuid" = "$identity" ]; then
+		old_attr=$lv_attr old_tags=$lv_tags position=between
+		[ -z "$present_identity" ] || row "$staged" || position=after
+	fi
+}
+
+stage() { copy_source "$present_size" "$old_autoactivation" "$old_tags"; }
+
+# LVM renames a volume that is open, and its holder would go on writing to the
+# undo copy. Once it is renamed nobody new can find it, and deactivating it
+# then proves that nobody has it.
+exchange() {
+	[ "$position" = between ] || run lvrename "$group" "$volume" "$undo"
+	run lvchange -an "$group/$undo"
+	run lvrename "$group" "$staged" "$volume"
+}
+
+put_back() {
+	run lvrename "$group" "$undo" "$volume"
+	# Proxmox activates a volume before it uses it, so this may fail.
+	try lvchange -ay -K "$group/$volume" || :
+}
+
+seal() {
+	set -- -ky --addtag "$record"
+	case $old_attr in ?w*) set -- "$@" -pr ;; esac
+	for tag in $(echo "$old_tags" | tr , ' '); do
+		case $tag in "$record") ;; kubepve.v*) set -- "$@" --deltag "$tag" ;; esac
+	done
+	run lvchange "$@" "$group/$undo"
+}
+
+unstage() { ! row "$staged" || run lvremove -f "$group/$staged"; }

@@ -1,0 +1,141 @@
+# A restore, on any type of storage. The states in the ledger are:
+#
+#   prepared -> swapping -> swapped -> reversed
+#       |           |
+#       +-----------+-----> aborted
+#
+# The ledger cannot change in the same instant as the storage, so every command
+# first looks at the storage. The type supplies these steps, each safe to repeat:
+#
+#   look      sets $holder, $present_identity, $present_size, and $position to
+#             before, between or after the exchange, or to foreign
+#   stage     readies the new contents beside the volume; sets $source_size
+#   keep      saves the old contents, if the exchange itself does not
+#   exchange  moves from before or between to after
+#   put_back  moves from between to before
+#   seal      makes the old contents a listed undo copy
+#   unstage   removes what stage and keep left, in position before or foreign
+
+keep() { :; }
+
+check_epoch() {
+	read_entry "$id"
+	[ "$seen_epoch" -le "$epoch" ] || fail taken-over "this run has epoch $epoch, and the host has seen $seen_epoch"
+	[ "$seen_identity" = - ] || identity=$seen_identity
+}
+
+# raise_epoch shuts out every earlier run.
+raise_epoch() {
+	if [ "$state" = new ]; then
+		note prepared
+	elif [ "$seen_epoch" -lt "$epoch" ]; then
+		note "$state"
+	fi
+}
+
+# resume leaves $state swapped, or else has looked at a volume that is ours.
+resume() {
+	check_epoch
+	case $state in aborted | reversed) fail aborted "restore $id is closed; start a new one" ;; esac
+	raise_epoch
+	[ "$state" != swapped ] || return 0
+	check_no_swap
+	look
+	case $position in
+	after) finish ;;
+	foreign)
+		[ -n "$present_identity" ] || no_volume
+		fail changed "its identity is $present_identity, and was $identity when the restore began"
+		;;
+	esac
+}
+
+finish() {
+	seal
+	# Restores that were prepared and abandoned are void now. On a storage that
+	# swaps in place, the volume's identity would not tell them.
+	run sed 's/ prepared / aborted /' <<-LEDGER
+		$others
+	LEDGER
+	others=${out:+$out$newline}
+	note swapped
+}
+
+prepare() {
+	enter
+	resume
+	[ "$state" = swapped ] || [ "$position" = between ] || stage
+	ok "$state"
+}
+
+swap() {
+	enter
+	swap_locked
+}
+
+swap_locked() {
+	resume
+	if [ "$state" != swapped ]; then
+		if [ "$position" = before ]; then
+			check_closed
+			stage
+			keep
+			size=$(larger "$present_size" "$source_size")
+			note swapping
+		fi
+		exchange_or_put_back
+		finish
+	fi
+	ok "$size" "$source_size"
+}
+
+# A failed exchange should not leave the volume away until somebody comes. If
+# putting it back fails too, the ledger still says "swapping".
+exchange_or_put_back() {
+	failure=$(exchange) && return
+	(look; [ "$position" = after ] || leave_swap) >/dev/null
+	printf '%s\n' "$failure"
+	exit 1
+}
+
+leave_swap() {
+	[ "$position" != between ] || put_back
+	[ "$state" != swapping ] || note prepared
+}
+
+abort() {
+	enter
+	check_epoch
+	case $state in
+	swapped | reversed) ;;
+	aborted) look; unstage ;;
+	*)
+		look
+		if [ "$position" = after ]; then
+			finish
+		else
+			leave_swap
+			# This comes first because it frees room for the ledger.
+			unstage
+			note aborted
+		fi
+		;;
+	esac
+	raise_epoch
+	if [ "$state" = aborted ]; then ok; else reverse; fi
+}
+
+# reverse undoes a finished swap with a second restore, from the undo copy. The
+# volume may have been written to since, and that is kept too.
+reverse() {
+	look
+	if [ "$state" = swapped ]; then
+		[ -n "$present_identity" ] || no_volume
+		check_no_swap
+		check_closed
+		note reversed
+	fi
+	source=$undo identity=$present_identity
+	id=$reverse_id undo=$reverse_undo staged=$reverse_staged record=$reverse_record
+	swap_locked
+}

@@ -1,0 +1,59 @@
+// Package script builds the shell scripts that work on a storage, and reads
+// their answers.
+//
+// The work is done in shell, on the host, because a swap has to be one command
+// that holds a lock and outlives its client. The .sh files here hold what all
+// storage types share; each type's package adds its own steps.
+package script
+
+import (
+	_ "embed" // for the shell functions
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	//go:embed common.sh
+	common string
+	//go:embed ledger.sh
+	ledger string
+	//go:embed restore.sh
+	restore string
+)
+
+// Type is one type of storage, set up for one storage.
+type Type struct {
+	// Functions defines survey, create, delete and clone, and the steps that
+	// restore.sh lists.
+	Functions string
+	// Settings are the variables that the functions read.
+	Settings Vars
+	// Volume matches the names that a volume can have.
+	Volume *regexp.Regexp
+	// Object names a copy of a volume in the way that the functions expect.
+	Object func(volume, name string) string
+}
+
+// DiskName is the pattern for the disks that Proxmox allocates to a VM ID.
+const DiskName = `vm-[0-9]{1,9}-\w[\w.+-]{0,150}`
+
+// Vars are shell variables. Their values may hold anything but a NUL.
+type Vars map[string]string
+
+// Call returns the script that calls one function with the given variables.
+// The script succeeds whatever the function answers.
+func (t Type) Call(function string, vars Vars) string {
+	var b strings.Builder
+	for _, functions := range []string{common, ledger, restore, t.Functions} {
+		b.WriteString(functions)
+	}
+	for _, vars := range []Vars{t.Settings, vars} {
+		for _, name := range slices.Sorted(maps.Keys(vars)) {
+			b.WriteString(name + "='" + strings.ReplaceAll(vars[name], "'", `'\''`) + "'\n")
+		}
+	}
+	b.WriteString("(setup; " + function + ")\nexit 0")
+	return b.String()
+}

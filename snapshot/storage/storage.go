@@ -1,0 +1,133 @@
+// Package storage snapshots and restores single volumes of a Proxmox storage,
+// with the storage's own commands.
+//
+// Use it to work on volumes without Kubernetes. It stops no workload, and only
+// refuses to swap a volume that is open; package snapshot builds on it to
+// restore a claim.
+//
+// It supports LVM-thin, ZFS, Ceph RBD, and raw and qcow2 files. A volume is
+// always named as in its Proxmox volume ID, after the colon: "vm-9999-pvc-x",
+// or "9999/vm-9999-pvc-x.raw" on a storage of files.
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/kubepve/kubepve/snapshot/host"
+	"github.com/kubepve/kubepve/snapshot/storage/internal/dir"
+	"github.com/kubepve/kubepve/snapshot/storage/internal/lvmthin"
+	"github.com/kubepve/kubepve/snapshot/storage/internal/script"
+)
+
+// Config is a storage's entry in the Proxmox configuration. The JSON names are
+// those of the API.
+type Config struct {
+	ID   string `json:"storage"`
+	Type string `json:"type"`
+	// Shared says that several hosts reach the same volumes. On ZFS, that
+	// means replication.
+	Shared bool `json:"-"`
+
+	// Path is the directory of a storage of files.
+	Path string `json:"path,omitempty"`
+
+	// VolumeGroup and ThinPool are for LVM-thin.
+	VolumeGroup string `json:"vgname,omitempty"`
+	ThinPool    string `json:"thinpool,omitempty"`
+
+	// Pool is the parent dataset on ZFS, and the pool on Ceph.
+	Pool string `json:"pool,omitempty"`
+
+	// The rest is for Ceph. Monitors is empty if Proxmox manages the cluster.
+	Namespace string `json:"namespace,omitempty"`
+	DataPool  string `json:"data-pool,omitempty"`
+	Monitors  string `json:"monhost,omitempty"`
+	Username  string `json:"username,omitempty"`
+}
+
+// Storage is one storage as one host sees it. It is safe for concurrent use.
+type Storage struct {
+	id     string
+	runner host.Runner
+	kind   script.Type
+}
+
+// Open returns the storage on the runner's host, without contacting it. For a
+// storage whose volumes cannot be restored safely, the error wraps
+// [ErrUnsupported] and says why.
+func Open(runner host.Runner, c Config) (*Storage, error) {
+	kind, err := typeOf(c)
+	if err != nil {
+		return nil, fmt.Errorf("storage %s: %w", c.ID, err)
+	}
+	return &Storage{id: c.ID, runner: runner, kind: kind}, nil
+}
+
+func typeOf(c Config) (script.Type, error) {
+	switch c.Type {
+	case "lvmthin":
+		return lvmthin.New(c.VolumeGroup, c.ThinPool)
+	case "dir":
+		return dir.New(c.Path, c.Shared)
+	case "nfs", "cephfs", "glusterfs":
+		if c.Path == "" {
+			c.Path = "/mnt/pve/" + c.ID
+		}
+		return dir.New(c.Path, true)
+	case "lvm":
+		return script.Type{}, fmt.Errorf("%w: a snapshot on thick LVM has a fixed size, is lost when that fills, "+
+			"and is used up by a restore; move the volume to LVM-thin", ErrUnsupported)
+	}
+	return script.Type{}, fmt.Errorf("%w: its type is %q; snapshots work on lvmthin, zfspool, rbd, dir, nfs, cephfs and glusterfs",
+		ErrUnsupported, c.Type)
+}
+
+func (s *Storage) checkVolume(volume string) error {
+	if !s.kind.Volume.MatchString(volume) {
+		return fmt.Errorf("%q is not the name of a disk on this type of storage", volume)
+	}
+	return nil
+}
+
+// reply is all that came back from one script.
+type reply struct {
+	output  []byte
+	answers map[int]script.Answer
+	err     error
+}
+
+func (s *Storage) call(ctx context.Context, function string, vars script.Vars) reply {
+	output, err := s.runner.Run(ctx, s.kind.Call(function, vars))
+	return reply{output: output, answers: script.Answers(output), err: err}
+}
+
+var errNoAnswer = errors.New("the command on the host ended without an answer, so its outcome is not known")
+
+// answer returns the outcome of one item. An answer that arrived counts even if
+// the connection was lost afterwards.
+func (r reply) answer(item int) (script.Answer, error) {
+	a, ok := r.answers[item]
+	if whole := r.answers[script.Whole]; !ok && whole.Reason != "" {
+		a, ok = whole, true
+	}
+	switch {
+	case ok && a.Reason == "":
+		return a, nil
+	case ok:
+		return a, failure(a)
+	case r.err != nil:
+		return a, r.err
+	}
+	return a, errNoAnswer
+}
+
+// scan reads the values that a script which does one thing answered.
+func (r reply) scan(values ...any) error {
+	a, err := r.answer(script.Whole)
+	if err != nil {
+		return err
+	}
+	return a.Scan(values...)
+}
