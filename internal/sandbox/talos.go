@@ -12,7 +12,7 @@ import (
 
 func (s *Sandbox) startTalos(background context.Context) {
 	s.Factory = talostest.NewFactory()
-	options := talostest.Options{Factory: s.Factory, Hooks: talostest.Hooks{Changed: s.notify, PoweredOff: s.poweredOff}}
+	options := talostest.Options{Factory: s.Factory, Hooks: talostest.Hooks{Changed: s.notify, PoweredOff: s.poweredOff, Down: s.rereadDrives}}
 	if !s.options.NoKubernetes {
 		options.Hooks.Bootstrapped, options.Hooks.Snapshot, options.Hooks.Drain = s.bootstrap, s.snapshot, s.drain
 	}
@@ -38,6 +38,13 @@ func (s *Sandbox) guestOf(info talostest.Info) guest {
 func (s *Sandbox) poweredOff(info talostest.Info) {
 	if g := s.guestOf(info); g.talos != nil {
 		go g.vm.PowerOff() // it calls back into the machine, which waits for this hook
+	}
+}
+
+// rereadDrives lets a reboot see a CD-ROM that was changed while Talos ran.
+func (s *Sandbox) rereadDrives(info talostest.Info) {
+	if vm, ok := s.Proxmox.Machine(s.guestOf(info).vm.VMID); ok {
+		info.Machine.SetDrives(drives(vm))
 	}
 }
 
