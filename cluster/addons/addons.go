@@ -94,15 +94,10 @@ type Manifest struct {
 	Name, Contents string
 }
 
-// Options gives what a file refers to or leaves out.
+// Options holds what the add-ons need beyond their file.
 type Options struct {
-	// Lookup finds the CA file, local charts and a given token.
+	// Lookup finds the CA file and local charts.
 	Lookup spec.Lookup
-	// Endpoint and CA (PEM) are used where the file names none.
-	Endpoint string
-	CA       []byte
-	// Insecure turns the add-ons' certificate checks off, as the file can too.
-	Insecure bool
 }
 
 // Credentials returns the tokens that the add-ons need.
@@ -181,21 +176,18 @@ type builder struct {
 }
 
 func newBuilder(file positioner, proxmox spec.Connection, opts Options) *builder {
-	b := &builder{file: file, lookup: opts.Lookup, ca: opts.CA}
-	b.connection = csi.Connection{Region: proxmox.Region, URL: opts.Endpoint, Insecure: proxmox.Insecure || opts.Insecure}
+	b := &builder{file: file, lookup: opts.Lookup, connection: csi.Connection{Region: proxmox.Region, Insecure: proxmox.Insecure}}
 	if len(proxmox.Endpoints) > 0 {
-		b.connection.URL = proxmox.Endpoints[0]
+		b.connection.URL = proxmox.Endpoints[0] // the add-ons take only one
 	}
-	var err error
-	if proxmox.CAFile != "" {
-		b.ca, err = opts.Lookup.Read(proxmox.CAFile)
-	}
-	if err == nil && len(b.ca) > 0 {
-		_, err = csi.NewTrust("", "", b.ca)
-	}
-	b.fail("spec.proxmox.caFile", err)
-	if err != nil || b.connection.Insecure {
-		b.ca = nil
+	if proxmox.CAFile != "" && !proxmox.Insecure {
+		ca, err := opts.Lookup.Read(proxmox.CAFile)
+		if err == nil {
+			_, err = csi.NewTrust("", "", ca)
+		}
+		if b.fail("spec.proxmox.caFile", err); err == nil {
+			b.ca = ca
+		}
 	}
 	return b
 }

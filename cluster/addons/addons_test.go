@@ -41,6 +41,9 @@ func build(t *testing.T, file string, opts addons.Options) (addons.Set, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	if opts.Lookup.ReadFile != nil {
+		parsed.Spec.Proxmox.CAFile = "ca.pem"
+	}
 	resolved, err := parsed.Resolve()
 	if err != nil {
 		t.Fatal(err)
@@ -55,6 +58,10 @@ func mustBuild(t *testing.T, file string, opts addons.Options) addons.Set {
 		t.Fatal(err)
 	}
 	return set
+}
+
+func withCA(ca []byte) addons.Options {
+	return addons.Options{Lookup: spec.Lookup{ReadFile: func(string) ([]byte, error) { return ca, nil }}}
 }
 
 func example(t *testing.T, name string) string {
@@ -231,7 +238,7 @@ func TestValuesThatUndoTheFileAreAllRefusedWithTheirLines(t *testing.T) {
       values:
         storageClass: []
         config: {clusters: [{token_secret: hunter2}]}
-        existingConfigSecret: mine`, addons.Options{CA: []byte("not PEM")})
+        existingConfigSecret: mine`, withCA([]byte("not PEM")))
 	for _, want := range []string{
 		"cluster.yaml:13: spec.addons.proxmoxCCM.values.enabledControllers: both cloud controllers",
 		"cluster.yaml:16: spec.addons.csi.values.storageClass", "cluster.yaml:17: spec.addons.csi.values.config",
@@ -244,7 +251,7 @@ func TestValuesThatUndoTheFileAreAllRefusedWithTheirLines(t *testing.T) {
 }
 
 func TestAPrivateCAIsMountedAndChecksStayOn(t *testing.T) {
-	set := mustBuild(t, clusterHead, addons.Options{CA: certificate(t)})
+	set := mustBuild(t, clusterHead, withCA(certificate(t)))
 	for _, c := range set.Credentials() {
 		data, err := c.SecretData("a@pve!b", "s")
 		if err != nil {
@@ -264,7 +271,7 @@ func TestAPrivateCAIsMountedAndChecksStayOn(t *testing.T) {
 			t.Errorf("%s has no ConfigMap for the CA", a.Name)
 		}
 	}
-	byURL := mustBuild(t, example(t, "multi-site.yaml"), addons.Options{CA: certificate(t)})
+	byURL := mustBuild(t, example(t, "multi-site.yaml"), withCA(certificate(t)))
 	if len(byURL.Warnings) != 2 || !strings.Contains(byURL.Warnings[0], "cannot be mounted") {
 		t.Errorf("by URL: warnings %q", byURL.Warnings)
 	}
@@ -318,7 +325,7 @@ func TestEveryGeneratedKeyIsOneThatTheRealChartReads(t *testing.T) {
 		clusterHead + dualStack + fmt.Sprintf(everything, "native"), clusterHead + ipv6Only + fmt.Sprintf(everything, "tunnel"),
 		example(t, "cloud-integration.yaml"), example(t, "multi-site.yaml"),
 	} {
-		for _, a := range mustBuild(t, file, addons.Options{CA: certificate(t)}).Addons {
+		for _, a := range mustBuild(t, file, withCA(certificate(t))).Addons {
 			chart := charts[a.Name]
 			if chart.Version != a.Chart.Version {
 				t.Errorf("%s: the keys are of version %s, and the default is %s", a.Name, chart.Version, a.Chart.Version)

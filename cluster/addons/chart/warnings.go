@@ -84,7 +84,7 @@ func join(path, key string) string {
 	return path + "." + key
 }
 
-// nearestKey weighs the last name most, because the usual mistake is the right
+// nearestKey weighs a like last name most, because the usual mistake is the right
 // name at the wrong depth.
 func nearestKey(path string, known []string) string {
 	last := func(path string) string { return path[strings.LastIndex(path, ".")+1:] }
@@ -93,7 +93,11 @@ func nearestKey(path string, known []string) string {
 		if strings.HasPrefix(path, candidate+".") || strings.HasPrefix(path, candidate+anyKey) {
 			continue
 		}
-		if score := 2*similarity(last(path), last(candidate)) + 1.5*similarity(path, candidate); score > best {
+		score := similarity(path, candidate)
+		if names := similarity(last(path), last(candidate)); names >= 0.5 {
+			score += 1.5 * names
+		}
+		if score > best {
 			nearest, best = candidate, score
 		}
 	}
