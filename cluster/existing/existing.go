@@ -1,0 +1,108 @@
+// Package existing gives Proxmox storage to a Kubernetes cluster that something
+// else made, from a ProxmoxCSI file.
+//
+// Use it to install and upgrade the CSI driver on any cluster whose nodes are
+// Proxmox VMs. It finds each Node's VM, labels the Nodes, makes the driver's
+// token if asked, and installs the driver with its StorageClasses. It creates no
+// VM. Every step is safe to repeat: after a failure, plan and apply again.
+package existing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/cluster/addons/chart"
+	"github.com/kubepve/kubepve/cluster/addons/delivery"
+	"github.com/kubepve/kubepve/cluster/internal/credentials"
+	"github.com/kubepve/kubepve/cluster/internal/pve"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/proxmox"
+)
+
+// Options holds what is needed beyond the file. The zero value works.
+type Options struct {
+	// Lookup finds the files and environment variables that the file names.
+	Lookup spec.Lookup
+	// ChartCache is a directory that keeps downloaded charts between runs.
+	ChartCache string
+	// Proxmox adjusts the API client, for example with [proxmox.WithTrace].
+	Proxmox []proxmox.Option
+	// OnEvent hears what happens to each node and to the driver.
+	OnEvent progress.Func
+}
+
+// Cluster is a ProxmoxCSI file and the cluster that it is for. It holds no
+// observed state, and is safe for concurrent use.
+type Cluster struct {
+	file   *spec.ResolvedCSI
+	addons addons.Set
+	config *rest.Config
+	charts *chart.Loader
+	opts   Options
+}
+
+// New checks a file, and lists all that is wrong with it in a [*spec.Error].
+// It contacts nothing.
+func New(file *spec.ProxmoxCSI, kube *rest.Config, opts Options) (*Cluster, error) {
+	resolved, err := file.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	set, err := addons.ForProxmoxCSI(resolved, addons.Options{Lookup: opts.Lookup})
+	if err != nil {
+		return nil, err
+	}
+	if kube == nil {
+		return nil, errors.New("a ProxmoxCSI file needs the kubeconfig of the cluster that it is for")
+	}
+	config := rest.CopyConfig(kube)
+	config.WarningHandler = rest.NoWarnings{} // the default one prints
+	opts.OnEvent = opts.OnEvent.Serialized()
+	return &Cluster{file: resolved, addons: set, config: config, charts: &chart.Loader{CacheDir: opts.ChartCache}, opts: opts}, nil
+}
+
+// clients holds the connections of one call.
+type clients struct {
+	*Cluster
+	pve      *proxmox.Client
+	kube     kubernetes.Interface
+	delivery *delivery.Client
+	tokens   *credentials.Manager
+}
+
+// connect reaches both APIs, and says so if it reaches neither.
+func (c *Cluster) connect(ctx context.Context) (*clients, error) {
+	kube, err := kubernetes.NewForConfig(c.config)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to Kubernetes: %w", err)
+	}
+	deliverer, err := delivery.New(c.config, c.charts, delivery.Options{RequireKinds: true, OnEvent: c.opts.OnEvent})
+	if err != nil {
+		return nil, err
+	}
+	client, err := pve.Connect(c.file.Proxmox, c.opts.Lookup, c.file.Problem, c.opts.Proxmox...)
+	if err != nil {
+		return nil, err
+	}
+	version, proxmoxErr := client.Version(ctx)
+	// This namespace lives exactly as long as the cluster does.
+	system, kubeErr := kube.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	if kubeErr != nil {
+		kubeErr = fmt.Errorf("reaching Kubernetes at %s: %w", c.config.Host, kubeErr)
+	}
+	if err := errors.Join(proxmoxErr, kubeErr); err != nil {
+		client.Close()
+		return nil, err
+	}
+	return &clients{Cluster: c, pve: client, kube: kube, delivery: deliverer, tokens: &credentials.Manager{
+		Proxmox: client, ProxmoxMajor: version.Major, Kube: kube, ClusterName: c.file.Name, ClusterID: string(system.UID),
+		Lookup: c.opts.Lookup, RestartTimeout: c.file.Timeout.Std(), OnEvent: c.opts.OnEvent,
+	}}, nil
+}

@@ -1,0 +1,149 @@
+package existing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/proxmox"
+)
+
+// nodes plans each Node's labels.
+func (p *planner) nodes(ctx context.Context) error {
+	nodes, err := p.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("listing the Nodes: %w", err)
+	}
+	inv, err := p.inventory(ctx)
+	if err != nil {
+		return err
+	}
+	matched, warnings, err := inv.matchAll(nodes.Items)
+	p.plan.Warnings, p.matched = append(p.plan.Warnings, warnings...), matched
+	if err := errors.Join(err, p.checkRegion(ctx)); err != nil {
+		return err
+	}
+	for _, n := range matched {
+		object := []*unstructured.Unstructured{p.labelled(n)}
+		fields, err := p.delivery.PlanObjects(ctx, object)
+		if err != nil {
+			return err
+		}
+		if len(fields) == 0 {
+			continue
+		}
+		for i := range fields {
+			_, fields[i].Path, _ = strings.Cut(fields[i].Path, "metadata.")
+		}
+		summary := fmt.Sprintf("VM %d on %s, by its %s", n.vm.id, n.vm.host, n.by)
+		p.add(func(ctx context.Context, c *clients) error {
+			err := c.delivery.ApplyObjects(ctx, object)
+			if err == nil {
+				c.opts.OnEvent.Report(n.node.Name, progress.Done, "labelled as VM %d on %s", n.vm.id, n.vm.host)
+			}
+			return err
+		}, change.Step{Action: change.Update, Kind: change.Node, Name: n.node.Name, Summary: summary, Fields: fields})
+	}
+	return nil
+}
+
+// labelled returns the part of a Node that is ours.
+func (p *planner) labelled(n placed) *unstructured.Unstructured {
+	region := p.file.Proxmox.Region
+	labels := csi.NodeLabels{Region: region, Zone: n.vm.host, AttachmentLimit: p.file.AttachmentLimit}.Map()
+	// The driver prefers these, so where somebody has set them they must be true too.
+	for label, value := range map[string]string{csi.LabelRegionOverride: region, csi.LabelZoneOverride: n.vm.host} {
+		if n.node.Labels[label] != "" {
+			labels[label] = value
+		}
+	}
+	maps.Copy(labels, p.file.LabelsFor(n.node.Name, n.vm.host))
+
+	object := &unstructured.Unstructured{}
+	object.SetAPIVersion("v1")
+	object.SetKind("Node")
+	object.SetName(n.node.Name)
+	object.SetUID(n.node.UID) // or applying it would bring back a Node that has gone since
+	object.SetLabels(labels)
+	if _, _, err := csi.ParseProviderID(n.node.Spec.ProviderID); err != nil {
+		// The driver's own search finds only a VM that is named after its Node.
+		object.SetAnnotations(map[string]string{csi.AnnotationVMID: strconv.Itoa(n.vm.id)})
+	}
+	return object
+}
+
+// checkRegion refuses to take Nodes out of a region that has volumes.
+func (p *planner) checkRegion(ctx context.Context) error {
+	var left []string
+	for _, n := range p.matched {
+		if region, _ := csi.NodeTopology(n.node.Labels); region != "" && region != p.file.Proxmox.Region {
+			left = append(left, region)
+		}
+	}
+	if len(left) == 0 {
+		return nil
+	}
+	volumes, err := p.kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("listing PersistentVolumes: %w", err)
+	}
+	for _, pv := range volumes.Items {
+		if handle, err := csi.HandleOf(&pv); err == nil && slices.Contains(left, handle.Region) {
+			p.refuse("spec.proxmox.region", "the nodes and PersistentVolume %s are in region %q, and in another no node could use it", pv.Name, handle.Region)
+			break
+		}
+	}
+	return nil
+}
+
+// inventory reads every VM's config, since no list has the SMBIOS UUID and the
+// cluster's own lags behind in names.
+func (p *planner) inventory(ctx context.Context) (inventory, error) {
+	inv := inventory{region: p.file.Proxmox.Region}
+	guests, err := p.pve.Guests(ctx)
+	if err != nil {
+		return inv, err
+	}
+	guests = slices.DeleteFunc(guests, func(g proxmox.Guest) bool { return g.Container || g.Template })
+	inv.vms = make([]vm, len(guests))
+	unread := make([]bool, len(guests))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(16)
+	for i, guest := range guests {
+		inv.vms[i] = vm{id: guest.VMID, host: guest.Host, name: guest.Name}
+		if unread[i] = !slices.ContainsFunc(p.hosts, func(h proxmox.Host) bool { return h.Name == guest.Host && h.Online }); unread[i] {
+			continue
+		}
+		group.Go(func() error {
+			config, err := p.pve.VM(ctx, guest.Ref())
+			if unread[i] = errors.Is(err, proxmox.ErrNotFound) || errors.Is(err, proxmox.ErrNotVisible); unread[i] {
+				return nil // it has just gone, or moved
+			}
+			if err == nil {
+				inv.vms[i].name, inv.vms[i].uuid = config.Name, config.UUID
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return inv, err
+	}
+	if i := slices.Index(unread, true); i >= 0 {
+		inv.blind = fmt.Sprintf("VM %d on %s could not be read", guests[i].VMID, guests[i].Host)
+	}
+	if !p.permissions.Everywhere("/vms", "VM.Audit") {
+		inv.blind = fmt.Sprintf("token %s lacks VM.Audit on all of /vms", p.pve.TokenID())
+	}
+	return inv, nil
+}
