@@ -27,9 +27,9 @@ func (m Machine) over(base Machine) Machine {
 			Options:        mergeMaps(base.VM.Options, m.VM.Options),
 		},
 	}
-	copy(merged.Networks, base.Networks)
-	for i, network := range m.Networks {
-		merged.Networks[i] = network.over(merged.Networks[i])
+	copy(merged.Networks, m.Networks)
+	for i, network := range base.Networks {
+		merged.Networks[i] = merged.Networks[i].over(network)
 	}
 	return merged
 }

@@ -43,11 +43,16 @@ func poolsOf(c *checker, s ClusterSpec) []*poolSpec {
 
 // origin returns the field that gave the pool a setting: its own, or the default's.
 func (p *poolSpec) origin(setting string) string {
-	own, inherited := child(p.field, setting), child(defaultsField, setting)
-	if !p.check.source.Has(own) && p.check.source.Has(inherited) {
-		return inherited
+	// If neither has the setting, it belongs to whichever has more of its path.
+	for path := setting; path != ""; path = path[:max(strings.LastIndexAny(path, ".["), 0)] {
+		if p.check.source.Has(child(p.field, path)) {
+			break
+		}
+		if p.check.source.Has(child(defaultsField, path)) {
+			return child(defaultsField, setting)
+		}
 	}
-	return own
+	return child(p.field, setting)
 }
 
 // indexes returns the numbers of the pool's nodes.
