@@ -16,7 +16,7 @@ import (
 // Only Assignments is needed, unless a host failure is to be tolerated. Then each
 // host needs an entry in HostLoss whose Failover shows where its VMs would go.
 func Check(p Problem, plan *Plan) error {
-	if err := p.validate(); err != nil {
+	if err := p.Validate(); err != nil {
 		return err
 	}
 	if plan == nil {

@@ -1,11 +1,9 @@
 package placement
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
-	"github.com/kubepve/kubepve/placement/internal/bound"
 	"github.com/kubepve/kubepve/placement/internal/model"
 	"github.com/kubepve/kubepve/placement/internal/search"
 )
@@ -24,8 +22,22 @@ type explainer struct {
 
 // refuse explains a search that was given so much work and found no plan.
 func (c *compiled) refuse(result search.Result, budget model.Budget, given int64) *Refusal {
-	step := max(given/10, 1_000_000)
-	e := explainer{compiled: c, Refusal: &Refusal{Proved: result.Proved}, base: model.NewState(c.model), blamed: model.None}
+	e := c.diagnose(result, budget, given)
+	e.budget = budget.Extra(explainStep(given))
+	fewer := e.countFit()
+	e.budget = budget.Extra(explainStep(given))
+	e.suggest()
+	e.Suggestions = append(e.Suggestions, fewer...)
+	return e.Refusal
+}
+
+// explainStep is the work for one part of an explanation.
+func explainStep(given int64) int64 { return max(given/10, 1_000_000) }
+
+// diagnose fills in the constraint and the reason.
+func (c *compiled) diagnose(result search.Result, budget model.Budget, given int64) *explainer {
+	step := explainStep(given)
+	e := &explainer{compiled: c, Refusal: &Refusal{Proved: result.Proved}, base: model.NewState(c.model), blamed: model.None}
 	e.probeWork, e.budget = min(given, step/12), budget.Extra(step/2)
 	storage, short := c.sharedShortage()
 	switch {
@@ -40,12 +52,7 @@ func (c *compiled) refuse(result search.Result, budget model.Budget, given int64
 	default:
 		e.blameByElimination()
 	}
-	e.budget = budget.Extra(step)
-	fewer := e.countFit()
-	e.budget = budget.Extra(step)
-	e.suggest()
-	e.Suggestions = append(e.Suggestions, fewer...)
-	return e.Refusal
+	return e
 }
 
 // try looks for a plan for a variant of the problem.
@@ -94,143 +101,6 @@ func (e *explainer) blameNoHost() {
 	default:
 		e.blame(HostOnline, "no host is online and not excluded (of %s, %d offline and %d excluded)", plural(hosts, "host"), offline, hosts-offline)
 	}
-}
-
-func (e *explainer) blameProof(proof *bound.Proof) {
-	e.Need, e.Have = proof.Need, proof.Have
-	if proof.Class != model.None {
-		e.blamed = e.classGroup[proof.Class]
-	}
-	vms, hosts := "new VM", "the hosts"
-	if proof.Lost != model.None {
-		vms, hosts = "VM", "the other hosts"
-	}
-	r := e.dims[proof.Dim]
-	switch proof.Kind {
-	case bound.NoHost:
-		e.blameUnfit(proof)
-	case bound.Limit:
-		e.blameLimit(proof)
-	case bound.Total:
-		e.Resource = r.String()
-		if proof.Class != model.None {
-			var names []string
-			for _, h := range e.hostsOf(proof) {
-				names = append(names, e.Hosts[h].Name)
-			}
-			vms, hosts = vms+"s that may go only on "+list(names), agree(len(names), "it has", "they have")
-		} else {
-			vms, hosts = vms+"s to place", hosts+" have"
-		}
-		e.blame(Capacity, "the %s need %s, and %s %s free", vms, r.amount(e.Need), hosts, r.figure(e.Have))
-	case bound.Slots:
-		e.blame(Capacity, "%s of %s need a place, and %s have room for %d",
-			plural(e.Need, vms), e.sizeOf(proof.Class), hosts, e.Have)
-	case bound.Large:
-		e.blame(Capacity, "%s need %s or more each, and %s have room for %d of that size",
-			plural(e.Need, vms), r.amount(proof.Size), hosts, e.Have)
-	}
-	if proof.Lost != model.None {
-		e.blame(HostFailure, "the loss of %s cannot be tolerated: %s", e.Hosts[proof.Lost].Name, e.Reason)
-	}
-}
-
-// hostsOf returns the hosts that the class of a proof may use.
-func (e *explainer) hostsOf(proof *bound.Proof) []int {
-	class := e.model.Classes[proof.Class]
-	if proof.Lost == model.None {
-		return class.Allowed.List
-	}
-	return slices.DeleteFunc(slices.Clone(class.Fallback.List), func(h int) bool { return h == proof.Lost })
-}
-
-func (e *explainer) sizeOf(class int) string {
-	var amounts []string
-	for d, need := range e.model.Classes[class].Size {
-		if need > 0 {
-			amounts = append(amounts, e.dims[d].amount(need))
-		}
-	}
-	return list(amounts)
-}
-
-// blameUnfit explains, host by host, a VM that no host can take.
-func (e *explainer) blameUnfit(proof *bound.Proof) {
-	class, allowed := e.model.Classes[proof.Class], e.hostsOf(proof)
-	v := slices.IndexFunc(e.model.VMs, func(vm model.VM) bool { return vm.Class == proof.Class && vm.Host == proof.Lost })
-	if v < 0 {
-		v = slices.IndexFunc(e.model.VMs, func(vm model.VM) bool { return vm.Class == proof.Class })
-	}
-	name, g := e.vms[v].name, e.Groups[e.vms[v].group]
-	pin := ""
-	if proof.Lost == model.None {
-		pin = g.Pins[name]
-	}
-	// The host that lacks least comes first, and gives the figures.
-	type objection struct {
-		text       string
-		r          resource
-		need, have int64
-	}
-	var objections []objection
-	for h, host := range e.Hosts {
-		o := objection{text: e.objection(g, host)}
-		switch {
-		case h == proof.Lost || pin != "" && host.Name != pin:
-			continue
-		case host.Offline:
-			o.text = "is offline"
-		case host.Excluded:
-			o.text = "is excluded"
-		case slices.Contains(allowed, h):
-			free := e.base.Free(h)
-			d := 0
-			for model.Fits(class.Size[d:d+1], free[d:]) {
-				d++
-			}
-			o = objection{r: e.dims[d], need: class.Size[d], have: max(free[d], 0)}
-			o.text = "has " + o.r.amount(o.have) + " free"
-		case o.text == "":
-			o.text = "is away from the rest of the group"
-		}
-		o.text = host.Name + " " + o.text
-		objections = append(objections, o)
-	}
-	share := func(o objection) float64 { return float64(o.have+min(o.need, 1)) / float64(o.need+1) }
-	slices.SortStableFunc(objections, func(a, b objection) int { return cmp.Compare(share(b), share(a)) })
-	texts := make([]string, len(objections))
-	for i, o := range objections {
-		texts[i] = o.text
-	}
-	if pin != "" {
-		name += ", which is pinned to " + pin
-	}
-	switch {
-	case len(objections) == 0:
-		e.blame(HostAllowed, "there is no other host for %s", name)
-	case len(allowed) == 0:
-		e.blame(HostAllowed, "no host suits %s: %s", name, list(texts))
-	default:
-		e.Resource, e.Need, e.Have = objections[0].r.String(), objections[0].need, objections[0].have
-		e.blame(Capacity, "no host has room for %s (%s): %s", name, e.sizeOf(proof.Class), list(texts))
-	}
-}
-
-func (e *explainer) blameLimit(proof *bound.Proof) {
-	source, most := e.rules[proof.Rule], e.model.Rules[proof.Rule].MaxAfterLoss(proof.Lost)
-	constraint, what := ControlPlaneLimit, plural(e.Need, "control plane")
-	if source.group != model.None {
-		constraint, what = GroupLimit, plural(e.Need, "VM")+" of "+e.Groups[source.group].Name
-	}
-	domain := domainWord(source.label)
-	room := fmt.Sprintf("there is room for %d", e.Have)
-	if most == 1 {
-		room = fmt.Sprintf("only %s can take one", plural(e.Have, domain))
-	}
-	if most == 1 && e.Have == 0 {
-		room = "no further " + domain + " can take one"
-	}
-	e.blame(constraint, "%s %s a place, at most %d for each %s, and %s", what, agree(e.Need, "needs", "need"), most, domain, room)
 }
 
 // blameByElimination finds the kind of rule without which there is a plan, where

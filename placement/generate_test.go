@@ -138,3 +138,17 @@ func names(g placement.Group) []string {
 	}
 	return vms
 }
+
+// lab returns equal hosts, pve1 and so on, on which only memory is scarce.
+func lab(hosts int, memoryGiB int64, groups ...placement.Group) placement.Problem {
+	p := placement.Problem{Groups: groups}
+	for i := range hosts {
+		p.Hosts = append(p.Hosts, placement.Host{Name: fmt.Sprintf("pve%d", i+1), Capacity: placement.Resources{CPU: 64, Memory: memoryGiB * GiB}})
+	}
+	return p
+}
+
+// pool returns a group, which is of control planes if it is named cp.
+func pool(name string, count int, memoryGiB int64) placement.Group {
+	return placement.Group{Name: name, Count: count, ControlPlane: name == "cp", Size: placement.Resources{CPU: 2, Memory: memoryGiB * GiB}}
+}

@@ -79,5 +79,6 @@ const (
 	Affinity          Constraint = "affinity"
 	AntiAffinity      Constraint = "antiAffinity"
 	HostFailure       Constraint = "hostFailure" // Problem.TolerateHostFailures
+	MoveOrder         Constraint = "moveOrder"   // each move of a Migration must fit
 	Quorum            Constraint = "quorum"      // a warning only: one host's loss would stop etcd
 )

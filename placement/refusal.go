@@ -47,9 +47,11 @@ type Suggestion struct {
 
 func (r *Refusal) Error() string {
 	var b strings.Builder
-	if r.Proved {
+	switch {
+	case r.Constraint == MoveOrder:
+	case r.Proved:
 		b.WriteString("no placement exists: ")
-	} else {
+	default:
 		b.WriteString("no placement found: ")
 	}
 	b.WriteString(r.Reason)
@@ -70,8 +72,7 @@ func (r *Refusal) Error() string {
 	return b.String()
 }
 
-// An InputError is one fault of a [Problem]. All of a problem's faults are
-// returned together, joined by errors.Join.
+// An InputError is one fault of a [Problem].
 type InputError struct {
 	// Path leads to the field, in the words of the Placement file: "groups[2].memory".
 	Path    string

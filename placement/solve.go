@@ -39,7 +39,7 @@ func prepare(ctx context.Context, p Problem, o Options) (*compiled, model.Budget
 	if o.Budget < 0 {
 		return nil, model.Budget{}, fmt.Errorf("the budget is %d, and must not be negative", o.Budget)
 	}
-	if err := p.validate(); err != nil {
+	if err := p.Validate(); err != nil {
 		return nil, model.Budget{}, err
 	}
 	if o.Budget == 0 {

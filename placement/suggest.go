@@ -37,7 +37,7 @@ func (e *explainer) offer(p Problem, format string, args ...any) bool {
 
 // accept suggests a variant that is known to have a plan, if it is valid.
 func (e *explainer) accept(p Problem, format string, args ...any) bool {
-	if p.validate() != nil {
+	if p.Validate() != nil {
 		return false
 	}
 	e.Suggestions = append(e.Suggestions, Suggestion{Change: fmt.Sprintf(format, args...), Problem: p})
@@ -193,7 +193,12 @@ func (e *explainer) suggestLimit() {
 	tried := 0
 	for r, rule := range e.model.Rules {
 		source := e.rules[r]
-		if rule.Kind != model.AtMost || tried == maxCandidates || e.Constraint == GroupLimit && source.group != e.blamed && e.blamed != model.None {
+		// Crowding the control planes is no way to make room for something else.
+		relevant := rule.ControlPlane == (e.Constraint == ControlPlaneLimit)
+		if e.Constraint == GroupLimit && e.blamed != model.None {
+			relevant = source.group == e.blamed
+		}
+		if rule.Kind != model.AtMost || !relevant || tried == maxCandidates {
 			continue
 		}
 		tried++

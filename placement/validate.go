@@ -20,8 +20,9 @@ type validator struct {
 	labels map[string]bool // domain labels that were checked
 }
 
-// validate returns all faults of a problem as joined InputErrors.
-func (p Problem) validate() error {
+// Validate returns the faults of a problem as [*InputError] values, joined by
+// errors.Join, or nil. [Solve] and the other calls begin with it.
+func (p Problem) Validate() error {
 	v := validator{Problem: p, hosts: map[string]bool{}, groups: map[string]bool{}, shared: map[string]bool{}, labels: map[string]bool{}}
 	if v.checkSize(); len(v.faults) > 0 {
 		return errors.Join(v.faults...)

@@ -1,6 +1,9 @@
 package model
 
-import "context"
+import (
+	"context"
+	"math"
+)
 
 // contextInterval is the work between two looks at the context.
 const contextInterval = 1 << 16
@@ -30,7 +33,7 @@ func (b Budget) Part(work int64) Budget {
 
 // Extra returns a budget of work, however little is left of b.
 func (b Budget) Extra(work int64) Budget {
-	return Budget{meter: b.meter, until: b.meter.spent + work}
+	return Budget{meter: b.meter, until: b.meter.spent + min(work, math.MaxInt64-b.meter.spent)}
 }
 
 // Spend records work, and says whether more may be done.

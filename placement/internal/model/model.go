@@ -144,6 +144,17 @@ func (m *Model) Bulk() []float64 {
 	return bulk
 }
 
+// Fixing returns a copy of m in which each VM is fixed on its host in hostOf,
+// unless that is None.
+func (m *Model) Fixing(hostOf []int) *Model {
+	fixed := *m
+	fixed.VMs = slices.Clone(m.VMs)
+	for v, h := range hostOf {
+		fixed.VMs[v].Host = h
+	}
+	return &fixed
+}
+
 // AfterLoss returns the model of placing all VMs without one host. It has a
 // plan whenever m has one that survives the loss of that host.
 func (m *Model) AfterLoss(lost int) *Model {

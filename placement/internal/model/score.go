@@ -19,6 +19,16 @@ const (
 // Less says whether a is the better score.
 func (a Score) Less(b Score) bool { return slices.Compare(a[:], b[:]) < 0 }
 
+// Within says whether a is no worse than b in any figure.
+func (a Score) Within(b Score) bool {
+	for i := range a {
+		if a[i] > b[i] {
+			return false
+		}
+	}
+	return true
+}
+
 // Evenness returns the score without its last two figures, in constant time.
 func (s *State) Evenness() Score { return Score{s.squares[0], s.squares[1], s.squares[2]} }
 

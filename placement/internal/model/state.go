@@ -181,6 +181,23 @@ func (s *State) RuleSlots(class *Class, h, most int) int {
 	return most
 }
 
+// Shelters is like Admits for a VM that is on the move, for which pins and
+// affinity do not count. It may be fleeing a lost host, or else lost is None.
+func (s *State) Shelters(class *Class, h, lost int) bool {
+	if !class.Fallback.Has[h] || !Fits(class.Size, s.Free(h)) {
+		return false
+	}
+	for _, role := range class.Roles {
+		rule := &s.Rules[role.Rule]
+		n := s.Counts[role.Rule][rule.Domains.Of[h]]
+		full := rule.Kind == AtMost && int(n[0]) >= rule.Max && int(n[0]) >= rule.MaxAfterLoss(lost)
+		if full || rule.Kind == Apart && n[1-role.Side] > 0 {
+			return false
+		}
+	}
+	return true
+}
+
 // Accompanied says whether every Near rule holds. Admits alone cannot ensure it.
 func (s *State) Accompanied() bool {
 	for r := range s.Rules {

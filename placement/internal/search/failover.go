@@ -29,15 +29,14 @@ type evacuation struct {
 
 	lost     int
 	vms      []int
-	maxes    map[int]int // rules' limits after the loss
-	best     []int       // a host or None for each of vms
-	stranded int         // the fewest VMs left without one so far
+	best     []int // a host or None for each of vms
+	stranded int   // the fewest VMs left without one so far
 	work     int
 	limit    int
 }
 
 func newEvacuation(s *model.State) *evacuation {
-	e := &evacuation{State: s, bulk: s.Bulk(), maxes: map[int]int{}}
+	e := &evacuation{State: s, bulk: s.Bulk()}
 	for h, host := range s.Hosts {
 		if host.Online {
 			e.targets = append(e.targets, h)
@@ -59,12 +58,8 @@ func (e *evacuation) run(lost, fewerThan int, budget model.Budget) verdict {
 		ca, cb := e.VMs[a].Class, e.VMs[b].Class
 		return cmp.Or(cmp.Compare(e.bulk[cb], e.bulk[ca]), cmp.Compare(ca, cb), cmp.Compare(a, b))
 	})
-	clear(e.maxes)
 	for _, v := range e.vms {
 		e.Take(v)
-		for _, role := range e.ClassOf(v).Roles {
-			e.maxes[role.Rule] = e.Rules[role.Rule].MaxAfterLoss(lost)
-		}
 	}
 	// The limit always allows one greedy descent.
 	e.work, e.limit = 0, failoverWork/len(e.targets)+len(e.vms)*(len(e.targets)+10)
@@ -101,7 +96,7 @@ func (e *evacuation) place(i, first, stranded int) {
 	e.work += 5
 	for t := first; t < len(e.targets) && e.memory[t] >= class.Size[model.Memory] && hopeful(); t++ {
 		e.work++
-		if h := e.targets[t]; e.takes(class, h) {
+		if h := e.targets[t]; h != e.lost && e.Shelters(class, h, e.lost) {
 			e.Put(v, h)
 			e.place(i+1, t, stranded)
 			e.Take(v)
@@ -110,20 +105,6 @@ func (e *evacuation) place(i, first, stranded int) {
 	if stranded++; hopeful() {
 		e.place(i+1, len(e.targets), stranded)
 	}
-}
-
-func (e *evacuation) takes(class *model.Class, h int) bool {
-	if h == e.lost || !class.Fallback.Has[h] || !model.Fits(class.Size, e.Free(h)) {
-		return false
-	}
-	for _, role := range class.Roles {
-		rule := &e.Rules[role.Rule]
-		n := e.Counts[role.Rule][rule.Domains.Of[h]]
-		if rule.Kind == model.AtMost && int(n[0]) >= e.maxes[role.Rule] || rule.Kind == model.Apart && n[1-role.Side] > 0 {
-			return false
-		}
-	}
-	return true
 }
 
 // survives says whether the VMs of each host would fit on the others.
@@ -137,6 +118,9 @@ func survives(s *model.State, budget model.Budget) verdict {
 	}
 	return result
 }
+
+// Survives says whether the VMs of each host were found to fit on the others.
+func Survives(s *model.State, budget model.Budget) bool { return survives(s, budget) == yes }
 
 // Failovers returns for each VM the host that would take it if its own were
 // lost, or None. It strands as few VMs as it can find a way to.
@@ -178,7 +162,7 @@ func harden(s *model.State, random *rand.Rand, budget model.Budget) bool {
 		if on := s.On[to]; random.IntN(2) == 0 && len(on) > 0 {
 			back = on[random.IntN(len(on))]
 		}
-		tryExchange(s, v, to, back, func() bool {
+		TryExchange(s, v, to, back, func() bool {
 			now := exposed(len(weak))
 			if len(now) > len(weak) {
 				return false

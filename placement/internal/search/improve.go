@@ -7,32 +7,29 @@ import (
 )
 
 const (
-	// polishWork is the least work that polishing may take.
+	// polishWork keeps the polishing of a large plan to milliseconds.
 	polishWork = 1_000_000
 	// A tree search for the best score gets exactWork, on up to exactVMs pending VMs.
 	exactWork = 10_000_000
 	exactVMs  = 64
 )
 
-// Improve lowers the score of a plan, and says whether it is then the lowest.
-func Improve(s *model.State, budget model.Budget) (best bool) {
-	order := classOrder(s.Model)
-	polish(s, order, budget.Part(polishWork+budget.Spent()/2))
+// Improve lowers the score of a plan, in a small model to the lowest there is.
+func Improve(s *model.State, budget model.Budget) {
+	Polish(s, budget.Part(polishWork))
 	if len(slices.Concat(s.Pending()...)) > exactVMs {
-		return false
+		return
 	}
 	score := s.Score()
-	better, complete := exhaust(model.NewState(s.Model), order, &score, budget.Part(exactWork))
-	if better != nil {
+	if better, _ := exhaust(model.NewState(s.Model), classOrder(s.Model), &score, budget.Part(exactWork)); better != nil {
 		s.Load(better)
-		polish(s, order, budget.Part(polishWork))
+		Polish(s, budget.Part(polishWork))
 	}
-	return complete
 }
 
-// polish moves and swaps pending VMs for as long as the strategies gain by it.
-func polish(s *model.State, order []int, budget model.Budget) {
-	pending := s.Pending()
+// Polish moves and swaps pending VMs for as long as the strategies gain by it.
+func Polish(s *model.State, budget model.Budget) {
+	pending, order := s.Pending(), classOrder(s.Model)
 	for again := true; again; {
 		again = false
 		for _, c := range order {
@@ -72,7 +69,7 @@ func rehome(s *model.State, v int, budget model.Budget) bool {
 		return !score.Less(s.Score()) && (!s.Tolerate || survives(s, budget) == yes)
 	}
 	for _, h := range better {
-		if budget.Spend(2) && model.Fits(class.Size, s.Free(h)) && tryExchange(s, v, h, model.None, keep) {
+		if budget.Spend(2) && model.Fits(class.Size, s.Free(h)) && TryExchange(s, v, h, model.None, keep) {
 			return true
 		}
 	}
@@ -84,7 +81,7 @@ func rehome(s *model.State, v int, budget model.Budget) bool {
 			if !budget.Spend(25) {
 				return false
 			}
-			if tryExchange(s, v, h, u, keep) {
+			if TryExchange(s, v, h, u, keep) {
 				return true
 			}
 		}
@@ -92,9 +89,9 @@ func rehome(s *model.State, v int, budget model.Budget) bool {
 	return false
 }
 
-// tryExchange moves the pending VM v to a host, and back, unless it is None,
+// TryExchange moves the pending VM v to a host, and back, unless it is None,
 // from there to where v was. It undoes that unless the result is a plan to keep.
-func tryExchange(s *model.State, v, to, back int, keep func() bool) bool {
+func TryExchange(s *model.State, v, to, back int, keep func() bool) bool {
 	from := s.HostOf[v]
 	if from == to || s.VMs[v].Host != model.None {
 		return false

@@ -95,6 +95,18 @@ func rounds(start *model.State, order []int, budget model.Budget) Result {
 	return Result{}
 }
 
+// Mend turns a state into a plan close to it, and says whether it could. The
+// state may break any constraint, and lack hosts for some VMs.
+func Mend(s *model.State, budget model.Budget) bool {
+	for v, h := range s.HostOf {
+		if h != model.None && s.VMs[v].Host == model.None && !s.ClassOf(v).Allowed.Has[h] {
+			s.Take(v)
+		}
+	}
+	w := newWalk(s, classOrder(s.Model), budget)
+	return w.run(budget) && (!s.Tolerate || harden(s, w.random, budget))
+}
+
 // Partial places what VMs it can in one greedy pass, and returns their hosts.
 func Partial(m *model.Model, budget model.Budget) []int {
 	s := model.NewState(m)
