@@ -2,11 +2,9 @@ package spec
 
 import (
 	"cmp"
-	"errors"
-	"net"
-	"net/url"
-	"strconv"
 	"strings"
+
+	"github.com/kubepve/kubepve/internal/pveurl"
 )
 
 // The VM IDs that Proxmox accepts.
@@ -27,7 +25,7 @@ func (p *Connection) resolve(c *checker) {
 	for i, endpoint := range p.Endpoints {
 		field := item("spec.proxmox.endpoints", i)
 		var err error
-		if p.Endpoints[i], err = apiURL(endpoint); err != nil {
+		if p.Endpoints[i], err = pveurl.Normalize(endpoint); err != nil {
 			c.fail(field, "%v", err)
 		}
 		c.unique(seen, field, p.Endpoints[i])
@@ -39,29 +37,6 @@ func (p *Connection) resolve(c *checker) {
 	case p.Insecure:
 		c.warn("spec.proxmox.insecure", "the API's certificate is not checked, so anyone on the path can read the tokens; set caFile instead")
 	}
-}
-
-// apiURL completes a Proxmox URL as people copy it, from a browser or from another tool.
-func apiURL(text string) (string, error) {
-	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
-		text = "https://" + text
-	}
-	u, err := url.Parse(text)
-	switch {
-	case err != nil || u.Hostname() == "" || (strings.Count(u.Host, ":") > 1 && u.Host[0] != '['):
-		return "", errors.New("want a URL such as https://pve1.example.com:8006")
-	case u.Scheme != "https":
-		return "", errors.New("the Proxmox API speaks only HTTPS; begin the URL with https://")
-	case u.User != nil:
-		return "", errors.New("the URL must not hold credentials; use token")
-	}
-	port := cmp.Or(u.Port(), "8006")
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-		return "", errors.New("the port must be from 1 to 65535")
-	}
-	prefix := strings.TrimSuffix(strings.TrimRight(u.Path, "/"), "/api2/json")
-	api := url.URL{Scheme: "https", Host: net.JoinHostPort(strings.ToLower(u.Hostname()), port), Path: prefix + "/api2/json"}
-	return api.String(), nil
 }
 
 func (s *Secrets) resolve(c *checker, cluster string) {

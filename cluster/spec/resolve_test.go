@@ -194,19 +194,8 @@ func TestResolveSharesNothingWithTheSpec(t *testing.T) {
 }
 
 func TestEverySpellingOfAURLAndAVersionReadsAlike(t *testing.T) {
-	for text, want := range map[string]string{
-		"pve1":                             "https://pve1:8006/api2/json",
-		"https://pve1/":                    "https://pve1:8006/api2/json",
-		"pve1:8006":                        "https://pve1:8006/api2/json",
-		"https://pve1/api2/json":           "https://pve1:8006/api2/json",
-		"https://pve1:8006/api2/json/":     "https://pve1:8006/api2/json",
-		"https://pve1:8006/#v1:0:18:4::::": "https://pve1:8006/api2/json",
-		"https://[2001:db8::1]":            "https://[2001:db8::1]:8006/api2/json",
-		"https://example.com:443/pve":      "https://example.com:443/pve/api2/json",
-	} {
-		wantEqual(t, []string{want}, resolve(t, fmt.Sprintf("proxmox: {endpoints: [%q]}", text)).Proxmox.Endpoints)
-	}
-	r := resolve(t, "talos: {version: 1.12.6}", "kubernetes: {version: v1.34.3, endpoint: {vip: 192.0.2.10}}")
+	r := resolve(t, "proxmox: {endpoints: [pve1, https://pve2:8006/api2/json/]}", "talos: {version: 1.12.6}", "kubernetes: {version: v1.34.3, endpoint: {vip: 192.0.2.10}}")
+	wantEqual(t, []string{"https://pve1:8006/api2/json", "https://pve2:8006/api2/json"}, r.Proxmox.Endpoints)
 	wantEqual(t, "v1.12.6 1.34.3", r.Talos.Version.String()+" "+r.Kubernetes.Version.Bare())
 }
 
