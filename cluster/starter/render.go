@@ -1,0 +1,63 @@
+package starter
+
+import (
+	"bytes"
+	_ "embed" // for the template
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"text/template"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/pveurl"
+)
+
+//go:embed cluster.yaml.tmpl
+var fileTemplate string
+
+func (d *draft) render() ([]byte, error) {
+	t, err := template.New("cluster").Funcs(template.FuncMap{
+		"text":    yamlText,
+		"trimAPI": func(url string) string { return strings.TrimSuffix(url, pveurl.APIPath) },
+	}).Parse(fileTemplate)
+	if err != nil {
+		return nil, err
+	}
+	var file bytes.Buffer
+	err = t.Execute(&file, d)
+	return file.Bytes(), err
+}
+
+// yamlText writes a string on one line, in quotes if YAML would take it for anything else.
+func yamlText(s string) string {
+	encoded, err := yaml.Marshal(s)
+	if line := strings.TrimSuffix(string(encoded), "\n"); err == nil && !strings.Contains(line, "\n") {
+		return line
+	}
+	return strconv.Quote(s)
+}
+
+func (d *draft) summary() string {
+	return fmt.Sprintf("%s and %s on %s, with disks on %s and network %s",
+		count(d.Shape.ControlPlanes.Count, "control plane"), count(d.Shape.Workers.Count, "worker"), count(d.hosts, "host"), d.Storage, d.Bridge)
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// withoutLines drops the positions in a file that nobody has seen.
+func withoutLines(err error) error {
+	if list, ok := errors.AsType[*spec.Error](err); ok {
+		for i := range list.Problems {
+			list.Problems[i].Line = 0
+		}
+	}
+	return err
+}
