@@ -19,7 +19,7 @@ import (
 
 // The driver's controller may run on any node, so the tests that stop a VM or
 // take its rights away are not parallel.
-var rig = Shared{Existing: ExistingOptions{Nodes: 4}, Options: Options{Hosts: 2, Proxmox: func(c *proxmoxtest.Config) {
+var rig = Shared{Existing: ExistingOptions{Nodes: 5}, Options: Options{Hosts: 2, Proxmox: func(c *proxmoxtest.Config) {
 	c.Storages = append(c.Storages, proxmoxtest.Storage{Name: "ceph", Type: "rbd", Shared: true, Content: []string{"images"}})
 }}}
 
@@ -236,6 +236,30 @@ func TestAVolumeLeavesAStoppedVMThatIsOutOfService(t *testing.T) {
 	awaitNode(t, c, "existing-4", "to be back with a new boot ID", func(n *corev1.Node) bool {
 		return isReady(n) && n.Status.NodeInfo.BootID != before.Status.NodeInfo.BootID
 	})
+}
+
+func TestADiskNeedsAVirtIOControllerAndAFreeSlot(t *testing.T) {
+	c, ctx := rig.Get(t), t.Context()
+	ns, pve, vmid := c.Namespace(t), c.Sandbox.Proxmox, c.VMID("existing-5")
+	powerCycle := func(set map[string]string) {
+		check(t, errors.Join(pve.SetPower(vmid, false), pve.Configure(vmid, set), pve.SetPower(vmid, true)))
+	}
+	full := map[string]string{"scsihw": "lsi"}
+	for slot := 1; slot <= 29; slot++ {
+		full[fmt.Sprint("scsi", slot)] = "local-lvm:1"
+	}
+	powerCycle(full)
+	must(c.create(ctx, Workload{Namespace: ns, Name: "db", Kind: Pod, Node: "existing-5"}))(t)
+	awaitEvent(t, c, ns, "no free lun found")
+
+	check(t, pve.Configure(vmid, map[string]string{"scsi29": ""}))
+	awaitEvent(t, c, ns, "no VirtIO SCSI controller")
+
+	powerCycle(map[string]string{"scsihw": "virtio-scsi-pci"})
+	check(t, c.WaitReady(ctx, ns, "db"))
+	if got := slots(c, "existing-5"); got["scsi29"] == "" {
+		t.Errorf("the VM has %v", got)
+	}
 }
 
 func awaitNode(t *testing.T, c *Cluster, name, what string, done func(*corev1.Node) bool) *corev1.Node {

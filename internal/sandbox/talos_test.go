@@ -48,7 +48,7 @@ func TestAClusterBuiltByHandMeetsWhatItWouldOnRealHardware(t *testing.T) {
 		{"nodes need a CNI, and pods need their node initialised", l.addonsWaitForEachOther},
 		{"a privileged pod needs its namespace labelled", l.podSecurityHolds},
 		{"a worker cannot taint itself later", l.workerCannotTaintItself},
-		{"a new token needs a restart", l.tokenNeedsRestart},
+		{"the driver checks certificates, and reads a new Secret only at a restart", l.secretNeedsRestart},
 		{"pending changes need a stop and a start", l.pendingChangesNeedPowerCycle},
 		{"a graceful reset drains, and the Node goes with its VM", l.resetDrains},
 		{"a changed component gets a new mirror pod", l.mirrorPodIsReplaced},
@@ -197,13 +197,13 @@ func (l *lab) workerCannotTaintItself(t *testing.T) {
 	}
 }
 
-func (l *lab) tokenNeedsRestart(t *testing.T) {
+func (l *lab) secretNeedsRestart(t *testing.T) {
 	ctx, secrets := t.Context(), l.Client.CoreV1().Secrets("kube-system")
-	config := func(token string) *corev1.Secret {
+	config := func(token string, insecure bool) *corev1.Secret {
 		id, secret, _ := strings.Cut(token, "=")
 		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "pve"}, StringData: map[string]string{"config.yaml": fmt.Sprintf(
-			"clusters: [{url: %q, insecure: true, region: sandbox, token_id: %q, token_secret: %q}]",
-			must(proxmox.NormalizeURL(l.Endpoint))(t), id, secret,
+			"clusters: [{url: %q, insecure: %t, region: sandbox, token_id: %q, token_secret: %q}]",
+			must(proxmox.NormalizeURL(l.Endpoint))(t), insecure, id, secret,
 		)}}
 	}
 	l.helm(t, "proxmox-csi-plugin", "existingConfigSecret=pve", "storageClass[0].name=data", "storageClass[0].storage=data")
@@ -211,12 +211,12 @@ func (l *lab) tokenNeedsRestart(t *testing.T) {
 		`nodeSelector.kubernetes\.io/hostname=cp`)
 	awaitEvent(t, l.Cluster, "kube-system", `secret "pve" not found`)
 
-	must(secrets.Create(ctx, config(l.Proxmox.AddToken("old@pve!token")), metav1.CreateOptions{}))(t)
+	must(secrets.Create(ctx, config(l.Token, false), metav1.CreateOptions{}))(t)
 	l.awaitPod(t, "proxmox-csi-plugin-controller", "to run", running)
 	l.awaitPod(t, "proxmox-cloud-controller-manager", "to run", running)
-	must(secrets.Update(ctx, config(l.Proxmox.AddToken("new@pve!token", proxmoxtest.Grant{Path: "/", Privileges: driverPrivileges})), metav1.UpdateOptions{}))(t)
+	must(secrets.Update(ctx, config(l.Proxmox.AddToken("new@pve!token", proxmoxtest.Grant{Path: "/", Privileges: driverPrivileges}), true), metav1.UpdateOptions{}))(t)
 	must(l.create(ctx, Workload{Namespace: "default", Name: "db", Class: "data"}))(t)
-	awaitEvent(t, l.Cluster, "default", "storage data not found")
+	awaitEvent(t, l.Cluster, "default", "certificate signed by unknown authority")
 
 	check(t, l.Client.CoreV1().Pods("kube-system").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{
 		LabelSelector: "app.kubernetes.io/name in (proxmox-csi-plugin, proxmox-cloud-controller-manager)",
