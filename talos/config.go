@@ -17,9 +17,9 @@ import (
 // printing or encoding it shows a placeholder; [Config.Bytes] gives the YAML.
 // It never changes, and is safe for concurrent use.
 type Config struct {
-	// data is a pointer so that printing a struct that holds a Config in an
-	// unexported field shows an address.
-	data *[]byte
+	// data is a function because fmt looks behind anything else, when it meets a
+	// Config in an unexported field.
+	data func() []byte
 	// summary is read on demand, since most configs are only compared.
 	summary func() configSummary
 }
@@ -53,7 +53,10 @@ func ParseConfig(data []byte) (Config, error) {
 }
 
 func configOf(data []byte) Config {
-	return Config{data: &data, summary: sync.OnceValue(func() configSummary { return summarize(data) })}
+	return Config{
+		data:    func() []byte { return data },
+		summary: sync.OnceValue(func() configSummary { return summarize(data) }),
+	}
 }
 
 // IsZero reports whether c holds no config.
@@ -109,7 +112,7 @@ func (c Config) raw() []byte {
 	if c.IsZero() {
 		return nil
 	}
-	return *c.data
+	return c.data()
 }
 
 func (c Config) read() configSummary {

@@ -103,9 +103,9 @@ type OIDC struct {
 type ExtensionService struct {
 	// Name is the service's, such as "tailscale".
 	Name        string
-	Environment map[string]string
+	Environment map[string]string `json:"-" yaml:"-"`
 	// Files maps a path in the service's container to its content.
-	Files map[string]string
+	Files map[string]string `json:"-" yaml:"-"`
 }
 
 // Format prints the service's name alone, whatever the verb.

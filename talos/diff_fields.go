@@ -23,7 +23,7 @@ type field struct {
 var (
 	secretName = regexp.MustCompile(`(?i)(key|token|secret|password|passwd|passphrase|credentials?|auth|authorization)$|` +
 		`^(env|environment|variables|contents?|extraManifestHeaders|credentialProviderConfig|webhook|pods|args)$`)
-	secretValue = regexp.MustCompile(`(?i)(key|token|secret|password|passwd|passphrase|signature|sig)=|://[^/\s]*@|PRIVATE KEY`)
+	secretValue = regexp.MustCompile(`(?i)(key|token|secret|password|passwd|passphrase|signature|sig)=|://[^/\s]*@|://\S*\?\S*=|PRIVATE KEY`)
 	// A taint's key is no secret.
 	taintPath = regexp.MustCompile(`registerWithTaints\[\d+\]$`)
 )
@@ -34,7 +34,8 @@ func (f field) display() string {
 	switch {
 	case f.value == "":
 		return ""
-	case f.secret || secretValue.MatchString(f.value):
+	// The ID finds the cluster at the discovery service.
+	case f.secret || f.path == "cluster.id" || secretValue.MatchString(f.value):
 		return "(hidden)"
 	case strings.HasSuffix(f.path, ".crt"):
 		return "(a certificate)"
@@ -103,6 +104,9 @@ func appendList(fields []field, path string, items []any, secret bool) []field {
 	}
 	if names, ok := itemNames(path, items); ok {
 		for i, item := range items {
+			if entry, ok := item.(map[string]any); ok && len(entry) > 1 && entry["name"] == names[i] {
+				delete(entry, "name")
+			}
 			fields = appendLeaves(fields, path+"["+names[i]+"]", item, secret)
 		}
 		if !orderless.MatchString(path) {

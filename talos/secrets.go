@@ -80,6 +80,9 @@ func ParseSecrets(data []byte, identities ...age.Identity) (*Secrets, error) {
 	case !file.Machine.IsZero():
 		return nil, errors.New(`this is a machine config: take the secrets from it with "talosctl gen secrets --from-controlplane-config"`)
 	}
+	if roots, err := splitDocuments(plain); err != nil || len(roots) > 1 && roots[1].Tag != "!!null" {
+		return nil, errors.New("there is more than one YAML document: keep only this cluster's secrets bundle")
+	}
 	if err := checkBundle(file.Bundle); err != nil {
 		return nil, fmt.Errorf("not a complete Talos secrets bundle: %s", strings.Join(problems(err), "; "))
 	}

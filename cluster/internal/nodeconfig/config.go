@@ -64,18 +64,18 @@ func Config(file *spec.Resolved, node spec.Node, in Inputs) (talos.Config, error
 
 func options(file *spec.Resolved, node spec.Node, in Inputs) talos.ConfigOptions {
 	k, held := file.Kubernetes, in.Kubernetes
-	version := k.Version.Bare()
+	version := func(held string) string { return cmp.Or(spec.Version(held), k.Version).Bare() }
 	subnets := nodeSubnets(file, node)
 	o := talos.ConfigOptions{
 		Cluster:      file.Name,
 		Endpoint:     k.Endpoint.URL(),
 		TalosVersion: cmp.Or(in.TalosVersion, file.Talos.Version.String()),
 		Kubernetes: talos.KubernetesVersions{
-			APIServer:         cmp.Or(held.APIServer, version),
-			ControllerManager: cmp.Or(held.ControllerManager, version),
-			Scheduler:         cmp.Or(held.Scheduler, version),
-			Proxy:             cmp.Or(held.Proxy, version),
-			Kubelet:           cmp.Or(held.Kubelet, version),
+			APIServer:         version(held.APIServer),
+			ControllerManager: version(held.ControllerManager),
+			Scheduler:         version(held.Scheduler),
+			Proxy:             version(held.Proxy),
+			Kubelet:           version(held.Kubelet),
 		},
 		ControlPlane: node.Role == spec.ControlPlane,
 		Hostname:     node.Name,
