@@ -1,0 +1,98 @@
+// Package marker reads and writes the line in a VM's description that says
+// whose node the VM is. It takes the place of a state file.
+package marker
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Version is the newest format that this package knows.
+const Version = 1
+
+// The line is an HTML comment, which Proxmox's Markdown view leaves out.
+const (
+	prefix = "<!-- kubepve "
+	suffix = " -->"
+	notice = "Managed by kubepve, which knows this VM by the hidden line below."
+)
+
+// ErrAbsent is the error for a description without a marker.
+var ErrAbsent = errors.New("the description holds no kubepve marker")
+
+// Stage is how far a node has come in its life.
+type Stage string
+
+// The stages.
+const (
+	// New nodes have not yet been seen to work, so apply goes on bringing them up.
+	New Stage = "new"
+	// Joined nodes were once part of the cluster, which must never be bootstrapped again.
+	Joined Stage = "joined"
+	// Leaving nodes may have left etcd. Apply finishes removing them, even if they are wanted again.
+	Leaving Stage = "leaving"
+	// Discarded VMs lost to a twin that another apply made at the same moment, and never started.
+	Discarded Stage = "discarded"
+)
+
+// Marker is what a VM says about itself. It holds no secret.
+type Marker struct {
+	Version   int    `json:"version"`
+	ClusterID string `json:"clusterID"`
+	Cluster   string `json:"cluster"`
+	Region    string `json:"region"`
+	Pool      string `json:"pool"`
+	Index     int    `json:"index"`
+	// VMID and UUID tell the node from a clone, which copies the description.
+	VMID  int    `json:"vmid"`
+	UUID  string `json:"uuid"`
+	Stage Stage  `json:"stage"`
+
+	// Node, ControlPlane and BootStorage are fixed for the life of the VM.
+	Node         string `json:"node"`
+	ControlPlane bool   `json:"controlPlane,omitempty"`
+	BootStorage  string `json:"bootStorage"`
+
+	// Keys are the config keys that kubepve set, and so the only ones that it may remove.
+	Keys []string `json:"keys"`
+	// Settings and Config are digests of the VM settings and the machine config
+	// that were last applied. They tell drift from an edit of the file.
+	Settings string `json:"settings,omitempty"`
+	Config   string `json:"config,omitempty"`
+}
+
+// Describe returns a VM description of the user's text followed by the marker.
+func (m Marker) Describe(text string) string {
+	m.Version = Version
+	// Strings and numbers always marshal, and ">" is escaped, so the comment cannot end early.
+	encoded, _ := json.Marshal(m)
+	return strings.TrimSpace(text + "\n\n" + notice + "\n" + prefix + string(encoded) + suffix)
+}
+
+// Parse returns a description's marker and the rest of its text.
+func Parse(description string) (m Marker, text string, err error) {
+	start := strings.LastIndex(description, prefix)
+	if start < 0 {
+		return Marker{}, "", ErrAbsent
+	}
+	encoded, after, closed := strings.Cut(description[start+len(prefix):], suffix)
+	var head struct{ Version int }
+	if !closed || json.Unmarshal([]byte(encoded), &head) != nil {
+		return Marker{}, "", errors.New("its kubepve marker is damaged")
+	}
+	if head.Version > Version {
+		return Marker{}, "", fmt.Errorf("its kubepve marker has version %d, and this kubepve knows only up to %d: upgrade kubepve", head.Version, Version)
+	}
+	if err := json.Unmarshal([]byte(encoded), &m); err != nil || !m.complete() {
+		return Marker{}, "", errors.New("its kubepve marker is damaged")
+	}
+	before := strings.TrimSuffix(strings.TrimSpace(description[:start]), notice)
+	return m, strings.TrimSpace(before + strings.TrimSpace(after)), nil
+}
+
+func (m Marker) complete() bool {
+	known := m.Stage == New || m.Stage == Joined || m.Stage == Leaving || m.Stage == Discarded
+	return known && m.Version > 0 && m.ClusterID != "" && m.Pool != "" && m.Node != "" && m.VMID > 0 && m.UUID != ""
+}
