@@ -1,0 +1,94 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/kubepve/kubepve/progress"
+)
+
+// Backup is a snapshot of etcd in a file. It holds every object of the cluster.
+type Backup struct {
+	Path  string `json:"path"`
+	Bytes int64  `json:"bytes"`
+	// Node is the control plane that it was taken from.
+	Node string `json:"node"`
+}
+
+// BackupOptions configures [Cluster.BackUpEtcd].
+type BackupOptions struct {
+	// Path is a file that must not exist yet. By default a new one is made in spec.etcd.backupDir.
+	Path string
+}
+
+// BackUpEtcd saves a snapshot of etcd, with mode 0600, and checks its checksum.
+func (c *Cluster) BackUpEtcd(ctx context.Context, opts BackupOptions) (Backup, error) {
+	clients, o, err := c.look(ctx)
+	if err != nil {
+		return Backup{}, err
+	}
+	defer clients.close()
+	return clients.saveEtcd(ctx, o.nodes, opts.Path)
+}
+
+// backUp takes one backup in a run, before the first step that could harm etcd.
+func (r *run) backUp(ctx context.Context) error {
+	return r.once("backup", func() error {
+		if err := r.probeAll(ctx, controlPlanes(r.nodes)); err != nil {
+			return err
+		}
+		backup, err := r.saveEtcd(ctx, r.nodes, "")
+		r.result.Backup = backup.Path
+		return err
+	})
+}
+
+func (c *clients) saveEtcd(ctx context.Context, nodes []*node, path string) (Backup, error) {
+	source := find(controlPlanes(nodes), (*node).etcdHealthy)
+	if source == nil {
+		return Backup{}, errors.New("etcd cannot be backed up, because it is healthy on no control plane")
+	}
+	if path == "" {
+		name := fmt.Sprintf("%s-%s-%s.snapshot", c.file.Name, c.clusterID, time.Now().UTC().Format("20060102T150405.000Z"))
+		path = filepath.Join(c.opts.Lookup.Path(c.file.Etcd.BackupDir), name)
+	}
+	c.onEvent.Report("etcd", progress.Working, "backing up from %s", source.name())
+	ctx, cancel := context.WithTimeout(ctx, c.file.Timeouts.Image.Std())
+	defer cancel()
+	backup := Backup{Path: path, Node: source.name()}
+	err := writeNew(path, func(file *os.File) (err error) {
+		backup.Bytes, err = c.talos.EtcdSnapshot(ctx, source.target(), file)
+		return err
+	})
+	if err != nil {
+		return Backup{}, fmt.Errorf("backing etcd up to %s: %w", path, err)
+	}
+	c.onEvent.Report("etcd", progress.Done, "backed up to %s", path)
+	return backup, nil
+}
+
+// writeNew gives a file its name only once it is whole, and replaces none.
+func writeNew(path string, write func(*os.File) error) error {
+	if _, err := os.Lstat(path); err == nil {
+		return os.ErrExist
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), ".partial-*")
+	if err != nil {
+		return err
+	}
+	err = errors.Join(write(file), file.Sync(), file.Close())
+	if err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(file.Name())
+	}
+	return err
+}

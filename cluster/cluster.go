@@ -1,0 +1,127 @@
+// Package cluster runs a Talos Kubernetes cluster on Proxmox VE from its file.
+//
+// Use it to create, change, inspect and destroy a whole cluster. [Cluster.Plan]
+// compares the file with what exists and changes nothing; [Cluster.Apply]
+// carries a plan out. There is no state file: Proxmox, Talos and Kubernetes
+// are the state, and every step is safe to repeat, so the way to recover from
+// any failure is to plan and apply again.
+//
+// For the CSI driver on a cluster that something else made, see cluster/existing.
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/cluster/addons/chart"
+	"github.com/kubepve/kubepve/cluster/dns"
+	"github.com/kubepve/kubepve/cluster/internal/pve"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/talos"
+)
+
+// Options holds what a cluster needs beyond its file. The zero value works.
+type Options struct {
+	// Lookup finds the files and environment variables that the file names.
+	Lookup spec.Lookup
+	// ChartCache is a directory that keeps downloaded charts between runs.
+	ChartCache string
+	// DNS keeps the endpoint's records, in place of the provider in the file.
+	DNS dns.Provider
+	// Proxmox adjusts the API client, for example with [proxmox.WithTrace].
+	Proxmox []proxmox.Option
+	// OnEvent hears what happens to each node and add-on.
+	OnEvent progress.Func
+}
+
+// Cluster is a cluster file, ready to act on. It holds no connection and no
+// observed state, and is safe for concurrent use.
+type Cluster struct {
+	file    *spec.Resolved
+	opts    Options
+	addons  addons.Set
+	charts  *chart.Loader
+	factory *talos.Factory
+	onEvent progress.Func
+}
+
+// New checks a file, and lists all that is wrong with it in a [*spec.Error].
+// It contacts nothing.
+func New(file *spec.Cluster, opts Options) (*Cluster, error) {
+	resolved, err := file.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{
+		file:    resolved,
+		opts:    opts,
+		charts:  &chart.Loader{CacheDir: opts.ChartCache},
+		onEvent: opts.OnEvent.Serialized(),
+	}
+	found := findings{locate: resolved.Problem}
+	if err := talos.CheckVersions(resolved.Talos.Version.String(), resolved.Kubernetes.Version.String()); err != nil {
+		found.refuse("spec.kubernetes.version", "%v", err)
+	}
+	if c.factory, err = talos.NewFactory(resolved.Talos.FactoryURL); err != nil {
+		found.refuse("spec.talos.factoryURL", "%v", err)
+	}
+	c.addons, err = addons.ForCluster(resolved, addons.Options{Lookup: opts.Lookup})
+	found.add(err)
+	if err := found.err(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Name returns the cluster's name.
+func (c *Cluster) Name() string { return c.file.Name }
+
+// findings gathers problems, so that one error can list them all, and warnings.
+type findings struct {
+	locate   pve.Locate
+	problems []spec.Problem
+	others   []error
+	warnings []string
+}
+
+// refuse records a problem, at a field of the file unless field is empty.
+func (f *findings) refuse(field, format string, args ...any) {
+	problem := spec.Problem{Message: fmt.Sprintf(format, args...)}
+	if field != "" {
+		problem = f.locate(field, format, args...)
+	}
+	f.problems = appendNew(f.problems, problem)
+}
+
+func (f *findings) add(err error) {
+	if listed, ok := errors.AsType[*spec.Error](err); ok {
+		f.problems = appendNew(f.problems, listed.Problems...)
+	} else if err != nil && !slices.ContainsFunc(f.others, func(e error) bool { return e.Error() == err.Error() }) {
+		f.others = append(f.others, err)
+	}
+}
+
+func (f *findings) warn(format string, args ...any) {
+	f.warnings = appendNew(f.warnings, fmt.Sprintf(format, args...))
+}
+
+func (f *findings) err() error {
+	if len(f.problems) == 0 {
+		return errors.Join(f.others...)
+	}
+	return errors.Join(append([]error{&spec.Error{Problems: f.problems}}, f.others...)...)
+}
+
+// appendNew leaves out repeats: a pool's fault is found once for each of its nodes.
+func appendNew[T comparable](list []T, items ...T) []T {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}

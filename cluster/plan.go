@@ -1,0 +1,135 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/placement"
+	"github.com/kubepve/kubepve/talos"
+)
+
+// Plan is a list of changes, for [Cluster.Apply] to carry out. It holds no
+// secret that printing or marshalling would show. Editing it has no effect.
+type Plan struct {
+	Cluster string `json:"cluster"`
+	// Steps is empty when there is nothing to do.
+	Steps    []change.Step `json:"steps"`
+	Warnings []string      `json:"warnings,omitempty"`
+	// Placement shows how full each host will be, and what its loss would cost.
+	Placement *placement.Plan `json:"placement,omitempty"`
+	// Kept lists what destroying the cluster leaves behind.
+	Kept []Kept `json:"kept,omitempty"`
+
+	work *work
+}
+
+// work is the part of a plan that Apply goes by.
+type work struct {
+	of        *Cluster
+	steps     []change.Step
+	seen      *observation
+	secrets   *talos.Secrets
+	clusterID string
+	// destinations has the host of each node that is to be made.
+	destinations map[nodeID]string
+	carryOut     func(*run, context.Context) error
+}
+
+// planner decides what to do about an observation.
+type planner struct {
+	*clients
+	*observation
+	findings
+	plan         Plan
+	destinations map[nodeID]string
+	// downloads lists the hosts that are to fetch the boot image.
+	downloads []string
+}
+
+// Plan compares the file with what exists, and changes nothing.
+//
+// What stands in the way, such as a missing privilege, storage or bridge, comes
+// back as one error that wraps a [*spec.Error] with every problem, and a
+// [*placement.Refusal] if there is no room.
+func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
+	return c.newPlan(ctx, "", (*run).converge, func(p *planner) error {
+		if err := p.ensureSecrets(); err != nil {
+			return err
+		}
+		diffs, err := p.diffNodes(ctx)
+		if err != nil {
+			return err
+		}
+		p.decide(ctx, diffs)
+		p.planServices(ctx)
+		return nil
+	})
+}
+
+// newPlan observes the cluster and has decide fill in the plan.
+func (c *Cluster) newPlan(ctx context.Context, clusterID string, carryOut func(*run, context.Context) error, decide func(*planner) error) (*Plan, error) {
+	clients, err := c.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer clients.close()
+	clients.clusterID = clusterID
+	p := &planner{clients: clients, findings: findings{locate: c.file.Problem}, plan: Plan{Cluster: c.file.Name, Steps: []change.Step{}}}
+	if p.observation, err = clients.observe(ctx, &p.findings); err != nil {
+		return nil, err
+	}
+	// With a false picture of the nodes, whatever else was found would mislead.
+	if len(p.problems) > 0 {
+		p.checkResources()
+		return nil, p.err()
+	}
+	p.add(decide(p))
+	if len(p.plan.Steps) > 0 {
+		p.checkRights()
+	}
+	if err := p.err(); err != nil {
+		return nil, err
+	}
+	p.plan.Warnings = p.warnings
+	p.plan.work = &work{
+		of: c, steps: slices.Clone(p.plan.Steps), seen: p.observation, secrets: p.secrets, clusterID: p.clusterID,
+		destinations: p.destinations, carryOut: carryOut,
+	}
+	return &p.plan, nil
+}
+
+func (p *planner) step(step change.Step) { p.plan.Steps = append(p.plan.Steps, step) }
+
+// ensureSecrets makes a new cluster's secrets now, so that its machine configs
+// can be checked before anything is created. Only Apply saves them.
+func (p *planner) ensureSecrets() error {
+	if p.secrets != nil {
+		return nil
+	}
+	secrets, err := talos.GenerateSecrets(p.file.Talos.Version.String())
+	if err != nil {
+		return err
+	}
+	p.step(change.Step{Action: change.Create, Kind: change.Secrets, Name: p.secretsPath(), Summary: "the keys to the cluster; back this file up"})
+	return p.useSecrets(secrets)
+}
+
+// decide turns the differences into steps. It reads nothing.
+func (p *planner) decide(ctx context.Context, diffs map[*node]nodeDiff) {
+	for _, warning := range p.file.Warnings() {
+		p.warn("%v", warning)
+	}
+	made := filter(p.nodes, func(n *node) bool { return n.want != nil && (!n.exists() || diffs[n].replace != "") })
+	if p.checkResources() {
+		p.place(ctx, made)
+	}
+	p.planImages(made)
+	p.planLeftovers()
+	for _, n := range p.nodes {
+		p.planNode(n, diffs[n])
+	}
+	p.checkRemovals()
+	p.planEtcd()
+	p.planKubernetesUpgrade(diffs)
+}

@@ -1,0 +1,154 @@
+package cluster
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/talos"
+)
+
+// The names of the steps about etcd.
+const (
+	bootstrapStep = "bootstrap"
+	restoreStep   = "restore"
+)
+
+const restoreAdvice = `bring control planes back, or run "kubectl pve etcd restore"`
+
+func (p *planner) planEtcd() {
+	if !p.bootstrapped() {
+		p.step(change.Step{Action: change.Create, Kind: change.Etcd, Name: bootstrapStep, Summary: "start etcd and Kubernetes, once"})
+		return
+	}
+	planes := controlPlanes(p.nodes)
+	if !slices.ContainsFunc(planes, func(n *node) bool { return n.exists() && !n.talos.EtcdEmpty }) {
+		p.refuse("", "no control plane has etcd's data any more, and bootstrapping again would give an empty cluster: run \"kubectl pve etcd restore\" with a backup, or destroy the cluster")
+		return
+	}
+	for _, member := range p.members {
+		if !slices.ContainsFunc(planes, func(n *node) bool { return n.name() == member.Hostname }) && member.Hostname != "" {
+			p.warn("etcd member %s is no node of this cluster; if it is gone for good, run \"talosctl etcd remove-member %x\"", member.Hostname, member.ID)
+		}
+	}
+	if p.kubeErr != nil {
+		p.warn("Nodes and add-ons could not be compared with the file: %v", p.kubeErr)
+	}
+}
+
+func (o *observation) member(name string) *talos.EtcdMember { return memberNamed(o.members, name) }
+
+func memberNamed(members []talos.EtcdMember, name string) *talos.EtcdMember {
+	if i := slices.IndexFunc(members, func(m talos.EtcdMember) bool { return m.Hostname == name }); i >= 0 {
+		return &members[i]
+	}
+	return nil
+}
+
+// checkRemovals refuses a plan that would cost etcd its quorum or strand a volume.
+func (p *planner) checkRemovals() {
+	deleted, replaced := plannedNodes(p.plan.Steps, p.nodes, change.Delete), plannedNodes(p.plan.Steps, p.nodes, change.Replace)
+	going := slices.Concat(deleted, replaced)
+	if len(going) == 0 || !p.bootstrapped() {
+		return
+	}
+	if p.kubeErr != nil {
+		p.refuse("", "%s cannot be removed safely while Kubernetes is down (%v): %s", names(going), p.kubeErr, restoreAdvice)
+		return
+	}
+	joining := len(filter(controlPlanes(p.nodes), func(n *node) bool { return !n.exists() || !n.running && n.want != nil }))
+	if planes := controlPlanes(deleted); len(planes) > 0 {
+		p.add(quorumWithout(p.members, p.nodes, joining, planes...))
+	}
+	for _, n := range controlPlanes(replaced) {
+		p.add(quorumWithout(p.members, p.nodes, joining, n))
+	}
+
+	var after []*node
+	for _, n := range filter(p.nodes, func(n *node) bool { return n.want != nil }) {
+		if host, made := p.destinations[n.id]; made {
+			n = &node{want: n.want, host: host}
+		}
+		after = append(after, n)
+	}
+	p.add(p.checkStranded(p.volumes, filter(p.nodes, (*node).exists), after))
+}
+
+// quorumWithout returns an error unless most of the members that remain are
+// healthy. Control planes that are about to join count as healthy members.
+func quorumWithout(members []talos.EtcdMember, nodes []*node, joining int, leaving ...*node) error {
+	if len(members) == 0 {
+		return fmt.Errorf("%s cannot leave etcd while it has no quorum: %s", names(leaving), restoreAdvice)
+	}
+	voters, healthy := joining, joining
+	for _, member := range members {
+		named := func(n *node) bool { return n.name() == member.Hostname }
+		if member.Learner || slices.ContainsFunc(leaving, named) {
+			continue
+		}
+		voters++
+		if n := find(nodes, named); n != nil && n.etcdHealthy() {
+			healthy++
+		}
+	}
+	if voters == 0 {
+		return fmt.Errorf("etcd's data would go with %s: add other control planes first", names(leaving))
+	}
+	if healthy <= voters/2 {
+		return fmt.Errorf("without %s, only %d of etcd's %s would be healthy, which is no quorum: mend or remove the unhealthy ones first",
+			names(leaving), healthy, plural(voters, "member"))
+	}
+	return nil
+}
+
+// checkStranded returns an error if a volume that some node can reach before has none after.
+func (c *Cluster) checkStranded(volumes []corev1.PersistentVolume, before, after []*node) error {
+	stranded, already := c.strandedVolumes(volumes, after), c.strandedVolumes(volumes, before)
+	var lines []string
+	for _, host := range slices.Sorted(maps.Keys(stranded)) {
+		if claims := filter(stranded[host], func(claim string) bool { return !slices.Contains(already[host], claim) }); len(claims) > 0 {
+			lines = append(lines, fmt.Sprintf("host %s would have no node left to run the pods of %s, whose data is there", host, list(claims)))
+		}
+	}
+	if len(lines) > 0 {
+		return fmt.Errorf("%s: keep a worker there (a pool's skip removes another node instead), or move or delete the claims first", strings.Join(lines, "; "))
+	}
+	return nil
+}
+
+// strandedVolumes lists, by host, the claims whose pods none of the nodes could run.
+func (c *Cluster) strandedVolumes(volumes []corev1.PersistentVolume, nodes []*node) map[string][]string {
+	stranded := map[string][]string{}
+	for i := range volumes {
+		volume := &volumes[i]
+		handle, err := csi.HandleOf(volume)
+		hosts := csi.Zones(volume)
+		if err != nil || handle.Region != c.file.Proxmox.Region || volume.Status.Phase != corev1.VolumeBound || len(hosts) == 0 {
+			continue
+		}
+		if !slices.ContainsFunc(nodes, func(n *node) bool { return slices.Contains(hosts, n.host) && c.runsPods(n) }) {
+			stranded[hosts[0]] = append(stranded[hosts[0]], volume.Spec.ClaimRef.Namespace+"/"+volume.Spec.ClaimRef.Name)
+		}
+	}
+	return stranded
+}
+
+func (c *Cluster) runsPods(n *node) bool {
+	return n.worker() || c.file.Kubernetes.ScheduleOnControlPlanes
+}
+
+// plannedNodes returns the nodes that have a step with one of the actions.
+func plannedNodes(steps []change.Step, nodes []*node, actions ...change.Action) []*node {
+	planned := map[string]bool{}
+	for _, step := range steps {
+		if step.Kind == change.Node && slices.Contains(actions, step.Action) {
+			planned[step.Name] = true
+		}
+	}
+	return filter(nodes, func(n *node) bool { return planned[n.name()] })
+}

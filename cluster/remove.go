@@ -1,0 +1,171 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/kube"
+	"github.com/kubepve/kubepve/cluster/internal/marker"
+	"github.com/kubepve/kubepve/internal/wait"
+	"github.com/kubepve/kubepve/proxmox"
+)
+
+// removeNodes removes the nodes that the file no longer has, one at a time, workers first.
+func (r *run) removeNodes(ctx context.Context) error {
+	doomed := r.nodesTo(change.Delete)
+	doomed = slices.Concat(filter(doomed, (*node).worker), controlPlanes(doomed))
+	// All are cordoned first, so that no pod has to move twice.
+	for _, n := range doomed {
+		if err := r.cordon(ctx, n); err != nil {
+			return err
+		}
+	}
+	for i, n := range doomed {
+		if err := r.remove(ctx, n); err != nil {
+			for _, spared := range doomed[i+1:] {
+				r.putBack(ctx, spared)
+			}
+			return err
+		}
+		r.forget(n, n.name())
+	}
+	return nil
+}
+
+// remove takes a node out of the cluster and deletes its VM. The VM goes last,
+// because it is how the next run would know of the rest.
+func (r *run) remove(ctx context.Context, n *node) error {
+	r.begin(change.Node, n.name())
+	err := inOrder(ctx,
+		func(ctx context.Context) error { return r.refresh(ctx, n) },
+		func(context.Context) error { return deletable(n.vm) },
+		when(r.seen.bootstrapped(), func(ctx context.Context) error { return r.withdraw(ctx, n) }),
+		func(ctx context.Context) error { return r.powerOff(ctx, n) },
+		when(r.seen.bootstrapped(), func(ctx context.Context) error { return r.deleteNode(ctx, n) }),
+		func(ctx context.Context) error { return r.deleteVM(ctx, n) },
+	)
+	if err != nil && !errors.Is(err, errGone) {
+		return fmt.Errorf("removing %s: %w", n.name(), err)
+	}
+	return nil
+}
+
+// withdraw moves a node's pods and volumes away, and takes it out of etcd and DNS.
+func (r *run) withdraw(ctx context.Context, n *node) error {
+	err := inOrder(ctx,
+		r.hold,
+		when(n.controlPlane(), func(ctx context.Context) error { _, err := r.checkQuorum(ctx, n); return err }),
+		when(n.controlPlane(), r.backUp),
+		func(ctx context.Context) error { return r.drain(ctx, n) },
+		when(n.ready() && n.running, func(ctx context.Context) error { return r.awaitDetached(ctx, n) }),
+		// Again, since claims may have been bound since the plan.
+		func(ctx context.Context) error { return r.recheckStranded(ctx, n) },
+		r.hold,
+	)
+	if err != nil {
+		if !n.at(marker.Leaving) {
+			r.putBack(ctx, n)
+		}
+		return err
+	}
+	err = r.edit(ctx, n, func(m *marker.Marker, _ proxmox.Options) error {
+		m.Stage = marker.Leaving
+		return nil
+	})
+	if err != nil || n.worker() {
+		return err
+	}
+	if err := r.pointDNS(ctx, filter(r.nodes, func(other *node) bool { return other != n && other.exists() })); err != nil {
+		return err
+	}
+	return r.leaveEtcd(ctx, n)
+}
+
+func (r *run) recheckStranded(ctx context.Context, n *node) error {
+	volumes, err := r.readVolumes(ctx)
+	if err != nil {
+		return err
+	}
+	before := filter(r.nodes, (*node).exists)
+	after := filter(before, func(other *node) bool { return other != n })
+	if n.want != nil {
+		after = append(after, &node{want: n.want, host: r.work.destinations[n.id]})
+	}
+	return r.checkStranded(volumes, before, after)
+}
+
+func (r *run) cordon(ctx context.Context, n *node) error {
+	return wait.For(ctx, r.file.Timeouts.Task.Std(), n.name()+" to be cordoned", func(ctx context.Context) error { return r.kube.Cordon(ctx, n.name()) })
+}
+
+// putBack lifts a cordon after a failure that left the node as it was. If that
+// fails too, the next plan shows the cordon.
+func (r *run) putBack(ctx context.Context, n *node) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askTimeout)
+	defer cancel()
+	_ = r.kube.Uncordon(ctx, n.name())
+}
+
+// drain cordons a node and moves its pods, unless no kubelet is there to end them.
+func (r *run) drain(ctx context.Context, n *node) error {
+	if err := r.cordon(ctx, n); err != nil || !n.ready() || !n.running {
+		return err
+	}
+	r.report(n, "draining")
+	return r.kube.Drain(ctx, n.name(), kube.DrainOptions{
+		Timeout:   r.file.Timeouts.Drain.Std(),
+		OnBlocked: func(reason string) { r.report(n, "draining: %s", reason) },
+	})
+}
+
+// awaitDetached waits until neither Kubernetes nor Proxmox has a volume on the
+// node. On a stopped VM, a disk that Kubernetes has let go of is no longer in
+// use, and outlives the VM.
+func (r *run) awaitDetached(ctx context.Context, n *node) error {
+	r.report(n, "waiting for its volumes to detach")
+	return wait.For(ctx, r.file.Timeouts.Drain.Std(), "its volumes to detach", func(ctx context.Context) error {
+		attachments, err := r.kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return err
+		}
+		for _, attachment := range attachments.Items {
+			if volume := attachment.Spec.Source.PersistentVolumeName; attachment.Spec.NodeName == n.name() && volume != nil {
+				return fmt.Errorf("volume %s is still attached", *volume)
+			}
+		}
+		v, err := r.reread(ctx, n.vm)
+		if err != nil {
+			return err
+		}
+		if disks := claimDisks(v); len(disks) > 0 && n.running {
+			return fmt.Errorf("%s still has %s; \"kubectl pve doctor\" says why", v, list(disks))
+		}
+		return nil
+	})
+}
+
+// deleteNode removes the Node of a stopped VM, and frees what a dead node still held.
+func (r *run) deleteNode(ctx context.Context, n *node) error {
+	timeout := r.file.Timeouts.Task.Std()
+	if len(claimDisks(n.vm)) > 0 {
+		err := wait.For(ctx, timeout, "the Node to be marked out of service", func(ctx context.Context) error { return r.kube.DeclareDead(ctx, n.name()) })
+		if err == nil {
+			err = r.awaitDetached(ctx, n)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return wait.For(ctx, timeout, "the Node to be deleted", func(ctx context.Context) error {
+		current, err := r.kube.Node(ctx, n.name())
+		if current == nil {
+			return err
+		}
+		return r.kube.DeleteNode(ctx, current)
+	})
+}

@@ -1,0 +1,164 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/marker"
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/talos"
+)
+
+// PlanEtcdRestore plans to put Kubernetes back to a backup. It erases etcd on
+// every control plane, and makes those that are missing or dead again. Workers
+// and the contents of volumes are not touched.
+func (c *Cluster) PlanEtcdRestore(ctx context.Context, path string) (*Plan, error) {
+	if err := readBackup(path, func(file *os.File) error { return talos.VerifyEtcdSnapshot(file) }); err != nil {
+		return nil, err
+	}
+	carryOut := func(r *run, ctx context.Context) error { return r.restoreEtcd(ctx, path) } //nolint:revive // the shape of a method expression
+	return c.newPlan(ctx, "", carryOut, func(p *planner) error {
+		if _, err := c.requireSecrets(); err != nil {
+			return err
+		}
+		if !strings.Contains(filepath.Base(path), p.clusterID) {
+			p.warn("the name of %s lacks this cluster's ID, %s: a backup of another cluster would leave every Secret unreadable", path, p.clusterID)
+		}
+		p.nodes = filter(p.nodes, func(n *node) bool { return n.exists() || n.controlPlane() })
+		planes := controlPlanes(p.nodes)
+		made := filter(planes, func(n *node) bool {
+			dead := n.vm != nil && (n.at(marker.Leaving) || n.running && !n.at(marker.New) && n.talos.State != talos.Configured)
+			return n.want != nil && (!n.exists() || dead)
+		})
+		if p.checkResources() {
+			p.place(ctx, made)
+		}
+		p.planImages(made)
+		for _, n := range planes {
+			p.planPlaneRestore(n, slices.Contains(made, n))
+		}
+		p.step(change.Step{Action: change.Replace, Kind: change.Etcd, Name: restoreStep, Summary: "from " + path + "; what was changed in Kubernetes since is lost"})
+		p.warn("volumes made since the backup keep their disks but lose their claims; afterwards run apply, and then doctor")
+		return nil
+	})
+}
+
+func (p *planner) planPlaneRestore(n *node, made bool) {
+	switch {
+	case n.unread != nil:
+		p.refuse("", "%s would come back with the old etcd data, since its host %s is offline: bring the host back, or remove it and its VMs from Proxmox", n.name(), n.host)
+	case n.want == nil:
+		p.planDelete(n)
+	case n.vm == nil:
+		p.planCreate(n)
+	case made:
+		p.planReplace(n, "it does not answer")
+	default:
+		p.step(change.Step{Action: change.Update, Kind: change.Node, Name: n.name(), Summary: "erase its etcd data", Reboots: true})
+	}
+}
+
+func readBackup(path string, read func(*os.File) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := read(file); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func (r *run) restoreEtcd(ctx context.Context, path string) error {
+	r.begin(change.Etcd, restoreStep)
+	// The restore itself may be the mistake, so what there is now is saved if it can be.
+	if r.seen.kubeErr == nil {
+		if err := inOrder(ctx, r.hold, r.backUp); err != nil {
+			return err
+		}
+		r.release(ctx)
+	}
+	for _, n := range r.nodesTo(change.Delete, change.Replace) {
+		name := n.name()
+		r.begin(change.Node, name)
+		if err := unlessGone(r.powerOff(ctx, n)); err != nil {
+			return err
+		}
+		if err := r.deleteVM(ctx, n); err != nil {
+			return err
+		}
+		if n.want == nil {
+			r.forget(n, name)
+		} else {
+			r.remade(n, name)
+		}
+	}
+	planes := controlPlanes(r.nodes)
+	for _, n := range filter(planes, func(n *node) bool { return n.vm == nil }) {
+		// Whatever the old etcd says of it is about to be erased.
+		r.remade(n, cmp.Or(n.replaces, n.name()))
+	}
+	err := inOrder(ctx,
+		// Those that run are erased first, or the new ones would join the old etcd.
+		func(ctx context.Context) error { return together(ctx, filter(planes, isConfigured), r.eraseEtcd) },
+		func(ctx context.Context) error { return r.bringUp(ctx, planes) },
+		func(ctx context.Context) error { return together(ctx, planes, r.eraseEtcd) },
+		func(ctx context.Context) error { return r.pointDNS(ctx, planes) },
+		func(ctx context.Context) error { return r.recoverEtcd(ctx, firstControlPlane(planes), path) },
+		func(ctx context.Context) error { return r.confirmMembers(ctx, planes) },
+		r.awaitAPI,
+		func(ctx context.Context) error { return r.admit(ctx, planes) },
+		func(ctx context.Context) error { return r.finishNodes(ctx, planes) },
+	)
+	if err == nil {
+		r.finish(change.Etcd, restoreStep)
+		r.onEvent.Report("etcd", progress.Done, "restored from %s", path)
+	}
+	return err
+}
+
+func (r *run) eraseEtcd(ctx context.Context, n *node) error {
+	r.begin(change.Node, n.name())
+	err := r.await(ctx, n, r.file.Timeouts.Boot.Std(), "it to say whether it has etcd data", func(context.Context) error {
+		if n.talos.EtcdData || n.talos.EtcdEmpty {
+			return configured(n)
+		}
+		return n.talos.Healthy()
+	})
+	if err != nil || n.talos.EtcdEmpty {
+		return err
+	}
+	r.report(n, "erasing its etcd data")
+	bootID := n.talos.BootID
+	if err := r.talos.Reset(ctx, n.target(), talos.ResetOptions{KeepConfig: true, Reboot: true}); err != nil && !errors.Is(err, talos.ErrUnreachable) {
+		return err
+	}
+	return r.awaitBoot(ctx, n, bootID)
+}
+
+func (r *run) recoverEtcd(ctx context.Context, first *node, path string) error {
+	planes := controlPlanes(r.nodes)
+	err := together(ctx, planes, func(ctx context.Context, n *node) error {
+		return r.await(ctx, n, r.file.Timeouts.Boot.Std(), "its etcd data to be gone", func(context.Context) error {
+			if !n.talos.EtcdEmpty {
+				return errors.New("it does not say so")
+			}
+			return nil
+		})
+	})
+	if err != nil {
+		return err
+	}
+	r.report(first, "recovering etcd")
+	ctx, cancel := context.WithTimeout(ctx, r.file.Timeouts.Image.Std())
+	defer cancel()
+	return readBackup(path, func(file *os.File) error { return r.talos.EtcdRecover(ctx, first.target(), file) })
+}
