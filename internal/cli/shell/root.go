@@ -68,3 +68,20 @@ func Execute(ctx context.Context, sh *Shell, root *cobra.Command, args []string)
 	}
 	return 1
 }
+
+// Parent returns a command that only holds others. Cobra would answer a
+// misspelt one with the help and success, which a script takes for done.
+func Parent(name, short, group string, children ...*cobra.Command) *cobra.Command {
+	parent := &cobra.Command{
+		Use: name, Short: short, GroupID: group, Args: cobra.NoArgs,
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
+		RunE:               func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	var examples []string
+	for _, child := range children {
+		examples = append(examples, child.Example)
+	}
+	parent.Example = strings.Join(examples, "\n")
+	parent.AddCommand(children...)
+	return parent
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -35,6 +36,18 @@ func New(in io.Reader, out, errOut io.Writer, lookupEnv func(string) (string, bo
 func (s *Shell) Getenv(name string) string {
 	value, _ := s.LookupEnv(name)
 	return value
+}
+
+// ChartCache returns where downloaded charts are kept, or "" if there is no such place.
+func (s *Shell) ChartCache() string {
+	if dir := s.Getenv("KUBEPVE_CACHE"); dir != "" {
+		return filepath.Join(dir, "charts")
+	}
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(dir, "kubepve", "charts")
 }
 
 // Warn writes a warning to Err.

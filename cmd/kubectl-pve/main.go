@@ -1,0 +1,20 @@
+// Command kubectl-pve runs Kubernetes on Proxmox VE from one file, and
+// snapshots and restores its volumes. On PATH, it is "kubectl pve".
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/kubepve/kubepve/internal/cli"
+	"github.com/kubepve/kubepve/internal/cli/shell"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal asks for a clean stop, and a second one ends the program.
+	context.AfterFunc(ctx, stop)
+	os.Exit(cli.Run(ctx, shell.New(os.Stdin, os.Stdout, os.Stderr, os.LookupEnv), os.Args[1:]))
+}

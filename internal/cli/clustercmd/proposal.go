@@ -1,0 +1,144 @@
+package clustercmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubepve/kubepve/cluster"
+	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/existing"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/cli/connect"
+	"github.com/kubepve/kubepve/internal/cli/shell"
+)
+
+// proposal is a plan for either kind of file, and the way to carry it out.
+type proposal struct {
+	*cluster.Plan
+	apply func(context.Context) (*cluster.Result, error)
+}
+
+func propose(c *cluster.Cluster, plan *cluster.Plan) proposal {
+	return proposal{plan, func(ctx context.Context) (*cluster.Result, error) { return c.Apply(ctx, plan) }}
+}
+
+func (s *source) plan(ctx context.Context, kube *connect.Kube) (proposal, error) {
+	file, err := s.read()
+	if err != nil {
+		return proposal{}, err
+	}
+	if file.ProxmoxCSI != nil {
+		return s.planExisting(ctx, file.ProxmoxCSI, kube)
+	}
+	c, err := s.open(file.Cluster)
+	if err != nil {
+		return proposal{}, err
+	}
+	plan, err := c.Plan(ctx)
+	return propose(c, plan), err
+}
+
+func (s *source) planExisting(ctx context.Context, file *spec.ProxmoxCSI, kube *connect.Kube) (proposal, error) {
+	if err := s.proxmox.Complete(s.sh, &file.Spec.Proxmox); err != nil {
+		return proposal{}, err
+	}
+	config, err := kube.RESTConfig(s.sh)
+	if err != nil {
+		return proposal{}, err
+	}
+	c, err := existing.New(file, config, existing.Options{
+		Lookup: s.lookup(), ChartCache: s.sh.ChartCache(), Proxmox: connect.ProxmoxOptions(s.sh), OnEvent: s.report,
+	})
+	if err != nil {
+		return proposal{}, err
+	}
+	plan, err := c.Plan(ctx)
+	if err != nil {
+		return proposal{}, err
+	}
+	return proposal{
+		&cluster.Plan{Cluster: plan.Cluster, Steps: plan.Steps, Warnings: plan.Warnings},
+		func(ctx context.Context) (*cluster.Result, error) {
+			done, err := c.Apply(ctx, plan)
+			return &cluster.Result{Done: append([]change.Step{}, done...)}, err
+		},
+	}, nil
+}
+
+// changer is what the commands that change a cluster have in common.
+type changer struct {
+	*source
+	output *shell.Output
+	yes    bool
+	// askName has the user type the cluster's name, for what cannot be undone.
+	askName bool
+}
+
+func addChanger(sh *shell.Shell, cmd *cobra.Command) *changer {
+	c := &changer{source: addSource(sh, cmd), output: shell.AddOutputFlag(cmd)}
+	shell.AddYesFlag(cmd, &c.yes)
+	return c
+}
+
+// outcome is the result of a command that changes a cluster.
+type outcome struct {
+	Cluster string `json:"cluster"`
+	*cluster.Result
+	Kept     []cluster.Kept `json:"kept,omitempty"`
+	Warnings []string       `json:"warnings,omitempty"`
+}
+
+// run plans for a Cluster file, and carries the plan out.
+func (c *changer) run(ctx context.Context, question string, plan func(*cluster.Cluster) (*cluster.Plan, error)) error {
+	target, err := c.cluster()
+	if err != nil {
+		return err
+	}
+	planned, err := plan(target)
+	if err != nil {
+		return err
+	}
+	return c.carryOut(ctx, propose(target, planned), question)
+}
+
+// carryOut shows a plan, asks, applies it, and prints what was done, after a failure too.
+func (c *changer) carryOut(ctx context.Context, p proposal, question string) error {
+	shown := c.sh.Out
+	if c.output.Structured() {
+		shown = c.sh.Err
+	}
+	if err := printPlan(c.sh, shown, p.Plan); err != nil {
+		return err
+	}
+	if len(p.Steps) > 0 {
+		if err := c.confirm(ctx, question, p.Cluster); err != nil {
+			return err
+		}
+		fmt.Fprintln(shown)
+	}
+	start := time.Now()
+	var result *cluster.Result
+	err := c.withProgress(func() (err error) {
+		result, err = p.apply(ctx)
+		return err
+	})
+	printErr := c.output.Print(c.sh.Out, outcome{p.Cluster, result, p.Kept, p.Warnings}, func(w io.Writer) error {
+		if len(p.Steps) > 0 {
+			printResult(w, p.Plan, result, time.Since(start), err)
+		}
+		return nil
+	})
+	return errors.Join(err, printErr)
+}
+
+func (c *changer) confirm(ctx context.Context, question, name string) error {
+	if c.askName {
+		return c.sh.ConfirmName(ctx, c.yes, question, name)
+	}
+	return c.sh.Confirm(ctx, c.yes, question)
+}
