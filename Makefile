@@ -1,0 +1,29 @@
+GO ?= go
+
+# Each package compiles once, for vet, the linter and the tests alike, if all three ask for the race detector.
+RACE := GOFLAGS="$(shell $(GO) env GOFLAGS) -race"
+
+.PHONY: help build tools demo test lint bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: ## Build kubectl-pve, kustomize-fn and the sandbox in bin/
+	$(GO) build -o bin/ ./cmd/... ./examples/sandbox
+
+tools: ## Install the programs that the tests and the sandbox run, in .tools/
+	@hack/tools.sh
+	@hack/storage-tools.sh
+
+demo: tools build ## Bring up a cluster in the sandbox, spoil a volume, and get it back
+	@hack/demo.sh
+
+test: tools ## Run every test, with the race detector; a missing tool is a failure
+	KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -race -p 4 -timeout 20m ./...
+
+lint: tools ## Run go vet and golangci-lint
+	$(RACE) $(GO) vet ./...
+	$(RACE) .tools/bin/golangci-lint run
+
+bench: tools ## Run the benchmarks, each beside its baseline
+	KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 60m ./...
