@@ -25,7 +25,10 @@ const (
 // Limits on input. Anything beyond them is refused.
 const (
 	// MaxBytes is the size of the largest file.
-	MaxBytes = 2 << 20
+	MaxBytes = 8 << 20
+	// MaxMarks is how many commas, colons, opening brackets and list dashes a
+	// file may hold. Parsing takes time by the value, not by the byte.
+	MaxMarks = 300_000
 	// MaxDepth is how deeply lists and mappings may nest.
 	MaxDepth = 64
 	// MaxAliasBytes is how much aliases may add to a file when they are expanded.
@@ -54,6 +57,10 @@ func Read(name string, data []byte) ([]*Document, error) {
 		return nil, Join(*problem)
 	}
 
+	if countMarks(text) > MaxMarks {
+		return nil, Join(Problem{File: name, Message: fmt.Sprintf("the file holds too many values: the limit is %d commas, colons, brackets and dashes", MaxMarks)})
+	}
+
 	var docs []*Document
 	builder := newTreeBuilder(name)
 	for parser := yaml.NewDecoder(bytes.NewReader(text)); ; {
@@ -75,6 +82,15 @@ func Read(name string, data []byte) ([]*Document, error) {
 			file: name, root: root, problems: problems,
 		})
 	}
+}
+
+// countMarks bounds a text's number of values without parsing it: each needs one of these marks.
+func countMarks(text []byte) int {
+	n := 0
+	for _, mark := range []string{",", ":", "[", "{", "?", "- ", "-\t", "-\n"} {
+		n += bytes.Count(text, []byte(mark))
+	}
+	return n
 }
 
 // ReadKind returns the one document of a file that has one of the given kinds.

@@ -226,7 +226,8 @@ func pastLimits() map[string]string {
 		chain += fmt.Sprintf("x-%d: &a%[1]d [*a%d]\n", i, i-1)
 	}
 	return map[string]string{
-		"larger than the limit of 2Mi":     strings.Repeat("#", yamlfile.MaxBytes+1),
+		"too many values":                  strings.Repeat("- x\n", yamlfile.MaxMarks+1),
+		"larger than the limit of 8Mi":     strings.Repeat("#", yamlfile.MaxBytes+1),
 		":3: lists and mappings nest":      header + "values: " + strings.Repeat("[", 65) + strings.Repeat("]", 65),
 		"nest deeper than the limit of 64": strings.Repeat("[", 20000),
 		"lists and mappings nest":          chain,
@@ -245,7 +246,7 @@ func TestInputPastTheLimitsIsRefused(t *testing.T) {
 
 func BenchmarkRefusal(b *testing.B) {
 	inputs := pastLimits()
-	inputs["the densest file, too deep at its end"] = "[" + strings.Repeat("x,", yamlfile.MaxBytes/2-100) + strings.Repeat("[", 65) + strings.Repeat("]", 66)
+	inputs["the densest file, too deep at its end"] = "{" + strings.Repeat(strings.Repeat("x", 25)+",", yamlfile.MaxMarks-100) + strings.Repeat("[", 65) + strings.Repeat("]", 65) + "}"
 	for name, text := range inputs {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
