@@ -15,7 +15,7 @@ import (
 func exampleFiles(t testing.TB) map[string][]byte {
 	t.Helper()
 	files := map[string][]byte{}
-	for _, name := range []string{"minimal", "existing-cluster", "cloud-integration", "multi-site", "automatic-placement"} {
+	for _, name := range []string{"minimal", "existing-cluster", "cloud-integration", "multi-site", "automatic-placement", "static-addresses"} {
 		data, err := os.ReadFile(filepath.Join("..", "..", "examples", name+".yaml"))
 		if err != nil {
 			t.Fatal(err)

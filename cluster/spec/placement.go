@@ -26,7 +26,7 @@ type Placement struct {
 type Reserve struct {
 	// CPU threads.
 	CPU *int `json:"cpu,omitempty" jsonschema:"default=0"`
-	// Memory.
+	// Memory for the host itself and its caches, such as the ZFS ARC.
 	Memory *Size `json:"memory,omitempty" jsonschema:"default=1Gi"`
 	// Space on each named storage.
 	Storage map[string]Size `json:"storage,omitempty"`
