@@ -1,0 +1,205 @@
+package filecmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/cli/placecmd/placefile"
+	"github.com/kubepve/kubepve/internal/cli/shell"
+	"github.com/kubepve/kubepve/internal/yamlfile"
+	"github.com/kubepve/kubepve/talos"
+)
+
+// verdict is the result of validate.
+type verdict struct {
+	Valid     bool           `json:"valid"`
+	Documents []document     `json:"documents,omitempty"`
+	Problems  []spec.Problem `json:"problems,omitempty"`
+	Warnings  []string       `json:"warnings,omitempty"`
+}
+
+// document is one that was found valid.
+type document struct {
+	Kind    string `json:"kind"`
+	Name    string `json:"name,omitempty"`
+	Summary string `json:"summary"`
+}
+
+// input is a file to check.
+type input struct {
+	name   string
+	data   []byte
+	lookup spec.Lookup
+}
+
+func validateCommand(sh *shell.Shell) *cobra.Command {
+	var path string
+	cmd := &cobra.Command{
+		Use:     "validate -f FILE",
+		GroupID: shell.GroupFiles,
+		Short:   "Check a Cluster, ProxmoxCSI or Placement file, offline",
+		Long: `Check a file and list every problem with its line. No network, token or other
+secret is needed, so this suits CI. What only Proxmox can tell, such as whether a
+storage exists or the VMs fit, is checked by plan.`,
+		Example: `  kubectl pve validate -f cluster.yaml
+
+  # For an editor or a CI annotation
+  kubectl pve validate -f cluster.yaml -o json`,
+		Args: cobra.NoArgs,
+	}
+	shell.AddFileFlag(cmd, &path)
+	output := shell.AddOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		in, err := read(sh, path)
+		if err != nil {
+			return err
+		}
+		return in.validate(cmd.Context()).print(sh, output, in.name)
+	}
+	return cmd
+}
+
+func read(sh *shell.Shell, path string) (input, error) {
+	r, name, err := sh.Open(path)
+	if err != nil {
+		return input{}, err
+	}
+	defer r.Close()
+	// One byte past the limit is enough for the reader to refuse it.
+	data, err := io.ReadAll(io.LimitReader(r, yamlfile.MaxBytes+1))
+	return input{name: name, data: data, lookup: spec.Lookup{Dir: filepath.Dir(path), Env: sh.LookupEnv}}, err
+}
+
+func (in input) validate(ctx context.Context) *verdict {
+	checks := map[string]func(context.Context, *verdict) (document, error){
+		spec.KindCluster: in.cluster, spec.KindProxmoxCSI: in.proxmoxCSI, placefile.Kind: in.placement,
+	}
+	v := &verdict{}
+	docs, err := yamlfile.Read(in.name, in.data)
+	if err == nil {
+		docs, err = yamlfile.Select(in.name, docs, spec.KindCluster, spec.KindProxmoxCSI, placefile.Kind)
+	}
+	v.refuse(in.name, err)
+	for _, doc := range docs {
+		// Each check finds its own document, and refuses a second of its kind.
+		if check := checks[doc.Kind]; check != nil {
+			delete(checks, doc.Kind)
+			if valid, err := check(ctx, v); err != nil {
+				v.refuse(in.name, err)
+			} else {
+				v.Documents = append(v.Documents, valid)
+			}
+		}
+	}
+	v.Valid = len(v.Problems) == 0
+	return v
+}
+
+func (in input) cluster(_ context.Context, v *verdict) (document, error) {
+	file, err := spec.ParseCluster(in.name, in.data)
+	if err != nil {
+		return document{}, err
+	}
+	resolved, err := file.Resolve()
+	if err != nil {
+		return document{}, err
+	}
+	set, err := addons.ForCluster(resolved, addons.Options{Lookup: in.lookup})
+	if versions := talos.CheckVersions(resolved.Talos.Version.String(), resolved.Kubernetes.Version.String()); versions != nil {
+		err = errors.Join(resolved.Problem("spec.kubernetes.version", "%v", versions), err)
+	}
+	v.warn(resolved.Warnings(), set.Warnings)
+	controlPlanes := len(resolved.ControlPlanes())
+	return document{spec.KindCluster, resolved.Name, fmt.Sprintf("%s and %s, Talos %s, Kubernetes %s",
+		count(controlPlanes, "control plane"), count(len(resolved.Nodes)-controlPlanes, "worker"),
+		resolved.Talos.Version.Bare(), resolved.Kubernetes.Version.Bare())}, err
+}
+
+func (in input) proxmoxCSI(_ context.Context, v *verdict) (document, error) {
+	file, err := spec.ParseProxmoxCSI(in.name, in.data)
+	if err != nil {
+		return document{}, err
+	}
+	resolved, err := file.Resolve()
+	if err != nil {
+		return document{}, err
+	}
+	set, err := addons.ForProxmoxCSI(resolved, addons.Options{Lookup: in.lookup})
+	v.warn(resolved.Warnings(), set.Warnings)
+	return document{spec.KindProxmoxCSI, resolved.Name, count(len(resolved.StorageClasses), "StorageClass") + " in the region " + resolved.Proxmox.Region}, err
+}
+
+func (in input) placement(context.Context, *verdict) (document, error) {
+	problem, err := placefile.Parse(in.name, in.data)
+	return document{Kind: placefile.Kind, Summary: count(len(problem.Groups), "group") + " for " + count(len(problem.Hosts), "host")}, err
+}
+
+func count(n int, noun string) string {
+	switch {
+	case n == 1:
+	case noun[len(noun)-1] == 's':
+		noun += "es"
+	default:
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+func (v *verdict) warn(problems []spec.Problem, more []string) {
+	for _, p := range problems {
+		v.Warnings = append(v.Warnings, p.Error())
+	}
+	for _, warning := range more {
+		if !slices.Contains(v.Warnings, warning) {
+			v.Warnings = append(v.Warnings, warning)
+		}
+	}
+}
+
+// refuse adds the problems that an error holds, however they were joined.
+func (v *verdict) refuse(file string, err error) {
+	switch err := err.(type) { //nolint:errorlint // a wrapped error is kept whole, with what its wrapper says
+	case nil:
+	case interface{ Unwrap() []error }:
+		for _, inner := range err.Unwrap() {
+			v.refuse(file, inner)
+		}
+	case *spec.Error:
+		v.Problems = append(v.Problems, err.Problems...)
+	case spec.Problem:
+		v.Problems = append(v.Problems, err)
+	case *yamlfile.Error:
+		for _, p := range err.Problems {
+			v.Problems = append(v.Problems, spec.Problem(p))
+		}
+	default:
+		v.Problems = append(v.Problems, spec.Problem{File: file, Message: err.Error()})
+	}
+}
+
+func (v *verdict) print(sh *shell.Shell, output *shell.Output, file string) error {
+	err := output.Print(sh.Out, v, func(w io.Writer) error {
+		for _, warning := range v.Warnings {
+			sh.Warn("%s", warning)
+		}
+		if !v.Valid {
+			return &spec.Error{Problems: v.Problems}
+		}
+		for _, doc := range v.Documents {
+			fmt.Fprintf(w, "%s holds a valid %s: %s\n", file, doc.Kind, doc.Summary)
+		}
+		return nil
+	})
+	if err == nil && !v.Valid {
+		return shell.ExitError{Code: 1}
+	}
+	return err
+}
