@@ -216,7 +216,8 @@ func (l *lab) secretNeedsRestart(t *testing.T) {
 	l.awaitPod(t, "proxmox-cloud-controller-manager", "to run", running)
 	must(secrets.Update(ctx, config(l.Proxmox.AddToken("new@pve!token", proxmoxtest.Grant{Path: "/", Privileges: driverPrivileges}), true), metav1.UpdateOptions{}))(t)
 	must(l.create(ctx, Workload{Namespace: "default", Name: "db", Class: "data"}))(t)
-	awaitEvent(t, l.Cluster, "default", "certificate signed by unknown authority")
+	l.awaitLog(t, "certificate signed by unknown authority")
+	awaitEvent(t, l.Cluster, "default", "did not have enough free storage")
 
 	check(t, l.Client.CoreV1().Pods("kube-system").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{
 		LabelSelector: "app.kubernetes.io/name in (proxmox-csi-plugin, proxmox-cloud-controller-manager)",

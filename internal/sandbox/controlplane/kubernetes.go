@@ -33,6 +33,7 @@ var controllers = []string{
 	"serviceaccount-token-controller",
 	"statefulset-controller",
 	"taint-eviction-controller",
+	"ttl-after-finished-controller",
 }
 
 func (c *ControlPlane) startAPIServer(ctx context.Context, o Options) error {

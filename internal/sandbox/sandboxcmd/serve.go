@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubepve/kubepve/cluster/starter"
 	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/internal/sandbox/storagehost"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
@@ -77,6 +78,9 @@ func serve(ctx context.Context, dir string, o sandbox.Options, log io.Writer) (e
 	}
 	defer func() { err = errors.Join(err, removeFile(envFile), s.Close(), writeRequests(dir, s)) }()
 
+	if s.Token, err = operatorToken(s, o.Version); err != nil {
+		return err
+	}
 	env := append(s.Env(), "KUBECONFIG="+filepath.Join(dir, "kubeconfig"))
 	if err := errors.Join(
 		os.WriteFile(addressFile(dir), []byte(strings.TrimPrefix(s.FactoryURL, "http://")), 0o600),
@@ -93,6 +97,19 @@ func serve(ctx context.Context, dir string, o sandbox.Options, log io.Writer) (e
 		o.Version, s.Endpoint, o.Storage, envFile, filepath.Join(dir, "cluster.yaml"))
 	<-ctx.Done()
 	return nil
+}
+
+// operatorToken has exactly the privileges that users are told to give theirs.
+func operatorToken(s *sandbox.Sandbox, version int) (string, error) {
+	needed, err := starter.OperatorGrants(version)
+	if err != nil {
+		return "", err
+	}
+	var grants []proxmoxtest.Grant
+	for _, grant := range needed {
+		grants = append(grants, proxmoxtest.Grant{Path: grant.Path, Privileges: grant.Privileges})
+	}
+	return s.Proxmox.AddToken("kubepve@pve!operator", grants...), nil
 }
 
 func exports(env []string) []byte {

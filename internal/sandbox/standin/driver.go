@@ -51,6 +51,9 @@ func (s *StandIns) syncDriver(v *view) {
 		return
 	}
 	d := driver{s, controller.cloud}
+	if controller.publishesCapacity {
+		d.syncCapacity(v, controller.namespace)
+	}
 	attached := map[string]bool{}
 	for _, attachment := range s.caches.attachments.list() {
 		if name := attachment.Spec.Source.PersistentVolumeName; name != nil && attachment.Spec.Attacher == driverName {

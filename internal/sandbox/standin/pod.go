@@ -139,7 +139,7 @@ func (s *StandIns) advance(v *view, m Machine, pod *corev1.Pod, r *podRuntime) p
 		r.started, r.program = true, program
 		s.Wake()
 	}
-	if s.behaves(pod, Complete) {
+	if s.behaves(pod, Complete) || r.program != nil && r.program.name == ciliumCertgen {
 		return podState{phase: corev1.PodSucceeded}
 	}
 	return podState{phase: corev1.PodRunning}

@@ -17,6 +17,7 @@ type programName string
 const (
 	ciliumAgent    programName = "cilium"
 	ciliumOperator programName = "operator-generic"
+	ciliumCertgen  programName = "certgen"
 	flannel        programName = "flannel"
 	kubeProxy      programName = "kube-proxy"
 	talosCCM       programName = "talos-cloud-controller-manager"
@@ -28,13 +29,15 @@ const (
 // program is a container that a stand-in plays. It holds what the real one
 // reads when it starts, so a changed Secret or label needs a restart here too.
 type program struct {
-	name programName
-	node string
+	name            programName
+	node, namespace string
 
 	// controllers are a cloud controller's.
 	controllers []string
 	// cloud is the Proxmox cloud controller's or the driver's configuration.
 	cloud *cloudConfig
+	// publishesCapacity is a flag of the driver's provisioner.
+	publishesCapacity bool
 	// attachmentLimit is the node plugin's.
 	attachmentLimit int32
 }
@@ -47,14 +50,17 @@ func (s *StandIns) startProgram(v *view, m Machine, pod *corev1.Pod) (*program, 
 			return nil, errors.New("unknown flag: --broken")
 		}
 		name, _ := splitImage(c.Image)
-		p := &program{name: programName(name), node: m.Name, controllers: strings.Split(flag(c, "--controllers"), ",")}
+		p := &program{name: programName(name), node: m.Name, namespace: pod.Namespace, controllers: strings.Split(flag(c, "--controllers"), ",")}
 		var err error
 		switch p.name {
-		case flannel, kubeProxy, talosCCM:
+		case ciliumCertgen, flannel, kubeProxy, talosCCM:
 		case ciliumAgent, ciliumOperator:
 			err = checkCilium(v, m, c)
 		case proxmoxCCM, csiController:
 			p.cloud, err = loadCloudConfig(c, s.containerFiles(pod, c))
+			p.publishesCapacity = slices.ContainsFunc(pod.Spec.Containers, func(sidecar corev1.Container) bool {
+				return slices.Contains(sidecar.Args, "--enable-capacity")
+			})
 		case csiNodePlugin:
 			err = p.readNode(s.caches.nodes.get("", m.Name))
 		default:

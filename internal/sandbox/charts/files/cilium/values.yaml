@@ -25,7 +25,8 @@ bgpControlPlane: {enabled: false}
 bpf: {masquerade: false}
 nodeIPAM: {enabled: false}
 gatewayAPI: {enabled: false}
-envoy: {enabled: true}
+envoy: {enabled: true, rollOutPods: false}
+underlayProtocol: ipv4
 
 operator:
   image: {repository: quay.io/cilium/operator, tag: ""}
@@ -39,6 +40,8 @@ operator:
 
 hubble:
   enabled: true
-  relay: {enabled: false, tolerations: []}
-  ui: {enabled: false, tolerations: []}
+  relay: {enabled: false, rollOutPods: false, tolerations: []}
+  ui: {enabled: false, rollOutPods: false, tolerations: []}
+  peerService: {clusterDomain: cluster.local}
   tls: {auto: {method: helm, schedule: "0 0 1 */4 *"}}
+certgen: {tolerations: [], ttlSecondsAfterFinished: 1800}

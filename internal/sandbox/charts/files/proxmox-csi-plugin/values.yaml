@@ -3,6 +3,7 @@ fullnameOverride: ""
 createNamespace: false
 provisionerName: csi.proxmox.sinextra.dev
 logVerbosityLevel: 5
+options: {enableCapacity: true}
 config: {features: {provider: default}, clusters: []}
 existingConfigSecret: ""
 existingConfigSecretKey: config.yaml
@@ -24,6 +25,8 @@ controller:
   plugin:
     image: {repository: ghcr.io/sergelogvinov/proxmox-csi-controller, tag: ""}
     resources: {requests: {cpu: 10m, memory: 16Mi}}
+  provisioner:
+    image: {repository: registry.k8s.io/sig-storage/csi-provisioner, tag: v5.3.0}
 node:
   plugin:
     image: {repository: ghcr.io/sergelogvinov/proxmox-csi-node, tag: ""}

@@ -9,6 +9,7 @@ data:
   kube-proxy-replacement: {{ quote .Values.kubeProxyReplacement }}
   cgroup-root: {{ quote .Values.cgroup.hostRoot }}
   routing-mode: {{ .Values.routingMode | default "tunnel" | quote }}
+  underlay-protocol: {{ quote .Values.underlayProtocol }}
   auto-direct-node-routes: {{ quote .Values.autoDirectNodeRoutes }}
   direct-routing-skip-unreachable: {{ quote .Values.directRoutingSkipUnreachable }}
   ipv4-native-routing-cidr: {{ quote .Values.ipv4NativeRoutingCIDR }}
@@ -19,3 +20,4 @@ data:
   enable-gateway-api: {{ quote .Values.gatewayAPI.enabled }}
   external-envoy-proxy: {{ quote .Values.envoy.enabled }}
   enable-hubble: {{ quote .Values.hubble.enabled }}
+  hubble-peer-domain: {{ quote .Values.hubble.peerService.clusterDomain }}

@@ -8,7 +8,11 @@ metadata: {name: {{ $name }}, namespace: {{ $.Release.Namespace }}, labels: {k8s
 spec:
   selector: {matchLabels: {k8s-app: {{ $name }}}}
   template:
-    metadata: {labels: {k8s-app: {{ $name }}}}
+    metadata:
+      labels: {k8s-app: {{ $name }}}
+      {{- if $values.rollOutPods }}
+      annotations: { {{- include "configChecksum" $ }}}
+      {{- end }}
     spec:
       {{- with $values.tolerations }}
       tolerations: {{ toJson . }}
@@ -24,12 +28,12 @@ kind: CronJob
 metadata: {name: hubble-generate-certs, namespace: {{ .Release.Namespace }}}
 spec:
   schedule: {{ quote .Values.hubble.tls.auto.schedule }}
-  jobTemplate:
-    spec:
-      template:
-        spec:
-          restartPolicy: OnFailure
-          containers: [{name: certgen, image: quay.io/cilium/certgen}]
+  jobTemplate: {spec: {{ include "certgen" . }}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: hubble-generate-certs-{{ include "certgen" . | sha256sum | trunc 10 }}, namespace: {{ .Release.Namespace }}}
+spec: {{ include "certgen" . }}
 {{- else if eq .Values.hubble.tls.auto.method "helm" }}
 ---
 # Like the real CA, this differs at each rendering unless the cluster has one.

@@ -23,5 +23,10 @@ spec:
           args: ["-v={{ .Values.logVerbosityLevel }}", "--cloud-config={{ .Values.configFile }}"]
           resources: {{ toJson .Values.controller.plugin.resources }}
           volumeMounts: {{ include "configMounts" . }}
+        - name: csi-provisioner
+          image: {{ include "image" (list . .Values.controller.provisioner.image) }}
+          {{- if .Values.options.enableCapacity }}
+          args: [--enable-capacity]
+          {{- end }}
 ---
 {{- include "configSecret" . }}

@@ -23,7 +23,7 @@ spec:
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata: {name: {{ .Values.provisionerName }}}
-spec: {attachRequired: true, podInfoOnMount: true}
+spec: {attachRequired: true, podInfoOnMount: true, storageCapacity: true}
 {{- if and .Values.createNamespace (ne .Release.Namespace "kube-system") }}
 ---
 apiVersion: v1
