@@ -1,0 +1,2 @@
+{{- define "class" }}{{ .name }}:{{ .fstype }}{{ end }}
+{{- define "tag" }}{{ .context.Values.image.tag }}{{ end }}
