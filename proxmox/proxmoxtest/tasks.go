@@ -50,16 +50,19 @@ func (s *Simulator) fork(c *call, kind, subject string, body func(*task) error) 
 	return t.id, nil
 }
 
-// forkOnVM starts a task that holds the VM's file lock while it takes its time
-// and then does its work.
 func (s *Simulator) forkOnVM(c *call, kind string, work func(*task, *guest) error) (any, error) {
 	return s.fork(c, kind, strconv.Itoa(c.vmid), func(t *task) error {
-		return s.lockVM(c, func(g *guest) error {
-			if err := s.takeTime(t); err != nil {
-				return err
-			}
-			return work(t, g)
-		})
+		return s.workOnVM(c, t, func(g *guest) error { return work(t, g) })
+	})
+}
+
+// workOnVM holds the VM's file lock while a task takes its time and then works.
+func (s *Simulator) workOnVM(c *call, t *task, work func(*guest) error) error {
+	return s.lockVM(c, func(g *guest) error {
+		if err := s.takeTime(t); err != nil {
+			return err
+		}
+		return work(g)
 	})
 }
 

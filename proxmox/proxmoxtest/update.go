@@ -58,8 +58,9 @@ func (s *Simulator) putConfig(c *call) (any, error) {
 	if c.http.Method == http.MethodPut {
 		return nil, s.lockVM(c, update)
 	}
-	return s.forkOnVM(c, "qmconfig", func(t *task, g *guest) error {
-		err := update(g)
+	return s.fork(c, "qmconfig", strconv.Itoa(c.vmid), func(t *task) error {
+		t.print("update VM %d: %s", c.vmid, c.arguments())
+		err := s.workOnVM(c, t, update)
 		if r, ok := errors.AsType[*refusal](err); ok && r.params != nil {
 			for _, key := range sortedKeys(r.params) {
 				t.print("%s: %s", key, r.params[key])
@@ -68,6 +69,17 @@ func (s *Simulator) putConfig(c *call) (any, error) {
 		}
 		return err
 	})
+}
+
+// arguments are a request's parameters as a task's log shows them.
+func (c *call) arguments() string {
+	var words []string
+	for _, name := range sortedKeys(c.params) {
+		if name != "digest" && name != "cipassword" {
+			words = append(words, "-"+name, c.params[name])
+		}
+	}
+	return strings.Join(words, " ")
 }
 
 // update queues the changes, an empty value for a deletion, and then applies
