@@ -46,7 +46,7 @@ func readInventory(t *testing.T, pve *proxmox.Client) {
 	cluster := must(pve.Cluster(ctx))
 	equal(t, []any{cluster.Name, cluster.Quorate, cluster.Members[1]}, []any{"lab", true, proxmox.Member{Name: "pve2", Address: "192.0.2.2", Online: true}})
 	equal(t, must(pve.Hosts(ctx))[2], proxmox.Host{Name: "pve3", Online: true, CPUs: 16, Memory: 64 * gib, MemoryUsed: gib})
-	equal(t, must(pve.Bridges(ctx, "pve1")), []proxmox.Bridge{{Name: "vmbr0", Active: true, VLANAware: true}})
+	equal(t, must(pve.Bridges(ctx, "pve2")), []proxmox.Bridge{{Name: "vmbr0", Active: true, VLANAware: true, CIDR: "192.0.2.2/24", Gateway: "192.0.2.1"}})
 	equal(t, must(pve.Storages(ctx))[1], proxmox.Storage{Name: "local-lvm", Type: "lvmthin", Content: []string{"images", "rootdir"}, VolumeGroup: "pve", ThinPool: "data"})
 	equal(t, must(pve.HostStorages(ctx, "pve1"))[1].Available, 1024*gib)
 	equal(t, must(pve.ThinPools(ctx, "pve1")), []proxmox.ThinPool{{VolumeGroup: "pve", Name: "data", Size: 1024 * gib, MetadataSize: gib, MetadataUsed: 16 << 20}})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -210,10 +211,23 @@ func (s *Simulator) listBridges(c *call) (any, error) {
 			}
 		}
 		if slices.ContainsFunc(paths, func(at string) bool { return c.may(at, "SDN.Audit", "SDN.Use") }) {
-			rows = append(rows, object{"iface": name, "type": "bridge", "active": 1, "autostart": 1, "bridge_vlan_aware": 1})
+			rows = append(rows, c.host.bridgeRow(name))
 		}
 	}
 	return rows, nil
+}
+
+// bridgeRow gives the first bridge the host's address, as Proxmox's installer does.
+func (h *host) bridgeRow(name string) object {
+	row := object{"iface": name, "type": "bridge", "active": 1, "autostart": 1, "bridge_vlan_aware": 1}
+	if address, err := netip.ParseAddr(h.Address); err == nil && address.Is4() && name == h.Bridges[0] {
+		network := netip.PrefixFrom(address, 24)
+		row["cidr"] = network.String()
+		if gateway := network.Masked().Addr().Next(); gateway != address {
+			row["gateway"] = gateway.String()
+		}
+	}
+	return row
 }
 
 func bridgePath(name string) string { return "/sdn/zones/localnetwork/" + name }
