@@ -49,7 +49,8 @@ type RBACOptions struct {
 	// fills with a long-lived token, for use on a Proxmox host.
 	Token bool
 	// DriverSecret, if set, is the driver's config Secret. The account may then
-	// read it, and needs no Proxmox token of its own.
+	// read it, and the ConfigMap of that name with "-ca", and needs no Proxmox
+	// token of its own.
 	DriverSecret types.NamespacedName
 }
 
@@ -88,7 +89,7 @@ func RBAC(opts RBACOptions) ([]*unstructured.Unstructured, error) {
 		objects = append(objects,
 			&rbacv1.Role{
 				TypeMeta: rbacKind("Role"), ObjectMeta: objectMeta(secret.Namespace, name),
-				Rules: []rbacv1.PolicyRule{mayGet("", secret.Name, "secrets")},
+				Rules: []rbacv1.PolicyRule{mayGet("", secret.Name, "secrets"), mayGet("", secret.Name+"-ca", "configmaps")},
 			},
 			&rbacv1.RoleBinding{
 				TypeMeta: rbacKind("RoleBinding"), ObjectMeta: objectMeta(secret.Namespace, name), Subjects: subjects,
@@ -129,11 +130,14 @@ func rules(roles []Role) []rbacv1.PolicyRule {
 		)
 	}
 	if scales {
-		granted = append(granted, may("apps", []string{"deployments/scale", "statefulsets/scale"}, "get", "update"))
+		granted = append(granted,
+			may("apps", []string{"deployments/scale", "statefulsets/scale"}, "get", "update"),
+			may("apps", []string{"deployments/status"}, "patch"),
+		)
 	}
 	if slices.Contains(roles, RoleClone) {
 		granted = append(granted,
-			may("", []string{"persistentvolumeclaims"}, "create", "watch"),
+			may("", []string{"persistentvolumeclaims"}, "create", "watch", "patch"),
 			may("", []string{"persistentvolumes"}, "create"),
 		)
 	}

@@ -94,5 +94,6 @@ func age(d time.Duration) string {
 	if d%day == 0 {
 		return fmt.Sprintf("%dd", d/day)
 	}
+	// It ends in seconds, so it is never the "30m" that could mean months.
 	return d.String()
 }

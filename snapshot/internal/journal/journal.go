@@ -5,6 +5,7 @@ package journal
 
 import (
 	"fmt"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -47,8 +48,14 @@ const (
 	NotReady Phase = "NotReady"
 )
 
+// Reached reports whether p is other, or comes after it.
+func (p Phase) Reached(other Phase) bool {
+	order := []Phase{Preparing, Stopping, Working, Starting, NotReady}
+	return slices.Index(order, p) >= slices.Index(order, other)
+}
+
 // Released reports whether the volume has been given back to its pods.
-func (p Phase) Released() bool { return p == Starting || p == NotReady }
+func (p Phase) Released() bool { return p.Reached(Starting) }
 
 // Journal is one claim's part in an operation.
 type Journal struct {
@@ -81,27 +88,20 @@ type Spec struct {
 	// Host is where the commands run, and so where the lock is held, even when
 	// the storage is shared.
 	Host string `json:"host"`
+	// Identity is that of the volume before the restore. The host swaps no other.
+	Identity string `json:"identity,omitempty"`
 
-	Swap *Swap `json:"swap,omitempty"`
-	// Aborting is set for good once the operation is being rolled back.
+	// Aborting says that the operation is being rolled back.
 	Aborting bool `json:"aborting,omitempty"`
-	// SwapBack is the abort of a Swap that was complete.
-	SwapBack *Swap `json:"swapBack,omitempty"`
+	// SwapBack says that the abort came after the volume had been released, and
+	// so began again at Stopping.
+	SwapBack bool `json:"swapBack,omitempty"`
 
-	// Pods is how many must be Ready on the claim at the end.
-	Pods   int     `json:"pods"`
-	Owners []Owner `json:"owners,omitempty"`
-}
-
-// Swap is one exchange of a volume's contents.
-type Swap struct {
-	// ID lets the host say whether this exchange has happened.
-	ID       string `json:"id"`
-	Snapshot string `json:"snapshot"`
-	// Identity is that of the volume to be replaced.
-	Identity string `json:"identity"`
-	// Undo names the copy that keeps what the volume held.
-	Undo string `json:"undo"`
+	// Pods counts the claim's pods that a controller will replace, and ReadyPods
+	// those of them that were Ready.
+	Pods      int     `json:"pods"`
+	ReadyPods int     `json:"readyPods"`
+	Owners    []Owner `json:"owners,omitempty"`
 }
 
 // Owner is a controller of pods that use the claim.
@@ -140,6 +140,9 @@ func decode(object *unstructured.Unstructured) (*Journal, error) {
 	j := &Journal{}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, j); err != nil {
 		return nil, fmt.Errorf("the restore journal of %s is damaged: %w", name, err)
+	}
+	if !j.Spec.Phase.Reached(Preparing) || !slices.Contains(j.Spec.Claims, name) {
+		return nil, fmt.Errorf("the restore journal of %s is damaged: it needs a known phase, and its own claim among its claims", name)
 	}
 	return j, nil
 }

@@ -1,0 +1,109 @@
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+// request returns the choice of snapshot as the journal records it.
+func (o RestoreOptions) request() (string, error) {
+	var given []string
+	if o.Snapshot != "" {
+		given = append(given, "--snapshot "+o.Snapshot)
+	}
+	if o.Latest {
+		given = append(given, "--latest")
+	}
+	if !o.Before.IsZero() {
+		given = append(given, "--before "+o.Before.UTC().Format(time.RFC3339))
+	}
+	if o.Undo {
+		given = append(given, "--undo")
+	}
+	if len(given) != 1 {
+		return "", errors.New("choose the snapshot with exactly one of --snapshot, --latest, --before and --undo")
+	}
+	return given[0], nil
+}
+
+func (o RestoreOptions) accepts(s storage.Snapshot) bool {
+	switch {
+	case o.Snapshot != "":
+		return s.Name == o.Snapshot
+	case o.Undo:
+		return s.Kind == storage.Undo
+	case s.Kind == storage.Undo || s.Kind == storage.Legacy && strings.HasPrefix(s.Name, "pre_restore_"):
+		// These hold what somebody chose to replace.
+		return false
+	}
+	return o.Latest || s.Time.Before(o.Before)
+}
+
+// choose returns the name of the newest acceptable snapshot that every claim
+// has. Each claim's snapshots come oldest first.
+func (o RestoreOptions) choose(snapshots map[string][]storage.Snapshot) (name string, warnings []string, err error) {
+	claims := slices.Sorted(maps.Keys(snapshots))
+	accepted := map[string][]storage.Snapshot{}
+	var problems []error
+	for _, claim := range claims {
+		accepted[claim] = slices.DeleteFunc(slices.Clone(snapshots[claim]), func(s storage.Snapshot) bool { return !o.accepts(s) })
+		if len(accepted[claim]) == 0 {
+			problems = append(problems, o.noSnapshot(claim, snapshots[claim]))
+		}
+	}
+	if len(problems) > 0 && len(problems) < len(claims) {
+		problems = append(problems, errors.New("to restore the other claims without it, pass --exclude-claim"))
+	}
+	if err := errors.Join(problems...); err != nil {
+		return "", nil, err
+	}
+
+	for _, candidate := range slices.Backward(accepted[claims[0]]) {
+		complete, newest, together := true, true, true
+		for _, claim := range claims {
+			i := slices.IndexFunc(accepted[claim], func(s storage.Snapshot) bool { return s.Name == candidate.Name })
+			complete = complete && i >= 0
+			newest = newest && accepted[claim][len(accepted[claim])-1].Name == candidate.Name
+			together = together && i >= 0 && accepted[claim][i].Set == candidate.Set
+		}
+		switch {
+		case o.Undo && !newest:
+			return "", nil, errors.New("these claims were not last restored together; undo them one at a time")
+		case !complete:
+			continue
+		case !newest:
+			warnings = append(warnings, fmt.Sprintf("some of the claims have a newer snapshot than %s, which is the newest that all have", candidate.Name))
+		}
+		if !together {
+			warnings = append(warnings, fmt.Sprintf("the snapshots named %s were not taken as one set, and may disagree", candidate.Name))
+		}
+		return candidate.Name, warnings, nil
+	}
+	return "", nil, fmt.Errorf("a snapshot that all of %s have: %w; restore them one at a time", strings.Join(claims, ", "), ErrNotFound)
+}
+
+func (o RestoreOptions) noSnapshot(claim string, has []storage.Snapshot) error {
+	what := "a snapshot"
+	switch {
+	case o.Snapshot != "":
+		what = fmt.Sprintf("snapshot %q", o.Snapshot)
+	case o.Undo:
+		what = "an undo copy"
+	case !o.Before.IsZero():
+		what = "a snapshot from before " + o.Before.Format(time.RFC3339)
+	}
+	if len(has) == 0 {
+		return fmt.Errorf("claim %s: %s: %w; its volume has no snapshots", claim, what, ErrNotFound)
+	}
+	var newest []string
+	for _, s := range slices.Backward(has[max(len(has)-5, 0):]) {
+		newest = append(newest, s.Name)
+	}
+	return fmt.Errorf("claim %s: %s: %w; its newest are %s", claim, what, ErrNotFound, strings.Join(newest, ", "))
+}

@@ -1,0 +1,92 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/snapshot/host"
+	"github.com/kubepve/kubepve/snapshot/internal/journal"
+	"github.com/kubepve/kubepve/snapshot/internal/workload"
+)
+
+// Hosts runs commands on Proxmox hosts by name. A [*host.Pool] is one.
+type Hosts interface {
+	Host(name string) host.Runner
+}
+
+// Client works on the volumes that one Kubernetes cluster has on one Proxmox
+// cluster. It is safe for concurrent use.
+type Client struct {
+	config   *rest.Config
+	kube     kubernetes.Interface
+	dynamic  dynamic.Interface
+	journals journal.Store
+	proxmox  *proxmox.Client
+	hosts    Hosts
+	region   string
+	holder   string
+	onEvent  progress.Func
+}
+
+// Option changes how a [Client] works.
+type Option func(*Client)
+
+// WithRegion gives the driver's name for the Proxmox cluster. Volumes of other
+// regions are refused. It is needed only if the volumes have several regions.
+func WithRegion(region string) Option { return func(c *Client) { c.region = region } }
+
+// WithHolder says who is working, as in "ops@laptop", for those who come upon
+// an unfinished restore.
+func WithHolder(holder string) Option { return func(c *Client) { c.holder = holder } }
+
+// OnEvent reports progress and warnings to f. Their subject is a claim, as
+// namespace/name, or a storage.
+func OnEvent(f progress.Func) Option { return func(c *Client) { c.onEvent = f.Serialized() } }
+
+// New returns a client, and connects to nothing yet. The Proxmox token needs
+// Datastore.Audit on the storages and, to stop pods, VM.Audit on /vms; the
+// driver's own token has both.
+func New(kube *rest.Config, pve *proxmox.Client, hosts Hosts, opts ...Option) (*Client, error) {
+	if kube == nil || pve == nil || hosts == nil {
+		return nil, errors.New("a snapshot client needs Kubernetes, Proxmox and the hosts")
+	}
+	config := rest.CopyConfig(kube)
+	if config.QPS == 0 {
+		// The default of five requests a second would be spent as downtime.
+		config.QPS = -1
+	}
+	c := &Client{config: config, proxmox: pve, hosts: hosts, holder: "a program"}
+	var err error
+	if c.kube, err = kubernetes.NewForConfig(config); err != nil {
+		return nil, err
+	}
+	if c.dynamic, err = dynamic.NewForConfig(config); err != nil {
+		return nil, err
+	}
+	c.journals = journal.NewStore(c.dynamic)
+	for _, opt := range opts {
+		opt(c)
+	}
+	return c, nil
+}
+
+func (c *Client) workloads(namespace string) workload.Namespace {
+	return workload.Namespace{Kube: c.kube, Dynamic: c.dynamic, Name: namespace}
+}
+
+// clusterID tells this cluster's snapshots from those of others on the storage.
+func (c *Client) clusterID(ctx context.Context) (string, error) {
+	namespace, err := c.kube.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	if err != nil {
+		return "", fmt.Errorf("reading the cluster's identity: %w", err)
+	}
+	return string(namespace.UID), nil
+}

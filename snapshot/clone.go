@@ -1,0 +1,171 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/snapshot/internal/kubewatch"
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+// The new claim is its own journal: it is created first, names its volume to
+// be, and cannot be used before that exists.
+const (
+	// restoredFrom holds CLAIM@SNAPSHOT.
+	restoredFrom = "kubepve.dev/restored-from"
+	// restoring holds the request, until the claim is bound.
+	restoring = "kubepve.dev/restoring"
+)
+
+// clone is a restore to a new claim.
+type clone struct {
+	source located
+	// claim has no UID until it has been created.
+	claim   *corev1.PersistentVolumeClaim
+	pv      *corev1.PersistentVolume
+	disk    string
+	timeout time.Duration
+}
+
+func (s *survey) planBeside(ctx context.Context, opts RestoreOptions, request string) (*RestorePlan, error) {
+	if len(opts.Claims) != 1 || len(opts.Workloads) > 0 {
+		return nil, errors.New("--to takes the snapshot of one claim")
+	}
+	if err := checkObjectName(opts.To); err != nil {
+		return nil, err
+	}
+	namespace, from := opts.scope(), opts.Claims[0]
+	begun := s.claims[key(namespace, opts.To)]
+	if begun != nil {
+		claim, snapshot := cloneSource(begun)
+		if claim != key(namespace, from) || begun.Annotations[restoring] != request && snapshot != opts.Snapshot {
+			return nil, fmt.Errorf("claim %s exists already; give --to a new name", key(namespace, opts.To))
+		}
+		opts = RestoreOptions{Snapshot: snapshot, To: opts.To, StopOptions: opts.StopOptions}
+	}
+	source, err := s.chooseAnywhere(ctx, key(namespace, from), opts)
+	if err != nil {
+		return nil, err
+	}
+	pv, err := s.volumeLike(ctx, source)
+	if err != nil {
+		return nil, err
+	}
+	if err := source.pool.report.Space.Check(DefaultMinFree); err != nil {
+		s.warn("storage %s: %v", source.pool, err)
+	}
+
+	size := corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(source.Size, resource.BinarySI)}
+	claim := begun
+	if claim == nil {
+		claim = &corev1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: namespace, Name: opts.To,
+				Annotations: map[string]string{restoredFrom: from + "@" + source.Name, restoring: request},
+			},
+			Spec: corev1.PersistentVolumeClaimSpec{
+				VolumeName: "pvc-" + string(uuid.NewUUID()), StorageClassName: &pv.Spec.StorageClassName,
+				AccessModes: pv.Spec.AccessModes, VolumeMode: pv.Spec.VolumeMode, Resources: corev1.VolumeResourceRequirements{Requests: size},
+			},
+		}
+	}
+	handle := s.handle(source.pool, source.stored.Volume).ForPV(claim.Spec.VolumeName)
+	pv.Name, pv.Spec.Capacity, pv.Spec.CSI.VolumeHandle = claim.Spec.VolumeName, size, handle.String()
+	return &RestorePlan{
+		Volumes:  []RestoreVolume{{Namespace: namespace, Claim: opts.To, From: source.Snapshot, Size: source.Size}},
+		Warnings: s.warnings,
+		clone:    &clone{source: source, claim: claim, pv: pv, disk: handle.Disk, timeout: cmp.Or(opts.Timeout, DefaultTimeout)},
+	}, nil
+}
+
+// chooseAnywhere also considers the volumes that the claim had earlier.
+func (s *survey) chooseAnywhere(ctx context.Context, claim string, opts RestoreOptions) (located, error) {
+	found, err := s.list(ctx)
+	if err != nil {
+		return located{}, err
+	}
+	var candidates []storage.Snapshot
+	for _, one := range found {
+		candidates = append(candidates, one.stored)
+	}
+	name, _, err := opts.choose(map[string][]storage.Snapshot{claim: candidates})
+	if err != nil {
+		return located{}, err
+	}
+	found = slices.DeleteFunc(found, func(one located) bool { return one.Name != name || !opts.accepts(one.stored) })
+	newest := found[len(found)-1]
+	if len(found) > 1 {
+		s.warn("%d volumes of %s have a snapshot named %s; this is the newest, and --before chooses another", len(found), claim, name)
+	}
+	return newest, nil
+}
+
+func (c *Client) restoreBeside(ctx context.Context, plan *RestorePlan) (RestoreResult, error) {
+	claim := plan.clone.claim
+	subject := key(claim.Namespace, claim.Name)
+	if claim.UID == "" {
+		var err error
+		if claim, err = c.kube.CoreV1().PersistentVolumeClaims(claim.Namespace).Create(ctx, claim, metav1.CreateOptions{}); err != nil {
+			return RestoreResult{}, fmt.Errorf("creating claim %s: %w", subject, err)
+		}
+	}
+	if err := c.fill(ctx, plan.clone, claim); err != nil {
+		c.onEvent.Report(subject, progress.Failed, "stopped")
+		return RestoreResult{}, fmt.Errorf("claim %s: %w\nRun the same command to go on, or delete that claim; the original is not touched", subject, err)
+	}
+	c.onEvent.Report(subject, progress.Done, "restored")
+	return RestoreResult{Volumes: plan.Volumes}, nil
+}
+
+func (c *Client) fill(ctx context.Context, clone *clone, claim *corev1.PersistentVolumeClaim) error {
+	subject := key(claim.Namespace, claim.Name)
+	c.onEvent.Report(subject, progress.Working, "copying snapshot %s", clone.source.Name)
+	// The disk's name is the claim's own, and appears only when it is whole.
+	if _, err := clone.source.pool.store.Clone(ctx, clone.source.stored, clone.disk, clone.source.Size); err != nil && !errors.Is(err, storage.ErrExists) {
+		return err
+	}
+	pv := clone.pv.DeepCopy()
+	pv.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+	if _, err := c.kube.CoreV1().PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("creating its PersistentVolume: %w", err)
+	}
+
+	c.onEvent.Report(subject, progress.Working, "waiting for the claim to be bound")
+	claims := c.kube.CoreV1().PersistentVolumeClaims(claim.Namespace)
+	waiting, cancel := context.WithTimeoutCause(ctx, clone.timeout, errTimeout)
+	defer cancel()
+	err := kubewatch.Until(waiting, claims, metav1.ListOptions{FieldSelector: "metadata.name=" + claim.Name}, func(found []*corev1.PersistentVolumeClaim) (bool, error) {
+		if len(found) == 0 || found[0].UID != claim.UID {
+			return false, errors.New("it has been deleted")
+		}
+		return found[0].Status.Phase == corev1.ClaimBound, nil
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for it to be bound to %s: %w", pv.Name, err)
+	}
+	_, err = claims.Patch(ctx, claim.Name, types.MergePatchType, []byte(`{"metadata":{"annotations":{"`+restoring+`":null}}}`), metav1.PatchOptions{})
+	return err
+}
+
+// cloneSource returns the claim and snapshot that an unfinished restore to this
+// claim reads, or nothing.
+func cloneSource(claim *corev1.PersistentVolumeClaim) (source, snapshot string) {
+	name, snapshot, ok := strings.Cut(claim.Annotations[restoredFrom], "@")
+	if !ok || claim.Annotations[restoring] == "" {
+		return "", ""
+	}
+	return key(claim.Namespace, name), snapshot
+}

@@ -1,0 +1,229 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/snapshot/internal/journal"
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+// DefaultMinFree is the default of CreateOptions.MinFree.
+const DefaultMinFree = 0.10
+
+// CreateOptions says what to snapshot, as one set.
+type CreateOptions struct {
+	Selection
+	// Name defaults to the time in UTC, as in 20260131-030000.
+	Name string
+	// Quiesce stops the claims' pods for the moment of the snapshot.
+	Quiesce bool
+	// MinFree is the share of a pool's data and of its metadata, up to 1, that
+	// must be free. A negative value asks for none.
+	MinFree float64
+	// StopOptions matter only with Quiesce.
+	StopOptions
+}
+
+// CreatePlan is what [Client.Create] will do.
+type CreatePlan struct {
+	Name        string      `json:"name"`
+	Consistency Consistency `json:"consistency"`
+	// Claims are given as namespace/name.
+	Claims []string `json:"claims"`
+	// Unfinished is the quiesced snapshot that is taken over, if there is one.
+	Unfinished *Operation `json:"unfinished,omitempty"`
+	// Stop is nil if no pod needs to be kept away.
+	Stop     *Stop    `json:"stop,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+
+	survey  *survey
+	volumes []*volume
+	// refused has an error for each claim that a sweep must leave out.
+	refused []error
+	run     *run
+}
+
+// CreateResult is a set of snapshots.
+type CreateResult struct {
+	Name        string      `json:"name"`
+	Consistency Consistency `json:"consistency"`
+	Snapshots   []Snapshot  `json:"snapshots"`
+	// Failed counts the claims that got no snapshot.
+	Failed int `json:"failed"`
+	// Pools are as they were beforehand.
+	Pools []Pool `json:"pools"`
+}
+
+// PlanCreate checks that snapshots can be taken, and changes nothing.
+//
+// Claims and workloads that are named are snapshotted all or not at all. In a
+// choice by namespace or label, one full pool does not cost the other claims
+// their snapshots: Create takes what it can, and then returns an error.
+func (c *Client) PlanCreate(ctx context.Context, opts CreateOptions) (*CreatePlan, error) {
+	plan := &CreatePlan{Name: cmp.Or(opts.Name, time.Now().UTC().Format("20060102-150405")), Consistency: CrashConsistent}
+	if err := storage.CheckName(plan.Name); err != nil {
+		return nil, err
+	}
+	if !(opts.MinFree <= 1) {
+		return nil, errors.New("the share that must be free cannot be over 100%")
+	}
+	s, err := c.survey(ctx, opts.Selection)
+	if err != nil {
+		return nil, err
+	}
+	claims, err := s.selected(ctx)
+	if err != nil {
+		return nil, err
+	}
+	plan.survey = s
+	if opts.Quiesce {
+		err = plan.addQuiesced(ctx, claims, opts)
+	} else {
+		err = plan.add(ctx, claims, opts)
+	}
+	if err != nil {
+		return nil, err
+	}
+	plan.Claims, plan.Warnings = keysOf(plan.volumes), s.warnings
+	return plan, nil
+}
+
+func (plan *CreatePlan) add(ctx context.Context, claims []string, opts CreateOptions) error {
+	s := plan.survey
+	volumes, refused := s.locateAll(claims)
+	s.inspect(ctx)
+	for _, v := range volumes {
+		if err := plan.check(v, opts); err != nil {
+			refused = append(refused, err)
+		} else {
+			plan.volumes = append(plan.volumes, v)
+		}
+	}
+	if len(plan.volumes)+len(refused) == 0 {
+		return errNoClaims
+	}
+	if opts.named() {
+		return errors.Join(refused...)
+	}
+	plan.refused = refused
+	return nil
+}
+
+func (plan *CreatePlan) check(v *volume, opts CreateOptions) error {
+	if j := plan.survey.journals[v.key]; j != nil && (opts.Quiesce || !j.Spec.Phase.Released()) {
+		return busy(j)
+	}
+	state, err := v.state()
+	if err != nil {
+		return err
+	}
+	if _, taken := v.find(plan.Name); taken {
+		return fmt.Errorf("claim %s: snapshot %s: %w; choose another --name", v.key, plan.Name, storage.ErrExists)
+	}
+	space := v.pool.report.Space
+	if err := space.Check(max(cmp.Or(opts.MinFree, DefaultMinFree), 0)); err != nil {
+		return fmt.Errorf("claim %s: storage %s: %w", v.key, v.pool, err)
+	}
+	if !opts.Quiesce && !space.Instant && state.Holder != "" {
+		return fmt.Errorf("claim %s: storage %s: %w", v.key, v.pool, storage.ErrNeedsQuiesce)
+	}
+	return nil
+}
+
+// Create takes the snapshots, with one command for each storage of each host.
+// It returns those that it took, also with an error.
+func (c *Client) Create(ctx context.Context, plan *CreatePlan) (CreateResult, error) {
+	if plan.survey == nil {
+		return CreateResult{}, errors.New("the plan must come from PlanCreate")
+	}
+	result := CreateResult{Name: plan.Name, Consistency: plan.Consistency, Pools: plan.survey.room()}
+	var err error
+	if plan.run != nil {
+		r := plan.run.fresh(c)
+		err = r.do(ctx, false, func(ctx context.Context) (err error) {
+			result.Snapshots, err = r.quiesce(ctx, plan)
+			return err
+		})
+	} else {
+		result.Snapshots, err = c.take(ctx, plan, plan.volumes, newID())
+		for _, snapshot := range result.Snapshots {
+			c.onEvent.Report(snapshot.key(), progress.Done, "took snapshot %s", snapshot.Name)
+		}
+	}
+	result.Failed = len(plan.refused) + len(plan.volumes) - len(result.Snapshots)
+	return result, errors.Join(append(slices.Clone(plan.refused), err)...)
+}
+
+func (c *Client) take(ctx context.Context, plan *CreatePlan, volumes []*volume, set string) ([]Snapshot, error) {
+	made, err := eachPool(byPool(volumes, func(v *volume) *pool { return v.pool }), func(p *pool, volumes []*volume) ([]storage.Snapshot, error) {
+		requests := make([]storage.Request, len(volumes))
+		for i, v := range volumes {
+			c.onEvent.Report(v.key, progress.Working, "taking snapshot %s", plan.Name)
+			requests[i] = storage.Request{
+				Volume: v.handle.Disk, Name: plan.Name, Closed: plan.Consistency == Quiesced,
+				Origin: v.origin(plan.survey.clusterID, set, plan.Consistency),
+			}
+		}
+		return p.store.Create(ctx, requests...)
+	})
+	return plan.among(volumes, func(p *pool) []storage.Snapshot { return made[p] }), err
+}
+
+// among picks out the volumes' snapshots of this set.
+func (plan *CreatePlan) among(volumes []*volume, stored func(*pool) []storage.Snapshot) []Snapshot {
+	snapshots := []Snapshot{}
+	for _, v := range volumes {
+		for _, one := range stored(v.pool) {
+			if one.Volume == v.handle.Disk && one.Name == plan.Name {
+				snapshots = append(snapshots, plan.survey.describe(v.key, v.pool, one))
+			}
+		}
+	}
+	return snapshots
+}
+
+func (plan *CreatePlan) addQuiesced(ctx context.Context, claims []string, opts CreateOptions) error {
+	s := plan.survey
+	plan.Consistency = Quiesced
+	var members []*member
+	var err error
+	if j := s.sameQuiesce(claims, opts.Name); j != nil {
+		plan.Name, plan.Unfinished = j.Spec.Snapshot, new(operationOf(j))
+		if members, err = s.resume(ctx, j); err != nil {
+			return err
+		}
+		for _, m := range members {
+			plan.volumes = append(plan.volumes, m.volume)
+		}
+		for _, claim := range claims {
+			if !slices.Contains(j.Spec.Claims, claim) {
+				s.warn("%s is left out: it is not in the set that this run finishes", claim)
+			}
+		}
+	} else {
+		if err := plan.add(ctx, claims, opts); err != nil || len(plan.volumes) == 0 {
+			return err
+		}
+		shared := journal.Spec{ID: newID(), Operation: journal.Quiesce, Request: "--quiesce", Snapshot: plan.Name, Claims: keysOf(plan.volumes)}
+		for _, v := range plan.volumes {
+			members = append(members, draft(v, shared))
+		}
+	}
+	plan.run, plan.Stop, err = s.planRun(ctx, members, slices.DeleteFunc(slices.Clone(members), (*member).released), opts.StopOptions)
+	return err
+}
+
+func (s *survey) sameQuiesce(claims []string, name string) *journal.Journal {
+	for _, claim := range claims {
+		if j := s.journals[claim]; j != nil && j.Spec.Operation == journal.Quiesce && (name == "" || name == j.Spec.Snapshot) {
+			return j
+		}
+	}
+	return nil
+}

@@ -1,0 +1,62 @@
+package workload
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Claims returns the names of a workload's claims. The workload is named as for
+// kubectl, as in statefulset/db. A StatefulSet's claims are picked from
+// existing, so that those of replicas that are scaled away are among them.
+func (n Namespace) Claims(ctx context.Context, workload string, existing []string) ([]string, error) {
+	kind, name, _ := strings.Cut(workload, "/")
+	if name == "" {
+		return nil, fmt.Errorf("%q names no workload; write it as statefulset/NAME", workload)
+	}
+	template, perReplica, err := n.templates(ctx, strings.TrimSuffix(strings.ToLower(kind), ".apps"), name)
+	if err != nil {
+		return nil, fmt.Errorf("%s in namespace %s: %w", workload, n.Name, err)
+	}
+	// A claim template hides the pod template's volume of the same name.
+	template.Volumes = slices.DeleteFunc(template.Volumes, func(v corev1.Volume) bool {
+		return slices.ContainsFunc(perReplica, func(c corev1.PersistentVolumeClaim) bool { return c.Name == v.Name })
+	})
+	claims := ClaimsOf(template)
+	for _, stem := range perReplica {
+		for _, claim := range existing {
+			ordinal, found := strings.CutPrefix(claim, stem.Name+"-"+name+"-")
+			if _, err := strconv.ParseUint(ordinal, 10, 32); found && err == nil {
+				claims = append(claims, claim)
+			}
+		}
+	}
+	if len(claims) == 0 {
+		return nil, fmt.Errorf("%s in namespace %s has no claims", workload, n.Name)
+	}
+	return claims, nil
+}
+
+func (n Namespace) templates(ctx context.Context, kind, name string) (corev1.PodSpec, []corev1.PersistentVolumeClaim, error) {
+	api, get := n.Kube.AppsV1(), metav1.GetOptions{}
+	switch kind {
+	case "statefulset", "statefulsets", "sts":
+		set, err := api.StatefulSets(n.Name).Get(ctx, name, get)
+		return set.Spec.Template.Spec, set.Spec.VolumeClaimTemplates, err
+	case "deployment", "deployments", "deploy":
+		found, err := api.Deployments(n.Name).Get(ctx, name, get)
+		return found.Spec.Template.Spec, nil, err
+	case "daemonset", "daemonsets", "ds":
+		set, err := api.DaemonSets(n.Name).Get(ctx, name, get)
+		return set.Spec.Template.Spec, nil, err
+	case "replicaset", "replicasets", "rs":
+		set, err := api.ReplicaSets(n.Name).Get(ctx, name, get)
+		return set.Spec.Template.Spec, nil, err
+	}
+	return corev1.PodSpec{}, nil, fmt.Errorf("the kind %q is not statefulset, deployment, daemonset or replicaset; name the claims or select them by label", kind)
+}

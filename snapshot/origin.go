@@ -1,0 +1,119 @@
+package snapshot
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+// What a snapshot remembers of its PersistentVolume, so that one like it can be
+// made when that is gone. The keys are stored on the host, where room is short.
+const (
+	keyClass        = "class"
+	keyMode         = "mode"
+	keyFSType       = "fs"
+	keyStageSecret  = "stage"
+	keyExpandSecret = "expand"
+)
+
+func (v *volume) origin(clusterID, set string, consistency Consistency) storage.Origin {
+	spec := v.pv.Spec
+	extra := map[string]string{
+		keyClass:        spec.StorageClassName,
+		keyFSType:       spec.CSI.FSType,
+		keyStageSecret:  secretKey(spec.CSI.NodeStageSecretRef),
+		keyExpandSecret: secretKey(spec.CSI.NodeExpandSecretRef),
+	}
+	if spec.VolumeMode != nil && *spec.VolumeMode != corev1.PersistentVolumeFilesystem {
+		extra[keyMode] = string(*spec.VolumeMode)
+	}
+	maps.DeleteFunc(extra, func(_, value string) bool { return value == "" })
+	namespace, claim := split(v.key)
+	return storage.Origin{Cluster: clusterID, Namespace: namespace, Claim: claim, Set: set, Consistency: string(consistency), Extra: extra}
+}
+
+// volumeLike returns a PersistentVolume like the one that the snapshot was
+// taken of. It lacks a name, a size, a handle and a claim.
+func (s *survey) volumeLike(ctx context.Context, source located) (*corev1.PersistentVolume, error) {
+	// Without this annotation the driver would never delete the disk.
+	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": csi.DriverName}}}
+	if source.pv != nil {
+		pv.Spec = *source.pv.Spec.DeepCopy()
+		pv.Spec.VolumeAttributesClassName = nil
+		// These have the driver enlarge a disk that it had copied itself.
+		delete(pv.Spec.CSI.VolumeAttributes, "resizeRequired")
+		delete(pv.Spec.CSI.VolumeAttributes, "resizeSizeBytes")
+		return pv, nil
+	}
+
+	remembered := source.stored.Extra
+	pv.Spec = corev1.PersistentVolumeSpec{
+		StorageClassName:              remembered[keyClass],
+		AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
+		NodeAffinity:                  s.affinity(source.pool),
+		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
+			Driver:              csi.DriverName,
+			FSType:              remembered[keyFSType],
+			NodeStageSecretRef:  secretRef(remembered[keyStageSecret]),
+			NodeExpandSecretRef: secretRef(remembered[keyExpandSecret]),
+			VolumeAttributes:    map[string]string{},
+		}},
+	}
+	if mode := remembered[keyMode]; mode != "" {
+		pv.Spec.VolumeMode = new(corev1.PersistentVolumeMode(mode))
+	}
+	classes, err := s.storageClasses(ctx)
+	if err != nil {
+		return nil, err
+	}
+	attributes := pv.Spec.CSI.VolumeAttributes
+	for _, class := range classes {
+		if class.Name != pv.Spec.StorageClassName {
+			continue
+		}
+		maps.Copy(attributes, class.Parameters)
+		maps.DeleteFunc(attributes, func(name, _ string) bool { return strings.HasPrefix(name, "csi.storage.k8s.io/") })
+		pv.Spec.MountOptions = class.MountOptions
+		if class.ReclaimPolicy != nil {
+			pv.Spec.PersistentVolumeReclaimPolicy = *class.ReclaimPolicy
+		}
+	}
+	attributes[csi.ParamStorage] = source.pool.storage
+	return pv, nil
+}
+
+// affinity keeps pods to the hosts that have the pool.
+func (s *survey) affinity(p *pool) *corev1.VolumeNodeAffinity {
+	zones := []string{p.zone}
+	if p.zone == "" {
+		zones = slices.Clone(p.sharedBy)
+	}
+	terms := []corev1.NodeSelectorRequirement{{Key: csi.LabelRegion, Operator: corev1.NodeSelectorOpIn, Values: []string{s.region}}}
+	if len(zones) > 0 {
+		terms = append(terms, corev1.NodeSelectorRequirement{Key: csi.LabelZone, Operator: corev1.NodeSelectorOpIn, Values: zones})
+	}
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: terms}}}}
+}
+
+func secretKey(ref *corev1.SecretReference) string {
+	if ref == nil {
+		return ""
+	}
+	return key(ref.Namespace, ref.Name)
+}
+
+func secretRef(key string) *corev1.SecretReference {
+	if key == "" {
+		return nil
+	}
+	namespace, name := split(key)
+	return &corev1.SecretReference{Namespace: namespace, Name: name}
+}

@@ -1,0 +1,168 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+// Pool is the room on one storage of one host.
+type Pool struct {
+	// Host is empty for a shared storage.
+	Host    string `json:"host,omitempty"`
+	Storage string `json:"storage"`
+	Size    int64  `json:"size"`
+	Free    int64  `json:"free"`
+	// DataFree and MetadataFree run from 0 to 1. A storage that keeps no
+	// metadata apart has 1.
+	DataFree     float64 `json:"dataFree"`
+	MetadataFree float64 `json:"metadataFree"`
+}
+
+type poolKey struct{ zone, storage, host string }
+
+// pool is one storage as one host sees it.
+type pool struct {
+	poolKey
+	store *storage.Storage
+	// sharedBy has the hosts of a shared storage, or none if all have it.
+	sharedBy []string
+	// disks are those that inspect asks about.
+	disks []string
+
+	inspected bool
+	err       error
+	report    storage.Report
+	snapshots map[string][]storage.Snapshot // by disk
+}
+
+func (p *pool) String() string { return p.storage + " on " + p.host }
+
+// pool returns a storage in a zone, which is empty if the storage is shared.
+func (s *survey) pool(zone, name, sharedHost string) (*pool, error) {
+	i := slices.IndexFunc(s.storages, func(found proxmox.Storage) bool { return found.Name == name })
+	if i < 0 {
+		return nil, fmt.Errorf("the storage %q does not exist in Proxmox, or the token lacks Datastore.Audit on it", name)
+	}
+	config := s.storages[i]
+	k := poolKey{zone: zone, storage: name, host: cmp.Or(zone, sharedHost, s.firstHostOf(config))}
+	if p := s.pools[k]; p != nil {
+		return p, nil
+	}
+	// The name comes from Kubernetes, and is dialled only if Proxmox knows it.
+	i = slices.IndexFunc(s.hosts, func(found proxmox.Host) bool { return found.Name == k.host })
+	if i < 0 {
+		return nil, fmt.Errorf("storage %s: this Proxmox cluster has no host %q", name, k.host)
+	}
+	store, err := storage.Open(s.client.hosts.Host(k.host), storage.Config{
+		ID: name, Type: config.Type, Shared: zone == "",
+		Path: config.Path, VolumeGroup: config.VolumeGroup, ThinPool: config.ThinPool, Pool: config.Pool,
+		Namespace: config.Namespace, Monitors: config.Monitors, Username: config.Username,
+	})
+	if err != nil {
+		return nil, err
+	}
+	p := &pool{poolKey: k, store: store, sharedBy: config.Hosts}
+	if !s.hosts[i].Online {
+		p.inspected, p.err = true, fmt.Errorf("storage %s: the host is offline", p)
+	}
+	s.pools[k] = p
+	return p, nil
+}
+
+func (s *survey) firstHostOf(config proxmox.Storage) string {
+	for _, host := range s.hosts {
+		if host.Online && config.OnHost(host.Name) {
+			return host.Name
+		}
+	}
+	return ""
+}
+
+// inspect asks the hosts, all at once, about each pool that has been named
+// since it last ran. A failure stays with its pool.
+func (s *survey) inspect(ctx context.Context) {
+	var asking sync.WaitGroup
+	for _, p := range s.pools {
+		if !p.inspected {
+			asking.Go(func() { p.inspect(ctx) })
+		}
+	}
+	asking.Wait()
+	for _, p := range s.sortedPools() {
+		for _, err := range p.report.Unreadable {
+			s.warn("storage %s: %v", p, err)
+		}
+	}
+}
+
+func (p *pool) inspect(ctx context.Context) {
+	p.inspected = true
+	slices.Sort(p.disks)
+	if p.report, p.err = p.store.Inspect(ctx, slices.Compact(slices.Clone(p.disks))...); p.err != nil {
+		p.err = fmt.Errorf("host %s: %w", p.host, p.err)
+	}
+	p.snapshots = map[string][]storage.Snapshot{}
+	for _, snapshot := range p.report.Snapshots {
+		p.snapshots[snapshot.Volume] = append(p.snapshots[snapshot.Volume], snapshot)
+	}
+}
+
+func (s *survey) sortedPools() []*pool {
+	return slices.SortedFunc(maps.Values(s.pools), func(a, b *pool) int {
+		return cmp.Or(cmp.Compare(a.host, b.host), cmp.Compare(a.storage, b.storage))
+	})
+}
+
+// room returns the figures of the pools that answered.
+func (s *survey) room() []Pool {
+	var pools []Pool
+	for _, p := range s.sortedPools() {
+		if space := p.report.Space; p.err == nil && space.Size > 0 {
+			pools = append(pools, Pool{
+				Host: p.zone, Storage: p.storage, Size: space.Size, Free: space.Free,
+				DataFree: float64(space.Free) / float64(space.Size), MetadataFree: space.MetadataFree,
+			})
+		}
+	}
+	return pools
+}
+
+func byPool[T any](items []T, poolOf func(T) *pool) map[*pool][]T {
+	groups := map[*pool][]T{}
+	for _, item := range items {
+		groups[poolOf(item)] = append(groups[poolOf(item)], item)
+	}
+	return groups
+}
+
+// eachPool works on all pools at once. It returns what each call returned, also
+// one that failed, and every error.
+func eachPool[T, R any](groups map[*pool][]T, work func(*pool, []T) (R, error)) (map[*pool]R, error) {
+	var (
+		working  sync.WaitGroup
+		mu       sync.Mutex
+		results  = map[*pool]R{}
+		problems []error
+	)
+	for p, items := range groups {
+		working.Go(func() {
+			result, err := work(p, items)
+			mu.Lock()
+			defer mu.Unlock()
+			results[p] = result
+			if err != nil {
+				problems = append(problems, fmt.Errorf("host %s: %w", p.host, err))
+			}
+		})
+	}
+	working.Wait()
+	return results, errors.Join(problems...)
+}

@@ -1,0 +1,213 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/snapshot/internal/journal"
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+// survey is what one call has read of Kubernetes and Proxmox, in a fixed number
+// of requests. It is used by one goroutine.
+type survey struct {
+	client    *Client
+	selection Selection
+
+	clusterID string
+	region    string
+	claims    map[string]*corev1.PersistentVolumeClaim // by key
+	volumes   map[string]*corev1.PersistentVolume      // by name
+	journals  map[string]*journal.Journal              // by key
+	storages  []proxmox.Storage
+	hosts     []proxmox.Host
+
+	pools    map[poolKey]*pool
+	warnings []string
+}
+
+// volume is a claim, followed to its disk.
+type volume struct {
+	key    string
+	pv     *corev1.PersistentVolume
+	handle csi.Handle
+	pool   *pool
+}
+
+var errOtherRegion = errors.New("another region")
+
+func (c *Client) survey(ctx context.Context, selection Selection) (*survey, error) {
+	if err := selection.check(); err != nil {
+		return nil, err
+	}
+	s := &survey{
+		client: c, selection: selection, region: c.region,
+		claims:   map[string]*corev1.PersistentVolumeClaim{},
+		volumes:  map[string]*corev1.PersistentVolume{},
+		journals: map[string]*journal.Journal{},
+		pools:    map[poolKey]*pool{},
+	}
+	var reads errgroup.Group
+	reads.Go(func() (err error) { s.clusterID, err = c.clusterID(ctx); return err })
+	reads.Go(func() (err error) { s.storages, err = c.proxmox.Storages(ctx); return err })
+	reads.Go(func() (err error) { s.hosts, err = c.proxmox.Hosts(ctx); return err })
+	reads.Go(func() error { return s.readClaims(ctx, selection.scope()) })
+	reads.Go(func() error { return s.readJournals(ctx, selection.scope()) })
+	if err := reads.Wait(); err != nil {
+		return nil, err
+	}
+	return s, s.settleRegion()
+}
+
+func (s *survey) readClaims(ctx context.Context, namespace string) error {
+	core := s.client.kube.CoreV1()
+	claims, err := core.PersistentVolumeClaims(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("listing claims: %w", err)
+	}
+	for i, claim := range claims.Items {
+		s.claims[key(claim.Namespace, claim.Name)] = &claims.Items[i]
+	}
+	volumes, err := core.PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("listing PersistentVolumes: %w", err)
+	}
+	for i, pv := range volumes.Items {
+		s.volumes[pv.Name] = &volumes.Items[i]
+	}
+	return nil
+}
+
+func (s *survey) readJournals(ctx context.Context, namespace string) error {
+	journals, err := s.client.journals.List(ctx, namespace)
+	for _, j := range journals {
+		s.journals[j.Claim()] = j
+	}
+	return err
+}
+
+// settleRegion makes do without a given region only if there is no choice.
+func (s *survey) settleRegion() error {
+	if s.region != "" {
+		return nil
+	}
+	regions := map[string]bool{}
+	for _, pv := range s.volumes {
+		if handle, err := csi.HandleOf(pv); err == nil {
+			regions[handle.Region], s.region = true, handle.Region
+		}
+	}
+	if len(regions) > 1 {
+		return fmt.Errorf("the volumes are in the regions %s; say with --region which one this Proxmox cluster is",
+			strings.Join(slices.Sorted(maps.Keys(regions)), ", "))
+	}
+	return nil
+}
+
+func (s *survey) warn(format string, args ...any) {
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(s.warnings, warning) {
+		s.warnings = append(s.warnings, warning)
+	}
+}
+
+// volumeOf trusts only a binding that both sides agree on: anyone who may write
+// a claim can put another's volume in its spec.
+func (s *survey) volumeOf(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
+	if claim == nil {
+		return nil
+	}
+	pv := s.volumes[claim.Spec.VolumeName]
+	if pv == nil || pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != claim.UID {
+		return nil
+	}
+	return pv
+}
+
+func (s *survey) otherDriver(claim string) bool {
+	pv := s.volumeOf(s.claims[claim])
+	return pv != nil && (pv.Spec.CSI == nil || pv.Spec.CSI.Driver != csi.DriverName)
+}
+
+// locate follows a claim to its disk.
+func (s *survey) locate(claim string) (*volume, error) {
+	if s.claims[claim] == nil {
+		return nil, fmt.Errorf("claim %s: %w; if it was deleted, \"snapshot list\" shows what restore --to can bring back", claim, ErrNotFound)
+	}
+	pv := s.volumeOf(s.claims[claim])
+	if pv == nil {
+		return nil, fmt.Errorf("claim %s is not bound to a volume", claim)
+	}
+	return s.locateVolume(claim, pv, "")
+}
+
+// locateVolume picks a host for a shared storage, unless one is given.
+func (s *survey) locateVolume(claim string, pv *corev1.PersistentVolume, sharedHost string) (*volume, error) {
+	handle, err := csi.HandleOf(pv)
+	if err != nil {
+		return nil, fmt.Errorf("claim %s: %w", claim, err)
+	}
+	if handle.Region != s.region {
+		return nil, fmt.Errorf("claim %s is in %w, %q, and this Proxmox cluster is %q; give that region's endpoint and --region",
+			claim, errOtherRegion, handle.Region, s.region)
+	}
+	p, err := s.pool(handle.Zone, handle.Storage, sharedHost)
+	if err != nil {
+		return nil, fmt.Errorf("claim %s: %w", claim, err)
+	}
+	p.disks = append(p.disks, handle.Disk)
+	return &volume{key: claim, pv: pv, handle: handle, pool: p}, nil
+}
+
+// locateAll returns the volumes that it finds, and why it found no others. A
+// sweep passes over those that can never have snapshots from here.
+func (s *survey) locateAll(claims []string) (volumes []*volume, problems []error) {
+	for _, claim := range claims {
+		v, err := s.locate(claim)
+		switch {
+		case err == nil:
+			volumes = append(volumes, v)
+		case !s.selection.named() && (errors.Is(err, errOtherRegion) || errors.Is(err, storage.ErrUnsupported)):
+			s.warn("left out: %v", err)
+		default:
+			problems = append(problems, err)
+		}
+	}
+	return volumes, problems
+}
+
+// state returns what the host said of the volume.
+func (v *volume) state() (storage.Volume, error) {
+	if v.pool.err != nil {
+		return storage.Volume{}, fmt.Errorf("claim %s: %w", v.key, v.pool.err)
+	}
+	if id := v.pool.report.Interrupted[v.handle.Disk]; id != "" {
+		return storage.Volume{}, fmt.Errorf("claim %s: %w; repair it with: %s", v.key, storage.ErrInterrupted, command("restore", []string{v.key}, "--abort"))
+	}
+	state, ok := v.pool.report.Volumes[v.handle.Disk]
+	if !ok {
+		return state, fmt.Errorf("claim %s: its disk %s on %s: %w", v.key, v.handle.Disk, v.pool, ErrNotFound)
+	}
+	return state, nil
+}
+
+// snapshots returns the volume's snapshots, oldest first.
+func (v *volume) snapshots() []storage.Snapshot { return v.pool.snapshots[v.handle.Disk] }
+
+func (v *volume) find(name string) (storage.Snapshot, bool) {
+	for _, snapshot := range v.snapshots() {
+		if snapshot.Name == name {
+			return snapshot, true
+		}
+	}
+	return storage.Snapshot{}, false
+}

@@ -1,0 +1,95 @@
+package snapshot
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/kubepve/kubepve/snapshot/internal/journal"
+)
+
+// Operation is a restore, or a quiesced snapshot, that is running or was cut
+// short. From outside the two cannot be told apart, except by Updated.
+type Operation struct {
+	Namespace string `json:"namespace"`
+	Claim     string `json:"claim"`
+	// Kind is "restore" or "quiesce".
+	Kind     string `json:"kind"`
+	Snapshot string `json:"snapshot"`
+	// Phase is Preparing, Stopping, Working, Starting or NotReady.
+	Phase  string `json:"phase"`
+	Holder string `json:"holder"`
+	// Fenced means that new pods for the claim are to be refused.
+	Fenced   bool      `json:"fenced"`
+	Aborting bool      `json:"aborting,omitempty"`
+	Started  time.Time `json:"started"`
+	Updated  time.Time `json:"updated"`
+	// Finish and Abort are the commands that go on with it and roll it back.
+	Finish string `json:"finish"`
+	Abort  string `json:"abort"`
+}
+
+// Unfinished returns the operations of every namespace, one for each claim. It
+// needs only Kubernetes, and one request.
+func Unfinished(ctx context.Context, kube *rest.Config) ([]Operation, error) {
+	client, err := dynamic.NewForConfig(kube)
+	if err != nil {
+		return nil, err
+	}
+	journals, err := journal.NewStore(client).List(ctx, "")
+	var operations []Operation
+	for _, j := range journals {
+		operations = append(operations, operationOf(j))
+	}
+	return operations, err
+}
+
+func operationOf(j *journal.Journal) Operation {
+	// Any one claim leads to the whole set.
+	claim := []string{j.Claim()}
+	op := Operation{
+		Namespace: j.Namespace, Claim: j.Name, Kind: strings.ToLower(string(j.Spec.Operation)),
+		Snapshot: j.Spec.Snapshot, Phase: string(j.Spec.Phase), Holder: j.Spec.Holder,
+		Fenced: j.Fenced(), Aborting: j.Spec.Aborting, Started: j.CreationTimestamp.Time, Updated: j.Spec.Updated.Time,
+		Finish: command("restore", claim, "--snapshot "+j.Spec.Snapshot),
+		Abort:  command("restore", claim, "--abort"),
+	}
+	switch {
+	case j.Spec.Aborting:
+		op.Finish = op.Abort
+	case j.Spec.Operation == journal.Quiesce:
+		op.Finish = command("snapshot create", claim, "--quiesce --name "+j.Spec.Snapshot)
+	}
+	return op
+}
+
+func (op Operation) advice() string {
+	if op.Aborting {
+		return "To finish rolling it back: " + op.Abort
+	}
+	return "To finish it:    " + op.Finish + "\nTo roll it back: " + op.Abort
+}
+
+func busy(j *journal.Journal) error {
+	op := operationOf(j)
+	return fmt.Errorf("claim %s: %w: a %s with snapshot %s, last run by %s, is at %s.\n%s",
+		j.Claim(), ErrBusy, op.Kind, op.Snapshot, op.Holder, op.Phase, op.advice())
+}
+
+// command returns a command line for sorted claims, one for each namespace.
+func command(verb string, claims []string, flags string) string {
+	var commands []string
+	for len(claims) > 0 {
+		namespace, _ := split(claims[0])
+		line := "kubectl pve " + verb
+		for ; len(claims) > 0 && strings.HasPrefix(claims[0], namespace+"/"); claims = claims[1:] {
+			line += " " + strings.TrimPrefix(claims[0], namespace+"/")
+		}
+		commands = append(commands, line+" -n "+namespace+" "+flags)
+	}
+	return strings.Join(commands, " && ")
+}
