@@ -1,0 +1,122 @@
+package snapshotcmd
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/kubepve/kubepve/internal/cli/shell"
+	"github.com/kubepve/kubepve/internal/yamlfile"
+	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+func age(created time.Time) string { return duration.HumanDuration(max(time.Since(created), 0)) }
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// table says which columns a table of snapshots has beyond the usual.
+type table struct{ namespace, wide bool }
+
+func (t table) print(w io.Writer, snapshots []snapshot.Snapshot) error {
+	pick := func(namespace string, usual, wide []string) []string {
+		if t.namespace {
+			usual = slices.Insert(usual, 0, namespace)
+		}
+		if t.wide {
+			usual = append(usual, wide...)
+		}
+		return usual
+	}
+	rows := shell.Table(w, pick("NAMESPACE", []string{"CLAIM", "NAME", "AGE", "SIZE", "STORAGE", "TYPE"}, []string{"HOST", "CREATED", "HANDLE"})...)
+	for _, s := range snapshots {
+		kind := string(s.Kind)
+		if s.Kind == storage.Regular {
+			kind = string(s.Consistency)
+		}
+		if s.Detached {
+			kind += ",detached"
+		}
+		rows.Row(pick(s.Namespace,
+			[]string{s.Claim, s.Name, age(s.Created), yamlfile.FormatSize(s.Size), s.Storage, kind},
+			[]string{s.Host, s.Created.Format(time.RFC3339), s.Handle})...)
+	}
+	return rows.Flush()
+}
+
+func printUnfinished(w io.Writer, op *snapshot.Operation) {
+	if op != nil {
+		fmt.Fprintf(w, "This takes over an unfinished %s: %s last worked on it %s ago, at %s.\n", op.Kind, op.Holder, age(op.Updated), op.Phase)
+	}
+}
+
+func printStop(w io.Writer, stop *snapshot.Stop) {
+	if stop == nil {
+		return
+	}
+	if len(stop.Install) > 0 {
+		fmt.Fprintln(w, "\nInstall the restore fence, for the whole cluster (if its policy is refused, workloads are scaled down instead):")
+		for _, part := range stop.Install {
+			fmt.Fprintln(w, "  "+part)
+		}
+	}
+	switch {
+	case len(stop.Pods) == 0:
+		fmt.Fprintln(w, "\nNo pod needs to be stopped.")
+	case stop.Method == snapshot.ByFence:
+		fmt.Fprintf(w, "\nStop %s, and refuse new ones until the work is done:\n", count(len(stop.Pods), "pod"))
+	default:
+		fmt.Fprintf(w, "\nStop %s, with their workloads scaled to zero until the work is done:\n", count(len(stop.Pods), "pod"))
+	}
+	for _, pod := range stop.Pods {
+		fmt.Fprintf(w, "  %s/%s (%s)\n", pod.Namespace, pod.Name, cmp.Or(pod.Owner, "no owner"))
+	}
+}
+
+func printRestorePlan(w io.Writer, plan *snapshot.RestorePlan) {
+	printUnfinished(w, plan.Unfinished)
+	for _, v := range plan.Volumes {
+		claim, from := v.Namespace+"/"+v.Claim, v.From
+		if plan.Abort {
+			fmt.Fprintf(w, "Roll %s back to how it was before. Whatever was written to it since is kept as an undo copy.\n", claim)
+			continue
+		}
+		var facts []string
+		if !from.Created.IsZero() {
+			facts = []string{"taken " + from.Created.Local().Format("2006-01-02 15:04:05 MST"), age(from.Created) + " ago", yamlfile.FormatSize(from.Size)}
+		}
+		facts = slices.DeleteFunc(append(facts, string(from.Consistency), "on "+strings.Trim(from.Host+"/"+from.Storage, "/")), func(fact string) bool { return fact == "" })
+		if v.Claim != from.Claim {
+			fmt.Fprintf(w, "Create claim %s from snapshot %s of %s\n  %s\n", claim, from.Name, from.Claim, strings.Join(facts, ", "))
+			continue
+		}
+		fmt.Fprintf(w, "Restore %s to snapshot %s\n  %s\n  what it holds now is kept as %s\n", claim, from.Name, strings.Join(facts, ", "), v.UndoCopy)
+	}
+	printStop(w, plan.Stop)
+}
+
+func explain(consistency snapshot.Consistency, volumes int) string {
+	switch {
+	case consistency == snapshot.Quiesced:
+		return "quiesced: taken while the pods were stopped"
+	case volumes > 1:
+		return "crash-consistent: each volume is as after a power cut, and they may differ by a moment (see --quiesce)"
+	}
+	return "crash-consistent: as after a power cut"
+}
+
+func warn(sh *shell.Shell, warnings []string) {
+	for _, warning := range warnings {
+		sh.Warn("%s", warning)
+	}
+}
