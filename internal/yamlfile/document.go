@@ -124,8 +124,12 @@ func Select(name string, docs []*Document, kinds ...string) ([]*Document, error)
 		switch {
 		case doc.root.kind != mapping:
 			problems = append(problems, doc.Problem("", "want a mapping with apiVersion and kind, got %s", doc.root.describe()))
-		case doc.APIVersion == "" || doc.Kind == "":
+		case doc.APIVersion == "" && doc.Kind == "":
 			problems = append(problems, doc.Problem("", "the document must begin with apiVersion: %s and kind: %s", APIVersion, wanted))
+		case doc.APIVersion == "":
+			problems = append(problems, doc.Problem("apiVersion", "is required; want %s", APIVersion))
+		case doc.Kind == "":
+			problems = append(problems, doc.Problem("kind", "is required; want %s", wanted))
 		case group == Group && doc.APIVersion != APIVersion:
 			problems = append(problems, doc.Problem("apiVersion",
 				"this version of kubepve reads only %s; if %s is newer, upgrade kubepve", APIVersion, doc.APIVersion))

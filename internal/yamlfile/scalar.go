@@ -57,6 +57,10 @@ func setString(n *node, v reflect.Value) error {
 	if number, misread := n.misreadAs(); misread {
 		return misreadError(n, number)
 	}
+	// In double quotes, the \a of a Windows path is such a character.
+	if i := strings.IndexFunc(n.text, func(r rune) bool { return isControl(r) && r != '\r' }); i >= 0 {
+		return fmt.Errorf("holds the control character %U; put text with backslashes in single quotes", []rune(n.text[i:])[0])
+	}
 	v.SetString(n.text)
 	return nil
 }
@@ -80,10 +84,12 @@ func setInt(n *node, v reflect.Value) error {
 	if leadingZero.MatchString(n.text) {
 		return fmt.Errorf("%s could be octal or decimal; drop the leading zero", n.show())
 	}
-	if !wholeNumber.MatchString(n.text) {
+	// Some JSON writers give every number a fraction.
+	digits := strings.TrimSuffix(n.text, ".0")
+	if !wholeNumber.MatchString(digits) {
 		return fmt.Errorf("want a whole number, got %s", n.show())
 	}
-	value, err := strconv.ParseInt(n.text, 10, v.Type().Bits())
+	value, err := strconv.ParseInt(digits, 10, v.Type().Bits())
 	if err != nil {
 		return errors.New("the number is too large")
 	}

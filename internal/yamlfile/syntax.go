@@ -16,7 +16,10 @@ import (
 var (
 	parserPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 	tabIndent    = regexp.MustCompile(`^[ -]*\t\s*\S`)
+	slashComment = regexp.MustCompile(`^\s*/[/*]`)
 )
+
+const slashCommentHint = "a comment begins with #"
 
 // syntaxHints name the usual causes of a syntax error by the look of its line.
 var syntaxHints = []struct {
@@ -25,6 +28,7 @@ var syntaxHints = []struct {
 }{
 	{regexp.MustCompile(`^(<{7}|={7}|>{7})`), "the file holds an unresolved merge conflict"},
 	{regexp.MustCompile("^\\s*```"), "remove the Markdown fence"},
+	{slashComment, slashCommentHint},
 	{regexp.MustCompile(`[:,\[-]\s*\{\w+\}[^\s,\]}]`), "put text that begins with { in quotes"},
 	{regexp.MustCompile(`[\[{].*\w[-_.]?\{\w+\}`), "within [ ] or { }, put text that holds a placeholder in quotes"},
 	{regexp.MustCompile("(: |- |, |\\[)\\s*[@`%*]"), "put text that begins with @, `, % or * in quotes"},
@@ -63,6 +67,10 @@ func explainSyntax(name string, text []byte, err error) []Problem {
 			hint = h.hint
 			break
 		}
+	}
+	// The parser takes such a comment for text, and fails only on the next line.
+	if number > 1 && slashComment.Match(lines[number-2]) {
+		number, hint = number-1, slashCommentHint
 	}
 	return []Problem{{File: name, Line: number, Message: fmt.Sprintf("not valid YAML (%s); %s", message, hint)}}
 }

@@ -36,14 +36,21 @@ func normalise(data []byte) ([]byte, *Problem) {
 	number := 0
 	for line := range bytes.Lines(text) {
 		number++
-		// Text pasted from a web page is often indented with no-break spaces,
-		// which YAML takes for the start of a key.
-		if r, _ := utf8.DecodeRune(bytes.TrimLeft(line, " ")); r > unicode.MaxASCII && (unicode.IsSpace(r) || r == '\u200B') {
-			return nil, &Problem{Line: number, Message: fmt.Sprintf("the line is indented with the invisible character %U; use ordinary spaces", r)}
+		if !bytes.ContainsFunc(line, isOddSpace) {
+			continue
+		}
+		// Text pasted from a web page often has no-break spaces, which YAML takes for letters.
+		if r, _ := utf8.DecodeRune(line[len(lineStart.Find(line)):]); isOddSpace(r) {
+			return nil, &Problem{Line: number, Message: fmt.Sprintf("the line has the invisible character %U in place of a space; retype it", r)}
 		}
 	}
 	return text, nil
 }
+
+// lineStart matches a line up to the last place where YAML needs a space.
+var lineStart = regexp.MustCompile(`^[ -]*([\w./-]+: *)?`)
+
+func isOddSpace(r rune) bool { return r > unicode.MaxASCII && (unicode.IsSpace(r) || r == '\u200B') }
 
 func toUTF8(data []byte) ([]byte, *Problem) {
 	switch {
