@@ -8,7 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/cluster/starter"
 	"github.com/kubepve/kubepve/internal/cli/filecmd"
 	"github.com/kubepve/kubepve/internal/cli/shell"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
@@ -91,6 +93,61 @@ func TestValidateRefusesAKubernetesThatTalosCannotRun(t *testing.T) {
 	t.Parallel()
 	path := writeFile(t, t.TempDir(), "c.yaml", strings.Replace(readFile(t, examples+"minimal.yaml"), "1.34.3", "1.28.0", 1))
 	run(t, nil, "", "validate", "-f", path).want(t, 1, "", "c.yaml:11: spec.kubernetes.version: ")
+}
+
+func TestValidateAppliesThePatchesBesideTheFile(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	writeFile(t, dir, "good.yaml", "machine: {sysctls: {a: b}}\n")
+	for patch, want := range map[string]string{
+		"good.yaml":                     "",
+		"absent.yaml":                   "c.yaml:14: spec.pools[1].overrides[0].patches[0]: read the patch",
+		"{machine: {sysctl: {a: b}}}":   "c.yaml:14",
+		"{cluster: {etcd: {image: a}}}": "etcd",
+	} {
+		file := strings.Replace(readFile(t, examples+"minimal.yaml"), "cpu: 4,", "overrides: [{index: 3, patches: ["+patch+"]}],", 1)
+		if got := run(t, nil, "", "validate", "-f", writeFile(t, dir, "c.yaml", file)); want == "" {
+			got.want(t, 0, "valid Cluster", "")
+		} else {
+			got.want(t, 1, "", want)
+		}
+	}
+}
+
+func TestInitsFilePlansUnderTheTokenThatItDescribes(t *testing.T) {
+	t.Parallel()
+	for _, major := range []int{8, 9} {
+		env, sim := proxmoxEnv(t, proxmoxtest.Config{Version: major, Hosts: []proxmoxtest.Host{
+			{Name: "pve1", Memory: 10 << 30}, {Name: "pve2", Memory: 10 << 30}, {Name: "pve3", Memory: 10 << 30},
+		}})
+		grants, err := starter.OperatorGrants(major)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var acls []proxmoxtest.Grant
+		for _, g := range grants {
+			acls = append(acls, proxmoxtest.Grant{Path: g.Path, Privileges: g.Privileges})
+		}
+		env["PROXMOX_VE_API_TOKEN"] = sim.AddToken("kubepve@pve!operator", acls...)
+		file, err := spec.ParseCluster("cluster.yaml", []byte(run(t, env, "", "init", "-f", "-", "--vip", "192.0.2.200").stdout))
+		if err != nil {
+			t.Fatal(err)
+		}
+		// Planning the add-ons would fetch their charts, and nothing may leave loopback.
+		all := &file.Spec.Addons
+		all.ChartRepository, file.Spec.Talos.FactoryURL = sim.URL(), sim.URL()
+		for _, addon := range []*spec.Addon{&all.Cilium.Addon, &all.ProxmoxCCM, &all.TalosCCM, &all.CSI.Addon} {
+			addon.Delivery = spec.DeliveryExternal
+		}
+		file.Spec.Proxmox.Token = spec.Literal(env["PROXMOX_VE_API_TOKEN"])
+		c, err := cluster.New(file, cluster.Options{Lookup: spec.Lookup{Dir: t.TempDir()}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if plan, err := c.Plan(t.Context()); err != nil || len(plan.Placement.Assignments) != 6 {
+			t.Errorf("Proxmox %d: got %+v, %v; want six VMs placed", major, plan, err)
+		}
+	}
 }
 
 func TestAWarningDoesNotFailValidation(t *testing.T) {

@@ -1,21 +1,18 @@
 package filecmd
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
-	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/cli/placecmd/placefile"
 	"github.com/kubepve/kubepve/internal/cli/shell"
 	"github.com/kubepve/kubepve/internal/yamlfile"
-	"github.com/kubepve/kubepve/talos"
 )
 
 // verdict is the result of validate.
@@ -46,9 +43,11 @@ func validateCommand(sh *shell.Shell) *cobra.Command {
 		Use:     "validate -f FILE",
 		GroupID: shell.GroupFiles,
 		Short:   "Check a Cluster, ProxmoxCSI or Placement file, offline",
-		Long: `Check a file and list every problem with its line. No network, token or other
-secret is needed, so this suits CI. What only Proxmox can tell, such as whether a
-storage exists or the VMs fit, is checked by plan.`,
+		Long: `Check a file and list every problem with its line. For a Cluster, also apply its
+patches and check the machine configs as Talos would.
+
+No network, token or other secret is needed, so this suits CI. What only Proxmox
+can tell, such as whether a storage exists or the VMs fit, is checked by plan.`,
 		Example: `  kubectl pve validate -f cluster.yaml
 
   # For an editor or a CI annotation
@@ -57,12 +56,12 @@ storage exists or the VMs fit, is checked by plan.`,
 	}
 	shell.AddFileFlag(cmd, &path)
 	output := shell.AddOutputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(*cobra.Command, []string) error {
 		in, err := read(sh, path)
 		if err != nil {
 			return err
 		}
-		return in.validate(cmd.Context()).print(sh, output, in.name)
+		return in.validate().print(sh, output, in.name)
 	}
 	return cmd
 }
@@ -78,8 +77,8 @@ func read(sh *shell.Shell, path string) (input, error) {
 	return input{name: name, data: data, lookup: spec.Lookup{Dir: filepath.Dir(path), Env: sh.LookupEnv}}, err
 }
 
-func (in input) validate(ctx context.Context) *verdict {
-	checks := map[string]func(context.Context, *verdict) (document, error){
+func (in input) validate() *verdict {
+	checks := map[string]func(*verdict) (document, error){
 		spec.KindCluster: in.cluster, spec.KindProxmoxCSI: in.proxmoxCSI, placefile.Kind: in.placement,
 	}
 	v := &verdict{}
@@ -92,7 +91,7 @@ func (in input) validate(ctx context.Context) *verdict {
 		// Each check finds its own document, and refuses a second of its kind.
 		if check := checks[doc.Kind]; check != nil {
 			delete(checks, doc.Kind)
-			if valid, err := check(ctx, v); err != nil {
+			if valid, err := check(v); err != nil {
 				v.refuse(in.name, err)
 			} else {
 				v.Documents = append(v.Documents, valid)
@@ -103,7 +102,7 @@ func (in input) validate(ctx context.Context) *verdict {
 	return v
 }
 
-func (in input) cluster(_ context.Context, v *verdict) (document, error) {
+func (in input) cluster(v *verdict) (document, error) {
 	file, err := spec.ParseCluster(in.name, in.data)
 	if err != nil {
 		return document{}, err
@@ -112,18 +111,19 @@ func (in input) cluster(_ context.Context, v *verdict) (document, error) {
 	if err != nil {
 		return document{}, err
 	}
-	set, err := addons.ForCluster(resolved, addons.Options{Lookup: in.lookup})
-	if versions := talos.CheckVersions(resolved.Talos.Version.String(), resolved.Kubernetes.Version.String()); versions != nil {
-		err = errors.Join(resolved.Problem("spec.kubernetes.version", "%v", versions), err)
+	c, err := cluster.New(file, cluster.Options{Lookup: in.lookup})
+	if err != nil {
+		return document{}, err
 	}
-	v.warn(resolved.Warnings(), set.Warnings)
+	warnings, err := c.Validate()
+	v.Warnings = append(v.Warnings, warnings...)
 	controlPlanes := len(resolved.ControlPlanes())
 	return document{spec.KindCluster, resolved.Name, fmt.Sprintf("%s and %s, Talos %s, Kubernetes %s",
 		count(controlPlanes, "control plane"), count(len(resolved.Nodes)-controlPlanes, "worker"),
 		resolved.Talos.Version.Bare(), resolved.Kubernetes.Version.Bare())}, err
 }
 
-func (in input) proxmoxCSI(_ context.Context, v *verdict) (document, error) {
+func (in input) proxmoxCSI(v *verdict) (document, error) {
 	file, err := spec.ParseProxmoxCSI(in.name, in.data)
 	if err != nil {
 		return document{}, err
@@ -133,11 +133,14 @@ func (in input) proxmoxCSI(_ context.Context, v *verdict) (document, error) {
 		return document{}, err
 	}
 	set, err := addons.ForProxmoxCSI(resolved, addons.Options{Lookup: in.lookup})
-	v.warn(resolved.Warnings(), set.Warnings)
+	for _, warning := range resolved.Warnings() {
+		v.Warnings = append(v.Warnings, warning.Error())
+	}
+	v.Warnings = append(v.Warnings, set.Warnings...)
 	return document{spec.KindProxmoxCSI, resolved.Name, count(len(resolved.StorageClasses), "StorageClass") + " in the region " + resolved.Proxmox.Region}, err
 }
 
-func (in input) placement(context.Context, *verdict) (document, error) {
+func (in input) placement(*verdict) (document, error) {
 	problem, err := placefile.Parse(in.name, in.data)
 	return document{Kind: placefile.Kind, Summary: count(len(problem.Groups), "group") + " for " + count(len(problem.Hosts), "host")}, err
 }
@@ -151,17 +154,6 @@ func count(n int, noun string) string {
 		noun += "s"
 	}
 	return fmt.Sprintf("%d %s", n, noun)
-}
-
-func (v *verdict) warn(problems []spec.Problem, more []string) {
-	for _, p := range problems {
-		v.Warnings = append(v.Warnings, p.Error())
-	}
-	for _, warning := range more {
-		if !slices.Contains(v.Warnings, warning) {
-			v.Warnings = append(v.Warnings, warning)
-		}
-	}
 }
 
 // refuse adds the problems that an error holds, however they were joined.
