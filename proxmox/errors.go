@@ -80,6 +80,7 @@ const (
 type APIError struct {
 	Method  string
 	Path    string
+	TokenID string
 	Status  int
 	Message string
 	// Params says what is wrong with each parameter, after a status of 400.
@@ -89,9 +90,9 @@ type APIError struct {
 func (e *APIError) Error() string {
 	switch {
 	case e.Status == http.StatusUnauthorized:
-		return "Proxmox refuses the API token; check its ID and secret, and that neither it nor its user has expired"
+		return "Proxmox refuses the API token " + e.TokenID + "; check its ID and secret, and that neither it nor its user has expired"
 	case e.Status == http.StatusForbidden:
-		return e.detail() + "; grant that to the token, and also to its user if the token is privilege-separated"
+		return e.detail() + "; grant that to " + e.TokenID + ", and also to its user if the token is privilege-separated"
 	case e.unreachable():
 		return fmt.Sprintf("%v: %d %s; check that the host is up", ErrUnreachable, e.Status, e.Message)
 	}

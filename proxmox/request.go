@@ -174,7 +174,7 @@ func (c *Client) send(ctx context.Context, base string, r request, reply any) (c
 		}
 	}
 
-	status, err := translate(r, err)
+	status, err := c.translate(r, err)
 	if c.trace != nil {
 		c.trace(Trace{Method: r.method, URL: base + target, Status: status, Duration: time.Since(start), Err: err})
 	}
@@ -182,12 +182,14 @@ func (c *Client) send(ctx context.Context, base string, r request, reply any) (c
 }
 
 // translate replaces go-proxmox's errors, whose idea of "not found" is too wide.
-func translate(r request, err error) (status int, _ error) {
+func (c *Client) translate(r request, err error) (status int, _ error) {
 	if err == nil {
 		return http.StatusOK, nil
 	}
 	if e, ok := pve.AsAPIError(err); ok {
-		return e.StatusCode, &APIError{Method: r.method, Path: r.path, Status: e.StatusCode, Message: e.Message, Params: e.Errors}
+		return e.StatusCode, &APIError{
+			Method: r.method, Path: r.path, TokenID: c.TokenID(), Status: e.StatusCode, Message: e.Message, Params: e.Errors,
+		}
 	}
 	if e, ok := errors.AsType[*url.Error](err); ok {
 		return 0, e.Err

@@ -58,7 +58,8 @@ func TestErrorsAreRecognisedFromTheStatusLineAlone(t *testing.T) {
 	}
 	err := sim.Client(sim.AddToken("op@pve!none")).StartVM(ctx, vm100)
 	is(t, err, proxmox.ErrForbidden)
-	says(t, err, "start VM 100 on pve1", "/vms/100, VM.PowerMgmt", "grant")
+	says(t, err, "start VM 100 on pve1", "/vms/100, VM.PowerMgmt", "grant that to op@pve!none")
+	says(t, second(sim.Client("op@pve!none=wrong").Version(ctx)), "refuses the API token op@pve!none;")
 	says(t, pve.UpdateVM(ctx, vm100, proxmox.UpdateOptions{Set: proxmox.Options{"name": "a_b", "colour": "red"}}), "name: invalid format", "colour: property is not defined")
 }
 
