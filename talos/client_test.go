@@ -208,4 +208,10 @@ func TestRealTalosctlWorksWithOurTalosconfig(t *testing.T) {
 	if err != nil || strings.Count(servers, v112) != 2 || !strings.Contains(servers, worker.Address.String()) {
 		t.Errorf("talosctl version: %v\n%s", err, out)
 	}
+
+	// This is the first step in getting lost secrets back.
+	out, err = exec.CommandContext(r.ctx, talosctl, "--talosconfig", path, "-n", cp.Address.String(),
+		"get", "machineconfig", "v1alpha1", "-o", "jsonpath={.spec}").Output()
+	check(t, err)
+	equal(t, "changes from the applied config", must(talos.Diff(cp.config(), must(talos.ParseConfig(out)))).Changes, nil)
 }

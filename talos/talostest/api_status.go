@@ -8,6 +8,7 @@ import (
 
 	cosi "github.com/cosi-project/runtime/api/v1alpha1"
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/resource/meta"
 	"github.com/cosi-project/runtime/pkg/resource/protobuf"
 	"github.com/siderolabs/talos/pkg/machinery/api/common"
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
@@ -156,12 +157,16 @@ func (r request) find(namespace, kind string) ([]*cosi.Resource, error) {
 	if kind == config.MachineConfigType && !r.admin {
 		return nil, errNotAuthorized
 	}
+	candidates := read(r.lab, r.resources)
+	if kind == meta.ResourceDefinitionType {
+		candidates = definitions
+	}
 	var found []*cosi.Resource
-	for _, candidate := range read(r.lab, r.resources) {
+	for _, candidate := range candidates {
 		if md := candidate.Metadata(); md.Namespace() != namespace || md.Type() != kind {
 			continue
 		}
-		wrapped, err := protobuf.FromResource(candidate, protobuf.WithoutYAML())
+		wrapped, err := protobuf.FromResource(candidate)
 		if err != nil {
 			return nil, err
 		}
@@ -173,6 +178,19 @@ func (r request) find(namespace, kind string) ([]*cosi.Resource, error) {
 	}
 	return found, nil
 }
+
+// definitions are how "talosctl get" finds a resource by its short name.
+var definitions = func() []resource.Resource {
+	var all []resource.Resource
+	for _, kind := range []meta.ResourceDefinitionProvider{
+		&config.MachineConfig{}, hardware.SystemInformationExtension{}, runtime.MachineStatusExtension{}, runtime.ExtensionStatusExtension{},
+	} {
+		if definition, err := meta.NewResourceDefinition(kind.ResourceDefinition()); err == nil {
+			all = append(all, definition)
+		}
+	}
+	return all
+}()
 
 func (b *boot) resources() []resource.Resource {
 	system := hardware.NewSystemInformation(hardware.SystemInformationID)
