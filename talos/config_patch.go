@@ -13,11 +13,16 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
 	"github.com/siderolabs/talos/pkg/machinery/config/container"
 	"github.com/siderolabs/talos/pkg/machinery/config/validation"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/kubepve/kubepve/talos/internal/documents"
 )
 
 func (p Patch) applyTo(cfg config.Provider, contract *config.VersionContract) (config.Provider, error) {
+	// Machinery takes this for no change, and all that the patch held would go.
+	if roots, err := splitDocuments(p.YAML); err == nil && !slices.ContainsFunc(roots, func(root *yaml.Node) bool { return root.Tag != "!!null" }) {
+		return nil, errors.New("it is empty: fill it or take it off the list")
+	}
 	loaded, err := configpatcher.LoadPatch(p.YAML)
 	if err != nil {
 		return nil, errors.New(withoutValues(err))

@@ -147,6 +147,8 @@ func TestABadPatchIsNamedAndNotQuoted(t *testing.T) {
 		{v113, true, "machine: {sysctls: " + marker + "}", "p0.yaml"},
 		{v113, true, "machine: {install: {wipe: " + marker + "}}", "p0.yaml"},
 		{v113, true, "machine: [", "p0.yaml"},
+		{v113, true, "", "it is empty"},
+		{v113, true, "---\n# nothing\n", "it is empty"},
 		{v113, true, "- {op: remove, path: /machine/nothing}", "p0.yaml"},
 		{v113, true, "- {op: remove, path: /machine}", "removes the machine"},
 		{v113, true, "{apiVersion: v1alpha1, kind: NoSuchConfig}", "NoSuchConfig"},

@@ -104,8 +104,9 @@ func appendList(fields []field, path string, items []any, secret bool) []field {
 	}
 	if names, ok := itemNames(path, items); ok {
 		for i, item := range items {
-			if entry, ok := item.(map[string]any); ok && len(entry) > 1 && entry["name"] == names[i] {
-				delete(entry, "name")
+			// The path shows the name already.
+			if entry, ok := item.(map[string]any); ok && len(entry) > 1 {
+				delete(entry, nameKey(entry))
 			}
 			fields = appendLeaves(fields, path+"["+names[i]+"]", item, secret)
 		}
@@ -140,10 +141,8 @@ func itemNames(path string, items []any) ([]string, bool) {
 	for i, item := range items {
 		switch item := item.(type) {
 		case map[string]any:
-			for _, key := range []string{"name", "mountPath", "path", "interface"} {
-				if name, ok := item[key].(string); ok && names[i] == "" {
-					names[i] = name
-				}
+			if key := nameKey(item); key != "" {
+				names[i] = item[key].(string)
 			}
 		case string:
 			if match := variable.FindStringSubmatch(item); match != nil && strings.HasSuffix(path, ".environment") {
@@ -155,6 +154,16 @@ func itemNames(path string, items []any) ([]string, bool) {
 		}
 	}
 	return names, true
+}
+
+// nameKey returns the key whose value names a list's item, if it has one.
+func nameKey(item map[string]any) string {
+	for _, key := range []string{"name", "mountPath", "path", "interface"} {
+		if _, ok := item[key].(string); ok {
+			return key
+		}
+	}
+	return ""
 }
 
 func isCollection(value any) bool {

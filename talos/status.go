@@ -89,7 +89,7 @@ func (s Status) Healthy() error {
 		required = append(required, "etcd")
 	}
 	for _, name := range required {
-		if _, ok := s.service(name); !ok {
+		if !hasService(s.Services, name) {
 			wrong = append(wrong, name+" has not started")
 		}
 	}
@@ -105,12 +105,8 @@ func (s Status) Healthy() error {
 	return errors.New(strings.Join(wrong, "; "))
 }
 
-func (s Status) service(name string) (Service, bool) {
-	at := slices.IndexFunc(s.Services, func(service Service) bool { return service.Name == name })
-	if at < 0 {
-		return Service{}, false
-	}
-	return s.Services[at], true
+func hasService(services []Service, name string) bool {
+	return slices.ContainsFunc(services, func(service Service) bool { return service.Name == name })
 }
 
 func (s Service) complaint() string {

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
-// status asks all its questions at once, so it takes two round trips.
+// status asks its questions at once, so that a slow link costs few round trips.
 func (c *conn) status(ctx context.Context) (Status, error) {
 	s := Status{State: Configured, UUID: c.uuid}
 	group, ctx := errgroup.WithContext(ctx)
@@ -35,7 +35,8 @@ func (c *conn) status(ctx context.Context) (Status, error) {
 		return err
 	})
 	group.Go(func() error { return c.readServices(ctx, &s) })
-	return s, group.Wait()
+	err := group.Wait()
+	return s, err
 }
 
 func (c *conn) version(ctx context.Context) (string, error) {
@@ -102,7 +103,7 @@ func (c *conn) readServices(ctx context.Context, s *Status) error {
 	}
 	// The etcd service is registered after /var is mounted. Before that its
 	// directory is missing on a member too.
-	if _, registered := s.service("etcd"); !registered {
+	if !hasService(s.Services, "etcd") {
 		return nil
 	}
 	if s.EtcdData, err = c.hasFiles(ctx, constants.EtcdDataPath); err != nil || s.EtcdData {
