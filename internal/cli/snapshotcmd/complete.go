@@ -9,29 +9,35 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubepve/kubepve/internal/cli/connect"
+	"github.com/kubepve/kubepve/internal/cli/shell"
 )
 
 // completionTimeout keeps a dead host from freezing the user's shell.
 const completionTimeout = 10 * time.Second
 
-func (t *target) completeClaims(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
-	defer cancel()
-	names, err := t.claimNames(ctx)
-	if err != nil {
-		cobra.CompDebugln(err.Error(), false)
+// CompleteClaims offers the names of the namespace's claims.
+func CompleteClaims(sh *shell.Shell, flags *connect.Kube) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+		defer cancel()
+		names, err := claimNames(ctx, sh, flags)
+		if err != nil {
+			cobra.CompDebugln(err.Error(), false)
+		}
+		return slices.DeleteFunc(names, func(name string) bool {
+			return !strings.HasPrefix(name, prefix) || slices.Contains(args, name)
+		}), cobra.ShellCompDirectiveNoFileComp
 	}
-	return slices.DeleteFunc(names, func(name string) bool {
-		return !strings.HasPrefix(name, prefix) || slices.Contains(args, name)
-	}), cobra.ShellCompDirectiveNoFileComp
 }
 
-func (t *target) claimNames(ctx context.Context) ([]string, error) {
-	config, err := t.kube.RESTConfig(t.sh)
+func claimNames(ctx context.Context, sh *shell.Shell, flags *connect.Kube) ([]string, error) {
+	config, err := flags.RESTConfig(sh)
 	if err != nil {
 		return nil, err
 	}
-	namespace, err := t.kube.Namespace(t.sh)
+	namespace, err := flags.Namespace(sh)
 	if err != nil {
 		return nil, err
 	}

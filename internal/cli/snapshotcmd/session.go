@@ -56,7 +56,7 @@ func addTarget(sh *shell.Shell, cmd *cobra.Command) *target {
 	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces", "include-namespace")
 	// A command's own flags were added first, and matter most.
 	flags.SortFlags = false
-	cmd.ValidArgsFunction = t.completeClaims
+	cmd.ValidArgsFunction = CompleteClaims(sh, t.kube)
 	return t
 }
 
