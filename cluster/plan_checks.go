@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/kubepve/kubepve/cluster/change"
-	"github.com/kubepve/kubepve/cluster/internal/rights"
+	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/proxmox"
 )
 

@@ -11,9 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubepve/kubepve/cluster/internal/rights"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/proxmox"
 )
 

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubepve/kubepve/cluster/change"
-	"github.com/kubepve/kubepve/cluster/internal/rights"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot/fence"
 )

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kubepve/kubepve/cluster/internal/rights"
+	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/proxmox"
 )
 

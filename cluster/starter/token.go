@@ -5,7 +5,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/kubepve/kubepve/cluster/internal/rights"
+	"github.com/kubepve/kubepve/internal/rights"
 )
 
 const (

@@ -19,9 +19,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubepve/kubepve/cluster/addons"
-	"github.com/kubepve/kubepve/cluster/internal/rights"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/proxmox"
