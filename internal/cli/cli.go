@@ -8,8 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubepve/kubepve/internal/cli/clustercmd"
+	"github.com/kubepve/kubepve/internal/cli/filecmd"
 	"github.com/kubepve/kubepve/internal/cli/placecmd"
 	"github.com/kubepve/kubepve/internal/cli/shell"
+	"github.com/kubepve/kubepve/internal/cli/snapshotcmd"
 )
 
 // Run runs one command line, and returns its exit code.
@@ -21,6 +23,8 @@ func Run(ctx context.Context, sh *shell.Shell, args []string) int {
 func Root(sh *shell.Shell) *cobra.Command {
 	return shell.Root(sh, slices.Concat(
 		clustercmd.Commands(sh),
+		snapshotcmd.Commands(sh),
+		filecmd.Commands(sh),
 		placecmd.Commands(sh),
 	)...)
 }
