@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -68,18 +67,20 @@ func flag(on bool) string {
 }
 
 func (c *clients) newMarker(want *spec.Node, vmid int, uuid string) marker.Marker {
-	settings := c.vmSettings(want)
 	return marker.Marker{
 		ClusterID: c.clusterID, Cluster: c.file.Name, Region: c.file.Proxmox.Region,
 		Pool: want.Pool, Index: want.Index, VMID: vmid, UUID: uuid, Stage: marker.New,
 		Node: want.Name, ControlPlane: want.Role == spec.ControlPlane, BootStorage: want.Disks[0].Storage,
-		Keys: slices.Sorted(maps.Keys(settings)), Settings: settingsDigest(settings),
+		Settings: digests(c.vmSettings(want)),
 	}
 }
 
-func settingsDigest(settings proxmox.Options) string {
-	// fmt prints a map in the order of its keys.
-	return digest(fmt.Appendf(nil, "%q", settings))
+func digests(settings proxmox.Options) map[string]string {
+	short := map[string]string{}
+	for key, value := range settings {
+		short[key] = digest([]byte(value))[:6]
+	}
+	return short
 }
 
 func digest(data []byte) string {

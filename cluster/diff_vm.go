@@ -42,14 +42,12 @@ var driveKey = regexp.MustCompile(`^(virtio|sata|scsi|ide|efidisk|tpmstate)\d+$`
 func (c *clients) diffVM(n *node) (vmDiff, error) {
 	v, settings := n.vm, c.vmSettings(n.want)
 	d := vmDiff{set: proxmox.Options{}, grow: map[string]int64{}, notes: cmp.Or(strings.TrimSpace(n.want.Description), v.notes), marker: v.marker}
-	d.marker.Settings = settingsDigest(settings)
-	d.marker.Keys = slices.Sorted(maps.Keys(settings))
-	drift := d.marker.Settings == v.marker.Settings
+	d.marker.Settings = digests(settings)
 
-	for _, key := range v.marker.Keys {
+	for _, key := range slices.Sorted(maps.Keys(v.marker.Settings)) {
 		_, wanted := settings[key]
 		if disk, attached := v.Disk(key); !wanted && attached && !disk.CDROM && driveKey.MatchString(key) {
-			d.marker.Keys = append(d.marker.Keys, key)
+			d.marker.Settings[key] = v.marker.Settings[key]
 			d.warnings = append(d.warnings, fmt.Sprintf("%s keeps disk %s, which the file no longer has: only replacing the node erases a disk", n.name(), key))
 		} else if !wanted {
 			settings[key] = ""
@@ -57,6 +55,7 @@ func (c *clients) diffVM(n *node) (vmDiff, error) {
 	}
 	for _, option := range v.Diff(settings) {
 		d.set[option.Key] = option.New
+		drift := d.marker.Settings[option.Key] == v.marker.Settings[option.Key]
 		d.fields = append(d.fields, change.Field{Path: "vm." + option.Key, From: option.Old, To: option.New, Drift: drift})
 		newDisk := option.Old == "" && strings.HasPrefix(option.Key, "virtio")
 		withdrawsPending := proxmox.SameOption(option.Key, option.New, v.Options[option.Key])

@@ -35,6 +35,10 @@ func (p *planner) planImages(made []*node) {
 			continue
 		}
 		h := p.host(cmp.Or(p.destinations[n.id], n.host))
+		if h == nil && p.file.Talos.ISO == "" {
+			// Placement has failed, but the error should name every missing privilege.
+			p.downloads = appendNew(p.downloads, "")
+		}
 		if h == nil || h.holds(p.bootImage()) || p.file.Talos.ISO != "" {
 			continue
 		}

@@ -29,6 +29,8 @@ type observation struct {
 	// twins are VMs that lost, or must lose, to another of the same node.
 	twins []*vm
 
+	// poorSight is set when the token may not see all that a plan depends on.
+	poorSight bool
 	// remarks are the warnings of an observation that no plan follows.
 	remarks []string
 
@@ -54,7 +56,7 @@ func (c *clients) observe(ctx context.Context, found *findings) (*observation, e
 	if o.datacenter, err = c.readDatacenter(ctx); err != nil {
 		return nil, err
 	}
-	c.checkSight(o.datacenter, found)
+	o.poorSight = !c.checkSight(o.datacenter, found)
 	if err := c.readFleet(ctx, o, found); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/placement"
 	"github.com/kubepve/kubepve/talos"
 )
@@ -82,6 +83,9 @@ func (c *Cluster) newPlan(ctx context.Context, clusterID string, carryOut func(*
 	// With a false picture of the nodes, whatever else was found would mislead.
 	if len(p.problems) > 0 {
 		p.checkResources()
+		if p.poorSight {
+			p.requireAll(slices.Concat(p.nodeRights(), []rights.Grant{rights.Download("")}, rights.Tokens()))
+		}
 		return nil, p.err()
 	}
 	p.add(decide(p))

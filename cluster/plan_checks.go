@@ -13,16 +13,19 @@ import (
 )
 
 // checkSight refuses to trust lists that Proxmox may have cut short or let go stale.
-func (c *clients) checkSight(d *datacenter, found *findings) {
+// It reports whether the token has the privileges to see.
+func (c *clients) checkSight(d *datacenter, found *findings) (sees bool) {
 	if !d.quorate {
 		found.refuse("", "the Proxmox cluster has no quorum, so it is read-only and what it lists may be stale: bring more hosts back")
 	}
+	sees = true
 	for _, grant := range rights.Observe(d.version.Major) {
-		c.require(d, grant, found)
+		sees = c.require(d, grant, found) && sees
 		if grant.Path == "/vms" && d.permissions.Has(grant.Path, grant.Privileges[0]) && !d.permissions.Everywhere(grant.Path, grant.Privileges[0]) {
 			found.refuse("", "token %s has %s on only some VMs, and needs it on all of /vms to %s", c.pve.TokenID(), grant.Privileges[0], grant.Why)
 		}
 	}
+	return sees
 }
 
 // require reports whether the token has a grant, and records a problem if not.
@@ -42,12 +45,7 @@ func (p *planner) checkRights() {
 		return slices.ContainsFunc(p.plan.Steps, func(s change.Step) bool { return s.Kind == kind })
 	}
 	if has(change.Node) || has(change.Image) {
-		needed = append(needed, rights.VMs(), rights.ISOs(p.file.Proxmox.ISOStorage))
-		for _, n := range p.file.Nodes {
-			for _, disk := range n.Disks {
-				needed = append(needed, rights.Disks(disk.Storage))
-			}
-		}
+		needed = p.nodeRights()
 	}
 	for _, host := range p.downloads {
 		needed = append(needed, rights.Download(host))
@@ -56,6 +54,16 @@ func (p *planner) checkRights() {
 		needed = append(needed, rights.Tokens()...)
 	}
 	p.requireAll(needed)
+}
+
+func (c *Cluster) nodeRights() []rights.Grant {
+	needed := []rights.Grant{rights.VMs(), rights.ISOs(c.file.Proxmox.ISOStorage)}
+	for _, n := range c.file.Nodes {
+		for _, disk := range n.Disks {
+			needed = append(needed, rights.Disks(disk.Storage))
+		}
+	}
+	return needed
 }
 
 func (p *planner) requireAll(grants []rights.Grant) bool {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"path"
 	"slices"
@@ -22,8 +23,14 @@ func (p *planner) place(ctx context.Context, made []*node) {
 	if err != nil {
 		if len(made) == 0 && ctx.Err() == nil {
 			p.warn("%v", err)
-		} else {
-			p.add(err)
+			return
+		}
+		p.add(err)
+		if refusal, ok := errors.AsType[*placement.Refusal](err); ok {
+			for _, short := range refusal.Short {
+				pool := p.file.Pools[slices.IndexFunc(p.file.Pools, func(pool spec.ResolvedPool) bool { return pool.Name == short.Group })]
+				p.refuse(pool.Field, "there is room for %d of the %s of %s", short.Fit, plural(short.Wanted, "node"), pool.Name)
+			}
 		}
 		return
 	}

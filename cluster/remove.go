@@ -62,7 +62,13 @@ func (r *run) withdraw(ctx context.Context, n *node) error {
 		when(n.controlPlane(), func(ctx context.Context) error { _, err := r.checkQuorum(ctx, n); return err }),
 		when(n.controlPlane(), r.backUp),
 		func(ctx context.Context) error { return r.drain(ctx, n) },
-		when(n.ready() && n.running, func(ctx context.Context) error { return r.awaitDetached(ctx, n) }),
+		func(ctx context.Context) (err error) {
+			// The volumes of a dead node come free only once its VM is stopped.
+			if n.kube, err = r.kube.Node(ctx, n.name()); err != nil || !n.ready() || !n.running {
+				return err
+			}
+			return r.awaitDetached(ctx, n)
+		},
 		// Again, since claims may have been bound since the plan.
 		func(ctx context.Context) error { return r.recheckStranded(ctx, n) },
 		r.hold,
@@ -113,7 +119,7 @@ func (r *run) putBack(ctx context.Context, n *node) {
 
 // drain cordons a node and moves its pods, unless no kubelet is there to end them.
 func (r *run) drain(ctx context.Context, n *node) error {
-	if err := r.cordon(ctx, n); err != nil || !n.ready() || !n.running {
+	if err := r.cordon(ctx, n); err != nil || !n.running {
 		return err
 	}
 	r.report(n, "draining")

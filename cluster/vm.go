@@ -171,7 +171,7 @@ func deletable(v *vm) error {
 		return fmt.Errorf("%s (%s) is protected in Proxmox: turn its protection off to remove it", v, v.marker.Node)
 	}
 	for _, disk := range slices.Concat(v.Disks, v.Next().Disks) {
-		ours := slices.Contains(v.marker.Keys, disk.Slot) && !strings.Contains(disk.Volume.Name(), "-pvc-")
+		ours := v.marker.Settings[disk.Slot] != "" && !strings.Contains(disk.Volume.Name(), "-pvc-")
 		if !disk.CDROM && disk.Volume.Owner() == v.Ref.VMID && !ours {
 			return fmt.Errorf("deleting %s (%s) would erase %s in its slot %s, which kubepve did not make: give that disk to another VM, or remove it",
 				v, v.marker.Node, disk.Volume, disk.Slot)

@@ -2,6 +2,7 @@
 package rights
 
 import (
+	"path"
 	"slices"
 	"strings"
 )
@@ -50,14 +51,14 @@ func ISOs(storage string) Grant {
 	return Grant{"/storage/" + storage, []string{"Datastore.Allocate", "Datastore.AllocateTemplate"}, "add and remove ISO images"}
 }
 
-// Download is what having a host fetch an image takes.
+// Download is what having a host, or with "" any host, fetch an image takes.
 func Download(host string) Grant {
-	return Grant{"/nodes/" + host, []string{"Sys.AccessNetwork"}, "have the host download the Talos image"}
+	return Grant{path.Join("/nodes", host), []string{"Sys.AccessNetwork"}, "have a host download the Talos image"}
 }
 
 // Network is what seeing and using the bridge at an ACL path takes.
-func Network(path string) Grant {
-	return Grant{path, []string{"SDN.Use"}, "see and use the bridge"}
+func Network(at string) Grant {
+	return Grant{at, []string{"SDN.Use"}, "see and use the bridge"}
 }
 
 // Tokens is what making the add-ons' roles, users and tokens takes.

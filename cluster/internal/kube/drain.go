@@ -55,10 +55,14 @@ type DrainOptions struct {
 }
 
 // Drain evicts a cordoned Node's pods, as PodDisruptionBudgets allow, and waits
-// until they are gone. A pod that no controller would make again stops it.
+// until they are gone, or until the Node is not Ready and so would never end
+// them. A pod that no controller would make again stops it.
 func (c *Client) Drain(ctx context.Context, name string, opts DrainOptions) error {
 	reported := ""
 	return wait.For(ctx, opts.Timeout, "the pods to leave "+name, func(ctx context.Context) error {
+		if node, err := c.Node(ctx, name); err != nil || NodeReady(node) != nil {
+			return err
+		}
 		helper := &drain.Helper{
 			Ctx: ctx, Client: c.Interface, Out: io.Discard, ErrOut: io.Discard,
 			GracePeriodSeconds: -1, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true, Force: true,

@@ -55,12 +55,11 @@ type Marker struct {
 	ControlPlane bool   `json:"controlPlane,omitempty"`
 	BootStorage  string `json:"bootStorage"`
 
-	// Keys are the config keys that kubepve set, and so the only ones that it may remove.
-	Keys []string `json:"keys"`
-	// Settings and Config are digests of the VM settings and the machine config
-	// that were last applied. They tell drift from an edit of the file.
-	Settings string `json:"settings,omitempty"`
-	Config   string `json:"config,omitempty"`
+	// Settings has the config keys that kubepve set, and so the only ones that it
+	// may remove. Its values, and Config, are digests of what was last applied,
+	// which tell drift from an edit of the file.
+	Settings map[string]string `json:"settings"`
+	Config   string            `json:"config,omitempty"`
 }
 
 // Describe returns a VM description of the user's text followed by the marker.

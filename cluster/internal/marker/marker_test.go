@@ -13,14 +13,14 @@ import (
 const version1 = `Rack 2.
 
 Managed by kubepve, which knows this VM by the hidden line below.
-<!-- kubepve {"version":1,"clusterID":"0123456789abcdef","cluster":"lab","region":"home","pool":"cp","index":2,"vmid":101,"uuid":"6f1d0c1e-8a52-4c0b-9b0e-3d2f6a7c5e41","stage":"joined","node":"lab-cp-2","controlPlane":true,"bootStorage":"local-lvm","keys":["cores","virtio0"],"settings":"aa11","config":"bb22"} -->`
+<!-- kubepve {"version":1,"clusterID":"0123456789abcdef","cluster":"lab","region":"home","pool":"cp","index":2,"vmid":101,"uuid":"6f1d0c1e-8a52-4c0b-9b0e-3d2f6a7c5e41","stage":"joined","node":"lab-cp-2","controlPlane":true,"bootStorage":"local-lvm","settings":{"cores":"aa11","virtio0":"cc33"},"config":"bb22"} -->`
 
 func TestVersion1OpensWhole(t *testing.T) {
 	want := marker.Marker{
 		Version: 1, ClusterID: "0123456789abcdef", Cluster: "lab", Region: "home", Pool: "cp", Index: 2,
 		VMID: 101, UUID: "6f1d0c1e-8a52-4c0b-9b0e-3d2f6a7c5e41", Stage: marker.Joined,
 		Node: "lab-cp-2", ControlPlane: true, BootStorage: "local-lvm",
-		Keys: []string{"cores", "virtio0"}, Settings: "aa11", Config: "bb22",
+		Settings: map[string]string{"cores": "aa11", "virtio0": "cc33"}, Config: "bb22",
 	}
 	// Proxmox ends a description with a newline.
 	got, text, err := marker.Parse(version1 + "\n")

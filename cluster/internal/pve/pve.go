@@ -2,7 +2,9 @@
 package pve
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/proxmox"
@@ -45,5 +47,9 @@ func readToken(ref spec.SecretRef, lookup spec.Lookup) (proxmox.Token, error) {
 	if err != nil {
 		return proxmox.Token{}, err
 	}
-	return proxmox.ParseToken(text)
+	token, err := proxmox.ParseToken(text)
+	if source := cmp.Or(ref.Env, ref.File); err != nil && source != "" {
+		err = fmt.Errorf("in %s: %w", source, err)
+	}
+	return token, err
 }
