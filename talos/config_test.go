@@ -142,8 +142,8 @@ func TestABadPatchIsNamedAndNotQuoted(t *testing.T) {
 		controlPlane bool
 		patch, want  string
 	}{
-		{v113, true, "machine: {enviroment: {KEY: " + marker + "}}", "patch p0.yaml: "},
-		{v113, true, "machine: {enviroment: {KEY: " + marker + "}}", "unknown keys: machine.enviroment"},
+		{v113, true, "machine: {envs: {KEY: " + marker + "}}", "patch p0.yaml: "},
+		{v113, true, "machine: {envs: {KEY: " + marker + "}}", "unknown keys: machine.envs"},
 		{v113, true, "machine: {sysctls: " + marker + "}", "p0.yaml"},
 		{v113, true, "machine: {install: {wipe: " + marker + "}}", "p0.yaml"},
 		{v113, true, "machine: [", "p0.yaml"},

@@ -151,7 +151,6 @@ func (imageService) Pull(in *machineapi.ImageServicePullRequest, out grpc.Server
 	return out.Send(&machineapi.ImageServicePullResponse{Response: &machineapi.ImageServicePullResponse_Name{Name: in.GetImageRef()}})
 }
 
-//nolint:staticcheck // Talos 1.11 and 1.12 have no other way.
 func (machineService) ImagePull(ctx context.Context, in *machineapi.ImagePullRequest) (*machineapi.ImagePullResponse, error) {
 	return &machineapi.ImagePullResponse{Messages: []*machineapi.ImagePull{{}}}, requestOf(ctx).pull(in.GetReference())
 }

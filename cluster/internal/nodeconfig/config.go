@@ -116,7 +116,7 @@ func options(file *spec.Resolved, node spec.Node, in Inputs) talos.ConfigOptions
 		}
 	}
 	for _, taint := range node.Taints {
-		o.Taints = append(o.Taints, talos.Taint{Key: taint.Key, Value: taint.Value, Effect: string(taint.Effect)})
+		o.Taints = append(o.Taints, talos.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
 	}
 	return o
 }
