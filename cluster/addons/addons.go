@@ -28,6 +28,10 @@ const (
 	CSI        = csi.ChartName
 )
 
+// Label marks objects that are not a Helm release's, so that they can be found
+// once the file no longer has them. Its value is the add-on's name.
+const Label = "kubepve.dev/addon"
+
 // upstream holds the charts that the generated values were checked against.
 var upstream = map[string]Chart{
 	Cilium:     {Repository: "https://helm.cilium.io", Version: "1.20.0"},
@@ -135,7 +139,7 @@ func ForCluster(file *spec.Resolved, opts Options) (Set, error) {
 	}
 	b.addDriver("spec.addons.csi", file.Addons.CSI, driver, &Credential{})
 	b.machine(file)
-	b.snapshots(file.GitOps, driver)
+	b.snapshots("cluster-snapshots", file.GitOps, driver)
 	return b.result()
 }
 
@@ -153,7 +157,7 @@ func ForProxmoxCSI(file *spec.ResolvedCSI, opts Options) (Set, error) {
 		credential = &Credential{Token: file.DriverToken.Value}
 	}
 	b.addDriver("spec", file.CSI, driver, credential)
-	b.snapshots(file.GitOps, driver)
+	b.snapshots("csi-snapshots", file.GitOps, driver)
 	return b.result()
 }
 

@@ -2,8 +2,10 @@ package addons
 
 import (
 	"cmp"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubepve/kubepve/cluster/spec"
@@ -14,6 +16,9 @@ import (
 // Snapshots holds the objects that snapshots and restores need in a cluster.
 // Each list is empty unless the file asks for it.
 type Snapshots struct {
+	// Name is the value of [Label] on Access and Schedule. It differs between the
+	// kinds of file, so that neither removes the other's objects.
+	Name string
 	// Fence is the restore journal's resource type and the admission policy.
 	Fence []*unstructured.Unstructured
 	// Access is a ServiceAccount that may restore, with its token and roles.
@@ -22,7 +27,15 @@ type Snapshots struct {
 	Schedule []*unstructured.Unstructured
 }
 
-func (b *builder) snapshots(file spec.GitOps, driver csi.Driver) {
+func (b *builder) snapshots(name string, file spec.GitOps, driver csi.Driver) {
+	b.snapshotObjects(file, driver)
+	b.set.Snapshots.Name = name
+	for _, object := range slices.Concat(b.set.Snapshots.Access, b.set.Snapshots.Schedule) {
+		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{Label: name}))
+	}
+}
+
+func (b *builder) snapshotObjects(file spec.GitOps, driver csi.Driver) {
 	// Both accounts reach Proxmox with the driver's token, and need none of their own.
 	secret := types.NamespacedName{Namespace: driver.Namespace, Name: cmp.Or(driver.ConfigSecret, csi.ChartName)}
 	r, s := file.Restore, file.Snapshots

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/rights"
@@ -139,7 +140,7 @@ func (p *planner) token(ctx context.Context) error {
 // another or is gone. A Secret that is no longer ours to write may still hold it.
 func (p *planner) oldTokens(ctx context.Context) error {
 	keep := p.addons.Credentials()
-	removed := slices.ContainsFunc(p.plan.Steps, func(s change.Step) bool { return s.Kind == change.Addon && s.Action == change.Delete })
+	removed := slices.ContainsFunc(p.plan.Steps, func(s change.Step) bool { return s.Name == addons.CSI && s.Action == change.Delete })
 	if (len(keep) == 0 && !removed) || p.lacks(rights.Tokens()...) != nil {
 		return nil
 	}

@@ -2,20 +2,20 @@ package existing
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
 )
 
@@ -53,22 +53,26 @@ func reportedLimit(node *storagev1.CSINode) int {
 
 func (c *clients) restartPlugin(ctx context.Context, node string, limit int) error {
 	restarted := false
-	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, c.file.Timeout.Std(), true, func(ctx context.Context) (bool, error) {
+	what := fmt.Sprintf("the node plugin on %s to report an attachment limit of %d", node, limit)
+	err := wait.For(ctx, c.file.Timeout.Std(), what, func(ctx context.Context) error {
 		registered, err := c.kube.StorageV1().CSINodes().Get(ctx, node, metav1.GetOptions{})
 		if err != nil {
-			return false, err
+			return err
 		}
-		// An upgrade may have replaced the pod already.
-		have := reportedLimit(registered)
-		if have == limit || have == 0 || restarted {
-			return have == limit, nil
+		switch have := reportedLimit(registered); {
+		case have == limit: // an upgrade may have replaced the pod already
+			return nil
+		case have != 0 && !restarted:
+			restarted = true
+			c.opts.OnEvent.Report(node, progress.Working, "restarting the node plugin")
+			if err := c.deletePlugin(ctx, node); err != nil {
+				return wait.Final(fmt.Errorf("restarting the node plugin on %s: %w", node, err))
+			}
 		}
-		restarted = true
-		c.opts.OnEvent.Report(node, progress.Working, "restarting the node plugin")
-		return false, c.deletePlugin(ctx, node)
+		return errors.New("it has not registered again")
 	})
 	if err != nil {
-		return fmt.Errorf("node %s: waiting for the node plugin to report an attachment limit of %d: %w", node, limit, err)
+		return err
 	}
 	c.opts.OnEvent.Report(node, progress.Done, "takes %d volumes", limit)
 	return nil

@@ -16,14 +16,11 @@ import (
 	releaseutil "helm.sh/helm/v4/pkg/release/v1/util"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/spec"
 )
-
-// LabelAddon marks the objects of an add-on that is not a Helm release, so that
-// those which it no longer has can be found. Its value is the add-on's name.
-const LabelAddon = "kubepve.dev/addon"
 
 // RenderOptions describes the cluster that a chart is rendered for.
 type RenderOptions struct {
@@ -132,7 +129,7 @@ func checkShapes(prefix string, defaults, values map[string]any) error {
 		switch {
 		case wantsMap && isMap:
 			problems = append(problems, checkShapes(prefix+key+".", under, over))
-		case wantsMap:
+		case wantsMap && len(under) > 0: // an empty one is often a mere placeholder
 			problems = append(problems, fmt.Errorf("the value %s%s must be a mapping", prefix, key))
 		case isMap:
 			problems = append(problems, fmt.Errorf("the value %s%s cannot be a mapping", prefix, key))
@@ -142,7 +139,7 @@ func checkShapes(prefix string, defaults, values map[string]any) error {
 }
 
 // Objects returns all of an add-on that is not a Helm release: a.Objects, and
-// then what the chart makes, marked with [LabelAddon]. For an add-on that
+// then what the chart makes, marked with [addons.Label]. For an add-on that
 // arrives by URL, its StorageClasses take the place of the chart.
 func (l *Loader) Objects(ctx context.Context, a addons.Addon, kubeVersion string) ([]*unstructured.Unstructured, error) {
 	made := a.Classes
@@ -158,9 +155,7 @@ func (l *Loader) Objects(ctx context.Context, a addons.Addon, kubeVersion string
 	objects := slices.Clone(a.Objects)
 	for _, object := range made {
 		object = object.DeepCopy()
-		labels := map[string]string{LabelAddon: a.Name}
-		maps.Copy(labels, object.GetLabels())
-		object.SetLabels(labels)
+		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{addons.Label: a.Name}))
 		objects = append(objects, object)
 	}
 	return objects, nil

@@ -14,7 +14,6 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
-	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/progress"
 )
 
@@ -22,11 +21,12 @@ import (
 // finished, on failure too. It plans afresh, so it is safe to repeat.
 //
 // Add-ons that have never been up start together, since they wait for each
-// other. The rest change one at a time, and the first that does not come up
-// within its timeout is rolled back and stops the run. The CNI is not rolled
-// back, nor is anything once ctx has ended: the next Apply takes over.
+// other. Releases that have been up change one at a time, and the first that does
+// not come up within its timeout is rolled back and stops the rest. The CNI is
+// not rolled back, nor is anything once ctx has ended: the next Apply takes over.
 //
-// The Secrets of set.Credentials must be there already.
+// The Secrets of set.Credentials must be there already. Objects that were once in
+// set.Snapshots are removed; to make those that are, use [Client.ApplyObjects].
 func (c *Client) Apply(ctx context.Context, set addons.Set) ([]change.Step, error) {
 	if c.config == nil {
 		return nil, errNoCluster
@@ -35,83 +35,72 @@ func (c *Client) Apply(ctx context.Context, set addons.Set) ([]change.Step, erro
 	if err != nil {
 		return nil, err
 	}
-	var fresh, rest []*work
+	var lanes [][]*work
+	var inTurn []*work
 	for _, w := range all {
 		switch {
 		case w.step.Action == "":
-			// Talos has made the objects; they become ours to change.
-			if err := c.takeOver(ctx, w); err != nil {
-				return nil, fmt.Errorf("add-on %s: %w", w.addon.Name, err)
-			}
 		case w.step.Action != change.Delete && w.history.good == nil:
-			fresh = append(fresh, w)
+			lanes = append(lanes, []*work{w})
 		default:
-			rest = append(rest, w)
+			inTurn = append(inTurn, w)
 		}
 	}
-	done, err := c.together(ctx, fresh)
-	if err != nil {
-		return done, err
-	}
-	for _, w := range rest {
-		if err := c.carryOut(ctx, w); err != nil {
-			return done, err
-		}
-		done = append(done, w.step)
-	}
-	return done, c.settle(ctx, all)
-}
+	// The upgrades do not wait for the others, which may be stuck for want of one.
+	lanes = append(lanes, inTurn)
 
-func (c *Client) takeOver(ctx context.Context, w *work) error {
-	if w.addon.Delivery == spec.DeliveryHelm {
-		return nil
-	}
-	return c.ApplyObjects(ctx, w.objects)
-}
-
-func (c *Client) together(ctx context.Context, all []*work) ([]change.Step, error) {
 	var running sync.WaitGroup
-	errs := make([]error, len(all))
-	for i, w := range all {
-		running.Go(func() { errs[i] = c.carryOut(ctx, w) })
+	errs := make([]error, len(lanes))
+	for i, lane := range lanes {
+		running.Go(func() {
+			for _, w := range lane {
+				if errs[i] = c.carryOut(ctx, w); errs[i] != nil {
+					return
+				}
+				w.done = true
+			}
+		})
 	}
 	running.Wait()
 	var done []change.Step
-	for i, w := range all {
-		if errs[i] == nil {
+	for _, w := range all {
+		if w.done {
 			done = append(done, w.step)
 		}
 	}
-	return done, errors.Join(errs...)
+	if err := errors.Join(errs...); err != nil {
+		return done, err
+	}
+	return done, c.settle(ctx, all)
 }
 
 // settle waits once more for what has changed. A DaemonSet is ready at once
 // while no node suits it, and gains its pods as other add-ons prepare the nodes.
 func (c *Client) settle(ctx context.Context, all []*work) error {
 	for _, w := range all {
-		if w.step.Action == "" || w.step.Action == change.Delete {
+		if !w.done {
 			continue
 		}
-		if err := c.wait(ctx, w.addon.Name, append(w.rendered, w.objects...), w.addon.Timeout); err != nil {
+		if err := c.awaitReady(ctx, w.addon.Name, append(w.rendered, w.objects...), w.addon.Timeout); err != nil {
 			c.opts.OnEvent.Report(w.addon.Name, progress.Failed, "not ready")
 			return fmt.Errorf("add-on %s: %w", w.addon.Name, err)
 		}
-		c.opts.OnEvent.Report(w.addon.Name, progress.Done, "ready")
 	}
 	return nil
 }
 
 func (c *Client) carryOut(ctx context.Context, w *work) error {
 	c.opts.OnEvent.Report(w.addon.Name, progress.Working, "%s", w.step.Summary)
-	do := c.deliver
+	do, outcome := c.deliver, "ready"
 	if w.step.Action == change.Delete {
-		do = c.remove
+		do, outcome = c.remove, "removed"
 	}
 	if err := do(ctx, w); err != nil {
 		headline, _, _ := strings.Cut(err.Error(), "\n")
-		c.opts.OnEvent.Report(w.addon.Name, progress.Failed, "%s", strings.TrimSuffix(headline, ":"))
+		c.opts.OnEvent.Report(w.addon.Name, progress.Failed, "%s", strings.TrimRight(headline, ": "))
 		return fmt.Errorf("add-on %s: %w", w.addon.Name, err)
 	}
+	c.opts.OnEvent.Report(w.addon.Name, progress.Done, "%s", outcome)
 	return nil
 }
 
@@ -120,10 +109,10 @@ func (c *Client) deliver(ctx context.Context, w *work) error {
 		return err
 	}
 	if !w.release {
-		if err := c.wait(ctx, w.addon.Name, w.objects, w.addon.Timeout); err != nil {
+		if err := c.deleteObjects(ctx, w.stale); err != nil {
 			return err
 		}
-		return c.deleteObjects(ctx, w.stale)
+		return c.awaitReady(ctx, w.addon.Name, w.objects, w.addon.Timeout)
 	}
 	for _, object := range w.rendered {
 		if defines(w.rendered, object) {
@@ -246,11 +235,7 @@ func (c *Client) remove(ctx context.Context, w *work) error {
 			return err
 		}
 	}
-	if err := c.deleteObjects(ctx, w.stale); err != nil {
-		return err
-	}
-	c.opts.OnEvent.Report(w.addon.Name, progress.Done, "removed")
-	return nil
+	return c.deleteObjects(ctx, w.stale)
 }
 
 func uninstall(helm *action.Configuration, a addons.Addon) error {

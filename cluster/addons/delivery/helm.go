@@ -105,7 +105,7 @@ type helmWaiter struct {
 }
 
 func (w helmWaiter) Wait(resources kube.ResourceList, timeout time.Duration) error {
-	return w.helm.client.wait(w.helm.ctx, w.helm.addon, objectsOf(resources), timeout)
+	return w.helm.client.awaitReady(w.helm.ctx, w.helm.addon, objectsOf(resources), timeout)
 }
 
 func objectsOf(resources kube.ResourceList) []*unstructured.Unstructured {

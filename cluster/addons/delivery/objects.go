@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -18,8 +17,9 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/kubepve/kubepve/cluster/addons/chart"
+	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/internal/wait"
 )
 
 const (
@@ -67,10 +67,10 @@ func (c *Client) applyObject(ctx context.Context, object *unstructured.Unstructu
 		return err
 	}
 	// While Talos shares a field with us, leaving that field out cannot remove it.
-	byTalos := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == talosManager }
-	if !slices.ContainsFunc(applied.GetManagedFields(), byTalos) {
+	if !managedBy(applied, talosManager) {
 		return nil
 	}
+	byTalos := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == talosManager }
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		live, err := resource.Get(ctx, object.GetName(), metav1.GetOptions{})
 		if err != nil {
@@ -82,6 +82,10 @@ func (c *Client) applyObject(ctx context.Context, object *unstructured.Unstructu
 		}
 		return err
 	})
+}
+
+func managedBy(live *unstructured.Unstructured, manager string) bool {
+	return slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == manager })
 }
 
 func serverApply(ctx context.Context, resource dynamic.ResourceInterface, object *unstructured.Unstructured, manager string, dryRun ...string) (*unstructured.Unstructured, error) {
@@ -99,6 +103,8 @@ type difference struct {
 	fields []change.Field
 	// replace is set when the object has to be deleted and made anew.
 	replace bool
+	// talosOnly is set for an object that Talos made and we have never applied.
+	talosOnly bool
 }
 
 // compare asks the server what applying each object would come to, which allows
@@ -118,6 +124,7 @@ func (c *Client) compare(ctx context.Context, objects []*unstructured.Unstructur
 			}
 			return nil
 		}
+		d.talosOnly = managedBy(live, talosManager) && !managedBy(live, manager)
 		if d.fields = immutableChanges(live, object); len(d.fields) > 0 {
 			d.replace = true
 			return nil
@@ -189,20 +196,14 @@ func (c *Client) resource(object *unstructured.Unstructured) (dynamic.ResourceIn
 
 // awaitKind waits for the cluster to serve an object's kind.
 func (c *Client) awaitKind(ctx context.Context, object *unstructured.Unstructured, timeout time.Duration) (dynamic.ResourceInterface, error) {
-	var (
-		resource dynamic.ResourceInterface
-		err      error
-	)
-	served := poll(ctx, timeout, func(context.Context) bool {
+	var resource dynamic.ResourceInterface
+	err := wait.For(ctx, timeout, "its kind", func(context.Context) (err error) {
 		if resource, err = c.resource(object); meta.IsNoMatchError(err) {
 			c.mapper.Reset()
-			return false
+			return c.notServed(object)
 		}
-		return true
+		return err
 	})
-	if !served {
-		return nil, cmp.Or(ctx.Err(), c.notServed(object))
-	}
 	return resource, err
 }
 
@@ -237,7 +238,7 @@ var prunable = []schema.GroupVersionResource{
 func (c *Client) labelled(ctx context.Context, addon string) ([]*unstructured.Unstructured, error) {
 	found := make([][]*unstructured.Unstructured, len(prunable))
 	err := each(prunable, func(i int, resource schema.GroupVersionResource) error {
-		list, err := c.dynamic.Resource(resource).List(ctx, metav1.ListOptions{LabelSelector: chart.LabelAddon + "=" + addon})
+		list, err := c.dynamic.Resource(resource).List(ctx, metav1.ListOptions{LabelSelector: addons.Label + "=" + addon})
 		if err != nil {
 			return fmt.Errorf("listing its %s: %w", resource.Resource, err)
 		}

@@ -24,8 +24,10 @@ func TestAnInlineAddonIsUpdatedThoughTalosOnlyCreates(t *testing.T) {
 		must(dynamic.NewForConfigOrDie(f.cluster.Config).Resource(resource).Namespace(object.GetNamespace()).
 			Create(t.Context(), object, metav1.CreateOptions{FieldManager: "talos"}))
 	}
-	if done := must(f.client.Apply(t.Context(), old)); len(done) > 0 {
-		t.Errorf("what Talos made was changed: %+v", done)
+	before := f.deployment().Generation
+	f.want(f.plan(old), "take its objects over from Talos")
+	if f.apply(old); f.deployment().Generation != before {
+		t.Error("taking the Deployment over changed it")
 	}
 
 	set := setOf(f.addon(spec.DeliveryInline, "{tag: v2, storageClass: [{name: NAME, cache: writeback}]}"))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -36,6 +37,9 @@ type work struct {
 	rendered []*unstructured.Unstructured
 	release  bool
 	history  history
+	// adopt is set while some of objects are still Talos's alone.
+	adopt bool
+	done  bool
 }
 
 func (w *work) warn(format string, args ...any) {
@@ -81,8 +85,24 @@ func (c *Client) plan(ctx context.Context, set addons.Set) ([]*work, error) {
 			}
 		})
 	}
+	leftovers, err := c.planSnapshots(ctx, set.Snapshots)
 	running.Wait()
-	return all, errors.Join(errs...)
+	return append(all, leftovers), errors.Join(append(errs, err)...)
+}
+
+// planSnapshots removes what the file no longer asks for. A CronJob that stayed
+// would go on pruning snapshots.
+func (c *Client) planSnapshots(ctx context.Context, snapshots addons.Snapshots) (*work, error) {
+	w := &work{addon: addons.Addon{Name: snapshots.Name}, step: change.Step{Kind: change.Addon, Name: snapshots.Name}}
+	if c.config == nil || snapshots.Name == "" {
+		return w, nil
+	}
+	labelled, err := c.labelled(ctx, snapshots.Name)
+	if w.stale = without(labelled, slices.Concat(snapshots.Access, snapshots.Schedule)); err != nil || len(w.stale) == 0 {
+		return w, err
+	}
+	w.step.Action, w.step.Summary = change.Delete, "objects that the file no longer has; the snapshots stay"
+	return w, c.noteRemoved(ctx, w, w.stale)
 }
 
 func (c *Client) planAddon(ctx context.Context, w *work) error {
@@ -138,12 +158,16 @@ func (c *Client) planManifest(ctx context.Context, w *work) error {
 	if err := c.noteRemoved(ctx, w, w.stale); err != nil {
 		return err
 	}
-	if len(w.step.Fields) == 0 {
+	switch {
+	case len(labelled) == 0 && len(w.step.Fields) > 0:
+		w.step.Action, w.step.Summary = change.Create, "apply its "+count(len(w.objects), "object")
+		w.step.Fields = slices.DeleteFunc(w.step.Fields, func(f change.Field) bool { return f.To == present && !strings.HasPrefix(f.Path, "StorageClass ") })
+	case len(w.step.Fields) > 0:
+		w.step.Action, w.step.Summary = change.Update, "apply its objects again"
+	case w.adopt && w.addon.Delivery == spec.DeliveryInline:
+		w.step.Action, w.step.Summary = change.Update, "take its objects over from Talos, which never updates them"
+	default:
 		return c.warnIfUnready(ctx, w, objects)
-	}
-	w.step.Action, w.step.Summary = change.Update, "apply its objects, which Talos does not update"
-	if len(labelled) == 0 {
-		w.step.Action, w.step.Summary = change.Create, "apply its objects"
 	}
 	return nil
 }
@@ -175,6 +199,7 @@ func (c *Client) planOwn(ctx context.Context, w *work, objects []*unstructured.U
 	}
 	for _, d := range differences {
 		w.step.Fields = append(w.step.Fields, d.fields...)
+		w.adopt = w.adopt || d.talosOnly
 		if d.replace && isClass(d.object) {
 			w.warn(replacedClass, d.object.GetName())
 		}

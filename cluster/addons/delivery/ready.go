@@ -3,6 +3,7 @@ package delivery
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,74 +15,28 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
 )
 
 const defaultTimeout = 5 * time.Minute
 
-// NotReadyError says which workloads of an add-on did not come up in time.
-type NotReadyError struct {
-	Waited time.Duration
-	// Problems names each workload, with the reason that its pods give.
-	Problems []string
-}
-
-func (e *NotReadyError) Error() string {
-	return fmt.Sprintf("not ready after %s:\n  %s", e.Waited, strings.Join(e.Problems, "\n  "))
-}
-
-// wait returns once the workloads among objects have all their pods, at their
+// awaitReady returns once the workloads among objects have all their pods, at their
 // newest version, ready. It sits out errors: a new CNI can cut the connection.
-func (c *Client) wait(ctx context.Context, addon string, objects []*unstructured.Unstructured, timeout time.Duration) error {
-	timeout = cmp.Or(timeout, defaultTimeout)
-	var problems []string
-	ready := poll(ctx, timeout, func(ctx context.Context) bool {
-		now, err := c.unready(ctx, objects)
-		if err != nil {
-			if ctx.Err() == nil || problems == nil {
-				problems = []string{err.Error()}
-			}
-			return false
+func (c *Client) awaitReady(ctx context.Context, addon string, objects []*unstructured.Unstructured, timeout time.Duration) error {
+	var reported string
+	return wait.For(ctx, cmp.Or(timeout, defaultTimeout), "its pods", func(ctx context.Context) error {
+		problems, err := c.unready(ctx, objects)
+		if err != nil || len(problems) == 0 {
+			return err
 		}
-		if len(now) > 0 {
-			if headline(now) != headline(problems) {
-				c.opts.OnEvent.Report(addon, progress.Working, "waiting: %s", headline(now))
-			}
-			problems = now
+		// A pod's own reason changes too often to report.
+		if headline, _, _ := strings.Cut(problems[0], " ("); headline != reported {
+			c.opts.OnEvent.Report(addon, progress.Working, "waiting: %s", headline)
+			reported = headline
 		}
-		return len(now) == 0
+		return errors.New("\n  " + strings.Join(problems, "\n  "))
 	})
-	switch {
-	case ready:
-		return nil
-	case ctx.Err() != nil:
-		return fmt.Errorf("%w, while %s", ctx.Err(), strings.Join(problems, "; "))
-	}
-	return &NotReadyError{Waited: timeout, Problems: problems}
-}
-
-// headline leaves out the pod's own reason, which changes too often to report.
-func headline(problems []string) string {
-	if len(problems) == 0 {
-		return ""
-	}
-	first, _, _ := strings.Cut(problems[0], " (")
-	return first
-}
-
-// poll calls done at growing intervals, and reports whether it said yes in time.
-func poll(ctx context.Context, timeout time.Duration, done func(context.Context) bool) bool {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	start := time.Now()
-	for !done(ctx) {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(min(max(time.Since(start)/20, 50*time.Millisecond), 2*time.Second)):
-		}
-	}
-	return true
 }
 
 func isWorkload(object *unstructured.Unstructured) bool {

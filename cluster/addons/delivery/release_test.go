@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +22,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/addons/delivery"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/sandbox"
+	"github.com/kubepve/kubepve/internal/wait"
 )
 
 func TestAReleaseIsOneThatHelmCanListAndUpgrade(t *testing.T) {
@@ -86,12 +88,20 @@ func TestAddonsThatWaitForEachOtherComeUpTogether(t *testing.T) {
 	f.apply(setOf(first, second))
 }
 
+func TestANewAddonDoesNotHoldUpTheUpgradeThatItWaitsFor(t *testing.T) {
+	f := newFixture(t)
+	f.apply(setOf(f.helm("{}")))
+	second := f.helm("{needs: NAME-extra}")
+	second.Name = "second"
+	f.apply(setOf(f.helm("{extraSecret: true}"), second))
+}
+
 func TestAFailedUpgradeIsRolledBackWithItsStorageClass(t *testing.T) {
 	f := newFixture(t)
 	good := setOf(f.helm("{storageClass: [{name: NAME, cache: none}]}"))
 	f.apply(good)
 	f.failToApply(setOf(f.helm("{tag: broken, storageClass: [{name: NAME, cache: writeback}]}")),
-		"not ready after 1s", "Deployment NAME/NAME has", "rolled back to revision 1")
+		"gave up after 1s waiting for its pods", "Deployment NAME/NAME has", "rolled back to revision 1")
 	f.wantHistory("[{superseded} {failed} {deployed}]")
 	f.wantTag("v1")
 	f.wantCache("none")
@@ -115,12 +125,14 @@ func TestTheCNIIsNeverRolledBackOrRemoved(t *testing.T) {
 func TestAFailedFirstInstallStaysAndSaysWhy(t *testing.T) {
 	f := newFixture(t)
 	bad := setOf(f.helm("{tag: broken}"))
-	_, err := f.client.Apply(t.Context(), bad)
-	if _, ok := errors.AsType[*delivery.NotReadyError](err); !ok {
-		t.Fatalf("got %v", err)
-	}
-	for !strings.Contains(fmt.Sprint(must(f.client.Status(t.Context(), bad))), "ImagePullBackOff") {
-		f.failToApply(bad, "it stays installed")
+	f.failToApply(bad, "it stays installed")
+	if err := wait.For(t.Context(), time.Minute, "the pod's reason", func(ctx context.Context) error {
+		if status := fmt.Sprint(must(f.client.Status(ctx, bad))); !strings.Contains(status, "ImagePullBackOff") {
+			return errors.New(status)
+		}
+		return nil
+	}); err != nil {
+		t.Error(err)
 	}
 	good := setOf(f.helm("{}"))
 	f.want(f.plan(good), "try its Helm release again")

@@ -109,6 +109,9 @@ func (m *Manager) advance(ctx context.Context, s *state, subject string) error {
 
 // worthAnotherLook reports whether a write lost a race, or may have happened.
 func worthAnotherLook(err error) bool {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return false
+	}
 	var transport *url.Error
 	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || errors.Is(err, proxmox.ErrExists) ||
 		errors.Is(err, proxmox.ErrUncertain) || (errors.As(err, &transport) && !errors.Is(err, proxmox.ErrUnreachable))

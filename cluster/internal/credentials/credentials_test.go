@@ -255,10 +255,8 @@ func TestTheOldTokenWorksUntilItsReadersHaveRestarted(t *testing.T) {
 	f.loseSecret()
 
 	f.RestartTimeout = time.Second
-	for err := error(nil); !strings.Contains(fmt.Sprint(err), reader+" still runs"); {
-		if err = f.Ensure(t.Context(), f.credential); !errors.Is(err, context.DeadlineExceeded) && !strings.Contains(fmt.Sprint(err), reader) {
-			t.Fatalf("with a reader that is not replaced: got %v", err)
-		}
+	if err := f.Ensure(t.Context(), f.credential); !strings.Contains(fmt.Sprint(err), "no token was revoked") {
+		t.Fatalf("with a reader that is not replaced: got %v", err)
 	}
 	if !slices.Contains(f.ours(), old.ID()) {
 		t.Fatal("the old token was revoked while a pod used it")

@@ -10,7 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/kubepve/kubepve/internal/wait"
 )
 
 // restart replaces the pods of each Deployment and DaemonSet that mounts the
@@ -46,12 +47,10 @@ func (m *Manager) restart(ctx context.Context, s *state, revision string) error 
 }
 
 func (m *Manager) awaitOldPods(ctx context.Context, s *state, revision string) error {
-	timeout := cmp.Or(m.RestartTimeout, 5*time.Minute)
-	var old string
-	err := wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, timeout, true, func(ctx context.Context) (bool, error) {
+	err := wait.For(ctx, cmp.Or(m.RestartTimeout, 5*time.Minute), "the readers of its Secret to restart", func(ctx context.Context) error {
 		pods, err := m.Kube.CoreV1().Pods(s.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Running"})
 		if err != nil {
-			return false, err
+			return err
 		}
 		i := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool {
 			owner := metav1.GetControllerOf(&pod)
@@ -59,19 +58,17 @@ func (m *Manager) awaitOldPods(ctx context.Context, s *state, revision string) e
 				mounts(pod.Spec, s.Secret) && pod.Annotations[annotationRevision] != revision
 		})
 		if i < 0 {
-			return true, nil
+			return nil
 		}
-		old = pods.Items[i].Name
 		// If another run has moved on, this one's next write fails and it looks again.
 		secret, err := m.Kube.CoreV1().Secrets(s.Namespace).Get(ctx, s.Secret, metav1.GetOptions{})
-		return err == nil && secret.ResourceVersion != s.secret.ResourceVersion, err
+		if err != nil || secret.ResourceVersion != s.secret.ResourceVersion {
+			return err
+		}
+		return fmt.Errorf("pod %s/%s still runs with the old config", s.Namespace, pods.Items[i].Name)
 	})
-	if wait.Interrupted(err) && ctx.Err() == nil && old != "" {
-		return fmt.Errorf("after %s pod %s/%s still runs with the old config, so no token was revoked: see why it is not replaced, and apply again",
-			timeout, s.Namespace, old)
-	}
 	if err != nil {
-		return fmt.Errorf("waiting for the readers of its Secret to restart: %w", err)
+		return fmt.Errorf("%w; no token was revoked", err)
 	}
 	return nil
 }

@@ -37,3 +37,9 @@ provisioner: csi.proxmox.sinextra.dev
 volumeBindingMode: WaitForFirstConsumer
 parameters: {storage: data, cache: {{ .cache }}}
 {{- end }}
+{{- if .Values.extraSecret }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: {{ .Release.Name }}-extra}
+{{- end }}
