@@ -3,7 +3,6 @@ package placement
 import (
 	"cmp"
 	"encoding/binary"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -20,11 +19,13 @@ type compiled struct {
 	classGroup []int      // a group of each class
 	rules      []ruleSource
 
-	hostIndex  map[string]int
-	groupIndex map[string]int
-	shared     map[string]SharedStorage
-	hostSets   map[string]*model.HostSet
-	domains    map[string]*model.Domains
+	hostIndex   map[string]int
+	groupIndex  map[string]int
+	shared      map[string]SharedStorage
+	hostSets    map[string]*model.HostSet // by members
+	suitable    map[string]*model.HostSet // by what a group asks of a host
+	singleHosts map[int]*model.HostSet
+	domains     map[string]*model.Domains
 }
 
 type vm struct {
@@ -87,13 +88,15 @@ func compareNames(a, b string) int {
 // compile takes a valid, sorted problem.
 func compile(p Problem) *compiled {
 	c := &compiled{
-		Problem:    p,
-		model:      &model.Model{Tolerate: p.TolerateHostFailures > 0},
-		hostIndex:  make(map[string]int, len(p.Hosts)),
-		groupIndex: make(map[string]int, len(p.Groups)),
-		shared:     map[string]SharedStorage{},
-		hostSets:   map[string]*model.HostSet{},
-		domains:    map[string]*model.Domains{},
+		Problem:     p,
+		model:       &model.Model{Tolerate: p.TolerateHostFailures > 0},
+		hostIndex:   make(map[string]int, len(p.Hosts)),
+		groupIndex:  make(map[string]int, len(p.Groups)),
+		shared:      map[string]SharedStorage{},
+		hostSets:    map[string]*model.HostSet{},
+		suitable:    map[string]*model.HostSet{},
+		singleHosts: map[int]*model.HostSet{},
+		domains:     map[string]*model.Domains{},
 	}
 	for _, s := range p.SharedStorage {
 		c.shared[s.Name] = s
@@ -176,7 +179,7 @@ func (c *compiled) addVMs() {
 			} else {
 				class.Roles, class.Allowed = roles[i].pending, beside
 				if pin, pinned := g.Pins[name]; pinned {
-					class.Allowed = c.hostSet(func(h int) bool { return beside.Has[h] && c.Hosts[h].Name == pin })
+					class.Allowed = c.only(c.hostIndex[pin], beside)
 				}
 			}
 			c.vms = append(c.vms, vm{name, i})
@@ -202,67 +205,4 @@ func (c *compiled) newClass(g Group, hosts *model.HostSet) model.Class {
 		c.model.Sets++
 	}
 	return class
-}
-
-// hostSet returns the one set that has the given hosts.
-func (c *compiled) hostSet(has func(h int) bool) *model.HostSet {
-	members, key := make([]bool, len(c.Hosts)), make([]byte, 1+len(c.Hosts))
-	for h := range members {
-		if members[h] = has(h); members[h] {
-			key[1+h] = 1
-		}
-	}
-	if c.hostSets[string(key)] == nil {
-		c.hostSets[string(key)] = model.NewHostSet(members)
-	}
-	return c.hostSets[string(key)]
-}
-
-// hostsFor returns the hosts that suit a group. Most groups ask the same of a
-// host, so the answer is kept under a key that no set of hostSet has.
-func (c *compiled) hostsFor(g Group) *model.HostSet {
-	key := binary.AppendVarint([]byte{1}, int64(g.Size.CPU))
-	for _, s := range c.SharedStorage {
-		key = append(key, byte(min(g.Size.Storage[s.Name], 1)))
-	}
-	if len(g.Hosts)+len(g.HostSelector)+len(g.Bridges) > 0 {
-		key = fmt.Appendf(key, "%q%q%q", g.Hosts, g.HostSelector, g.Bridges)
-	}
-	if c.hostSets[string(key)] == nil {
-		c.hostSets[string(key)] = c.hostSet(func(h int) bool {
-			return c.Hosts[h].usable() && c.objection(g, c.Hosts[h]) == ""
-		})
-	}
-	return c.hostSets[string(key)]
-}
-
-// objection says why a host does not suit a group however much room it has, in
-// words that follow the host's name. It is empty if the host suits.
-func (p Problem) objection(g Group, h Host) string {
-	if len(g.Hosts) > 0 && !slices.Contains(g.Hosts, h.Name) {
-		return "is not among the group's hosts"
-	}
-	for _, label := range sortedKeys(g.HostSelector) {
-		if value, ok := h.Labels[label]; !ok || value != g.HostSelector[label] {
-			return "lacks the label " + label + "=" + g.HostSelector[label]
-		}
-	}
-	missing := ""
-	for _, bridge := range g.Bridges {
-		if !slices.Contains(h.Bridges, bridge) && (missing == "" || bridge < missing) {
-			missing = bridge
-		}
-	}
-	if missing != "" {
-		return "lacks the bridge " + missing
-	}
-	for _, s := range p.SharedStorage {
-		if g.Size.Storage[s.Name] > 0 && len(s.Hosts) > 0 && !slices.Contains(s.Hosts, h.Name) {
-			return "does not reach the storage " + s.Name
-		}
-	}
-	if h.MaxCPUPerVM > 0 && g.Size.CPU > h.MaxCPUPerVM {
-		return "allows a VM only " + plural(h.MaxCPUPerVM, "vCPU")
-	}
-	return ""
 }

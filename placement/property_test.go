@@ -160,3 +160,21 @@ func TestExistingVMsStayThroughGrowthShrinkingAndDrift(t *testing.T) {
 		}
 	})
 }
+
+func TestTheMethodsForLargeProblemsAreRightOnSmallOnes(t *testing.T) {
+	t.Parallel()
+	rapid.Check(t, func(t *rapid.T) {
+		p := drawProblem(t, scale{hosts: 5, groups: 4, vms: 12})
+		plan, refusal := solve(t, p)
+		infeasible, other := placement.WithoutTreeSearch(t.Context(), p)
+		if infeasible && plan != nil {
+			t.Fatalf("proved infeasible, but %v is a plan\n%+v", plan.Assignments, p)
+		}
+		if other == nil {
+			return
+		}
+		if err := placement.Check(p, other); err != nil || refusal != nil && refusal.Proved {
+			t.Fatalf("%v: Check says %v, and Solve %v\n%+v", other.Assignments, err, refusal, p)
+		}
+	})
+}

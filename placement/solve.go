@@ -11,7 +11,7 @@ import (
 
 // DefaultBudget is about two seconds of work on one core. Few problems need a
 // thousandth of it.
-const DefaultBudget = 400_000_000
+const DefaultBudget = 300_000_000
 
 // Options tune a call. The zero value is fine.
 type Options struct {

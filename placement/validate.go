@@ -3,9 +3,9 @@ package placement
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
+	"strconv"
 )
 
 // maxFaults keeps the error for a generated problem readable.
@@ -28,21 +28,21 @@ func (p Problem) Validate() error {
 		return errors.Join(v.faults...)
 	}
 	for i, h := range p.Hosts {
-		v.name(fmt.Sprintf("hosts[%d]", i), "host", h.Name, v.hosts)
+		v.name(item("hosts", i), "host", h.Name, v.hosts)
 	}
 	for i, g := range p.Groups {
-		v.name(fmt.Sprintf("groups[%d]", i), "group", g.Name, v.groups)
+		v.name(item("groups", i), "group", g.Name, v.groups)
 	}
 	v.checkSettings()
 	for i, s := range p.SharedStorage {
-		v.checkShared(subject{fmt.Sprintf("sharedStorage[%d]", i), "shared storage " + s.Name}, s)
+		v.checkShared(subject{item("sharedStorage", i), "shared storage " + s.Name}, s)
 	}
 	for i, h := range p.Hosts {
-		v.checkHost(subject{fmt.Sprintf("hosts[%d]", i), "host " + h.Name}, h)
+		v.checkHost(subject{item("hosts", i), "host " + h.Name}, h)
 	}
 	owners := make(map[string]string, len(p.Groups))
 	for i, g := range p.Groups {
-		v.checkGroup(subject{fmt.Sprintf("groups[%d]", i), "group " + g.Name}, g, owners)
+		v.checkGroup(subject{item("groups", i), "group " + g.Name}, g, owners)
 	}
 	for _, vm := range sortedKeys(p.Current) {
 		if host := p.Current[vm]; !v.hosts[host] && owners[vm] != "" {
@@ -57,6 +57,8 @@ func (p Problem) Validate() error {
 
 // A subject is what a fault is about: its path, and how a message names it.
 type subject struct{ path, name string }
+
+func item(list string, i int) string { return list + "[" + strconv.Itoa(i) + "]" }
 
 func (v *validator) fault(path, format string, args ...any) {
 	switch {
@@ -145,7 +147,7 @@ func (v *validator) resources(of subject, prefix string, r Resources) {
 }
 
 func (v *validator) host(of subject, field, name string) {
-	if !v.hosts[name] {
+	if !v.hosts[name] && len(v.faults) <= maxFaults {
 		v.fault(of.path+"."+field, "%s: there is no host %q; the hosts are %s", of.name, name, list(v.hostNames()))
 	}
 }
@@ -201,10 +203,10 @@ func (v *validator) checkGroup(of subject, g Group, owners map[string]string) {
 		v.host(of, "pins."+vm, g.Pins[vm])
 	}
 	for i, peer := range g.Affinity {
-		v.peer(of, fmt.Sprintf("affinity[%d]", i), peer)
+		v.peer(of, item("affinity", i), peer)
 	}
 	for i, peer := range g.AntiAffinity {
-		v.peer(of, fmt.Sprintf("antiAffinity[%d]", i), peer)
+		v.peer(of, item("antiAffinity", i), peer)
 		if peer.Group == g.Name {
 			v.fault(fmt.Sprintf("%s.antiAffinity[%d]", of.path, i), "%s: to keep a group's own VMs apart, set its maxPerHost or maxPerDomain to 1", of.name)
 		}
@@ -255,7 +257,7 @@ func (v *validator) checkSums() {
 		for _, r := range g.Size.resources() {
 			size, n := r.of(g.Size), int64(g.count())
 			if n > 0 && size > (MaxBytes-sums[r])/n {
-				v.fault(fmt.Sprintf("groups[%d]", i), "with group %s the VMs need over %s in all, which is more than can be handled", g.Name, r.amount(MaxBytes))
+				v.fault(item("groups", i), "with group %s the VMs need over %s in all, which is more than can be handled", g.Name, r.amount(MaxBytes))
 				return
 			}
 			sums[r] += size * n
@@ -267,7 +269,10 @@ func sortedKeys[V any](m map[string]V) []string {
 	if len(m) == 0 {
 		return nil
 	}
-	keys := slices.AppendSeq(make([]string, 0, len(m)), maps.Keys(m))
+	keys := make([]string, 0, len(m))
+	for key := range m {
+		keys = append(keys, key)
+	}
 	slices.Sort(keys)
 	return keys
 }

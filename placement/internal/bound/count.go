@@ -31,10 +31,11 @@ type Proof struct {
 	Lost int
 }
 
-// Count returns a proof that the pending VMs cannot be added to the fixed ones,
-// or nil. It charges the budget, but does not stop for it.
-func Count(m *model.Model, budget model.Budget) *Proof {
-	if proof := count(m, budget); proof != nil {
+// Count returns a proof that the pending VMs cannot be added to a state of the
+// fixed ones, or nil. It charges the budget, but does not stop for it.
+func Count(s *model.State, budget model.Budget) *Proof {
+	m := s.Model
+	if proof := count(s, budget); proof != nil {
 		proof.Lost = model.None
 		return proof
 	}
@@ -42,7 +43,7 @@ func Count(m *model.Model, budget model.Budget) *Proof {
 		return nil
 	}
 	for _, lost := range WorstLosses(m) {
-		if proof := count(m.AfterLoss(lost), budget); proof != nil {
+		if proof := count(model.NewState(m.AfterLoss(lost)), budget); proof != nil {
 			proof.Lost = lost
 			return proof
 		}
@@ -81,8 +82,8 @@ type counter struct {
 }
 
 // count tries the proofs in the order in which they best explain a refusal.
-func count(m *model.Model, budget model.Budget) *Proof {
-	c := counter{State: model.NewState(m), pending: m.Pending(), budget: budget}
+func count(s *model.State, budget model.Budget) *Proof {
+	c := counter{State: s, pending: s.Pending(), budget: budget}
 	for class, vms := range c.pending {
 		if len(vms) > 0 {
 			c.classes = append(c.classes, class)
@@ -178,6 +179,7 @@ func (c counter) reach() *model.HostSet {
 // totals compares demand with room, on all hosts and then on each set of hosts
 // to which some VMs are confined.
 func (c counter) totals() *Proof {
+	const maxNested = 200 // sets that are still compared with each other
 	type demand struct {
 		class int
 		hosts *model.HostSet
@@ -195,10 +197,14 @@ func (c counter) totals() *Proof {
 			demands[index[class.Allowed]].size[d] += need * int64(len(c.pending[i]))
 		}
 	}
-	for _, outer := range append([]demand{{class: model.None, hosts: c.reach()}}, demands...) {
+	for i, outer := range append([]demand{{class: model.None, hosts: c.reach()}}, demands...) {
 		need := make([]int64, c.Dims)
-		c.budget.Spend(len(demands) + len(outer.hosts.List))
-		for _, inner := range demands {
+		inners := demands
+		if len(demands) > maxNested && i > 0 {
+			inners = demands[i-1 : i]
+		}
+		c.budget.Spend(len(inners) + len(outer.hosts.List))
+		for _, inner := range inners {
 			if !slices.ContainsFunc(inner.hosts.List, func(h int) bool { return !outer.hosts.Has[h] }) {
 				for d := range need {
 					need[d] += inner.size[d]

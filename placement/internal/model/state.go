@@ -21,6 +21,7 @@ type State struct {
 
 	free    []int64  // by host, then dimension
 	placed  []Count  // by rule
+	lonely  int      // breaches of Near rules
 	squares [3]int64 // the first three figures of the score
 }
 
@@ -118,7 +119,12 @@ func (s *State) count(class *Class, h int, step int16) {
 		free[d] -= int64(step) * need
 	}
 	for _, role := range class.Roles {
-		s.Counts[role.Rule][s.Rules[role.Rule].Domains.Of[h]][role.Side] += step
+		rule := &s.Rules[role.Rule]
+		n := &s.Counts[role.Rule][rule.Domains.Of[h]]
+		before := *n
+		if n[role.Side] += step; rule.Kind == Near {
+			s.lonely += rule.Breach(*n) - rule.Breach(before)
+		}
 		s.placed[role.Rule][role.Side] += step
 	}
 	if class.ControlPlane {
@@ -199,14 +205,7 @@ func (s *State) Shelters(class *Class, h, lost int) bool {
 }
 
 // Accompanied says whether every Near rule holds. Admits alone cannot ensure it.
-func (s *State) Accompanied() bool {
-	for r := range s.Rules {
-		if s.Rules[r].Kind == Near && slices.ContainsFunc(s.Counts[r], func(n Count) bool { return n[0] > 0 && n[1] == 0 }) {
-			return false
-		}
-	}
-	return true
-}
+func (s *State) Accompanied() bool { return s.lonely == 0 }
 
 // Twins returns for each host the first host that nothing tells apart from it.
 func (s *State) Twins() []int {

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// polishWork keeps the polishing of a large plan to milliseconds.
-	polishWork = 1_000_000
+	// polishWork keeps the polishing of a plan that was quickly found to milliseconds.
+	polishWork = 500_000
 	// A tree search for the best score gets exactWork, on up to exactVMs pending VMs.
 	exactWork = 10_000_000
 	exactVMs  = 64
@@ -16,7 +16,7 @@ const (
 
 // Improve lowers the score of a plan, in a small model to the lowest there is.
 func Improve(s *model.State, budget model.Budget) {
-	Polish(s, budget.Part(polishWork))
+	Polish(s, budget.Part(polishWork+budget.Spent()/4))
 	if len(slices.Concat(s.Pending()...)) > exactVMs {
 		return
 	}
@@ -49,23 +49,26 @@ func rehome(s *model.State, v int, budget model.Budget) bool {
 	class, home, before := s.ClassOf(v), s.HostOf[v], s.Evenness()
 	s.Take(v)
 	crowd, room := crowding(s, class, home), roominess(s, class, home)
-	var better []int
+	better := make([]int, 0, 128)
 	for _, h := range class.Allowed.List {
 		if crowding(s, class, h) < crowd || class.Strategy == model.Balance && roominess(s, class, h) > room {
 			better = append(better, h)
 		}
 	}
 	s.Put(v, home)
-	if budget.Spend(len(class.Allowed.List)); len(better) == 0 {
+	if budget.Spend(20 + len(class.Allowed.List)); len(better) == 0 {
 		return false
 	}
-	score := s.Score()
-	budget.Spend(len(s.Hosts))
+	score := before
+	if class.Strategy != model.Spread {
+		score = s.Score()
+		budget.Spend(3 * len(s.Hosts))
+	}
 	keep := func() bool {
-		if class.Strategy == model.Spread && !s.Evenness().Less(before) {
-			return false
+		if class.Strategy == model.Spread {
+			return s.Evenness().Less(before) && (!s.Tolerate || survives(s, budget) == yes)
 		}
-		budget.Spend(len(s.Hosts))
+		budget.Spend(3 * len(s.Hosts))
 		return !score.Less(s.Score()) && (!s.Tolerate || survives(s, budget) == yes)
 	}
 	for _, h := range better {
@@ -77,16 +80,28 @@ func rehome(s *model.State, v int, budget model.Budget) bool {
 		return false
 	}
 	for _, h := range better {
-		for _, u := range slices.Sorted(slices.Values(s.On[h])) {
-			if !budget.Spend(25) {
+		// A failed exchange reorders the host's list.
+		for _, u := range append(make([]int, 0, 64), s.On[h]...) {
+			if !budget.Spend(3) {
 				return false
 			}
-			if TryExchange(s, v, h, u, keep) {
+			if swapFits(s, v, u) && budget.Spend(30) && TryExchange(s, v, h, u, keep) {
 				return true
 			}
 		}
 	}
 	return false
+}
+
+// swapFits says whether two VMs would each find room in the other's place.
+func swapFits(s *model.State, v, u int) bool {
+	here, there, other := s.Free(s.HostOf[v]), s.Free(s.HostOf[u]), s.ClassOf(u).Size
+	for d, size := range s.ClassOf(v).Size {
+		if size-other[d] > max(there[d], 0) || other[d]-size > max(here[d], 0) {
+			return false
+		}
+	}
+	return true
 }
 
 // TryExchange moves the pending VM v to a host, and back, unless it is None,

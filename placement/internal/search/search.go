@@ -5,6 +5,8 @@
 package search
 
 import (
+	"slices"
+
 	"github.com/kubepve/kubepve/placement/internal/bound"
 	"github.com/kubepve/kubepve/placement/internal/model"
 )
@@ -17,19 +19,15 @@ type Result struct {
 	Proof  *bound.Proof
 }
 
-// firstEffort is the work that each method gets in the first round. It doubles
-// from round to round, so that whichever method suits a problem soon has enough.
-const firstEffort = 50_000
-
 // Find looks for any plan. The counting bounds and the greedy passes run
 // whatever the budget.
 func Find(m *model.Model, budget model.Budget) Result {
-	if proof := bound.Count(m, budget); proof != nil {
+	s := model.NewState(m)
+	if proof := bound.Count(s, budget); proof != nil {
 		return Result{Proved: true, Proof: proof}
 	}
-	s := model.NewState(m)
 	order := classOrder(m)
-	fits := greedy(s, order, byStrategy, budget)
+	fits := greedy(s, order, byStrategy(), budget)
 	if fits && (!m.Tolerate || survives(s, budget) == yes) {
 		return Result{State: s}
 	}
@@ -45,54 +43,10 @@ func Find(m *model.Model, budget model.Budget) Result {
 			return Result{State: s}
 		}
 	}
-	return rounds(s, order, budget)
-}
-
-// rounds takes turns between the methods that can go on for long.
-func rounds(start *model.State, order []int, budget model.Budget) Result {
-	m := start.Model
 	if budget.Exhausted() {
 		return Result{}
 	}
-	relaxed := bound.NewRelaxation(m)
-	relaxations := []*bound.Relaxation{relaxed}
-	if m.Tolerate {
-		relaxations = append(relaxations, bound.NewRelaxation(m.AfterLoss(bound.WorstLosses(m)[0])))
-	}
-	walk := newWalk(start, order, budget)
-	scratch := model.NewState(m)
-	var plan *model.State // meets every constraint, but may not survive a loss
-	rounded := false
-	for effort := int64(firstEffort); !budget.Exhausted(); effort = min(2*effort, 1<<40) {
-		if found, complete := exhaust(scratch, order, nil, budget.Part(effort/4)); found != nil {
-			scratch.Load(found)
-			return Result{State: scratch}
-		} else if complete {
-			return Result{Proved: true}
-		}
-		if plan == nil && walk.run(budget.Part(effort)) {
-			plan = walk.State
-		}
-		if plan != nil && (!m.Tolerate || harden(plan, walk.random, budget.Part(2*effort))) {
-			return Result{State: plan}
-		}
-		for _, r := range relaxations {
-			if r.Work(budget.Part(effort / 2)); r.Infeasible {
-				return Result{Proved: true}
-			}
-		}
-		if relaxed.Done && !rounded {
-			rounded = true
-			if hostOf := relaxed.Rounded(); hostOf != nil && !m.Tolerate {
-				s := model.NewState(m)
-				s.Load(hostOf)
-				if newWalk(s, order, budget).run(budget.Part(effort)) {
-					return Result{State: s}
-				}
-			}
-		}
-	}
-	return Result{}
+	return takeTurns(s, order, budget)
 }
 
 // Mend turns a state into a plan close to it, and says whether it could. The
@@ -103,13 +57,27 @@ func Mend(s *model.State, budget model.Budget) bool {
 			s.Take(v)
 		}
 	}
-	w := newWalk(s, classOrder(s.Model), budget)
+	w := newWalk(s, classOrder(s.Model), false, budget)
 	return w.run(budget) && (!s.Tolerate || harden(s, w.random, budget))
 }
 
-// Partial places what VMs it can in one greedy pass, and returns their hosts.
-func Partial(m *model.Model, budget model.Budget) []int {
-	s := model.NewState(m)
-	greedy(s, classOrder(m), byStrategy, budget)
-	return s.HostOf
+// Partial places what VMs it can in a greedy pass, and returns their hosts. With
+// the smallest first it leaves out few, and with the largest first it wastes little.
+func Partial(m *model.Model, budget model.Budget) (hostOf []int) {
+	s, smallness, most := model.NewState(m), m.Bulk(), -1
+	for c := range smallness {
+		smallness[c] = -smallness[c]
+	}
+	for _, order := range [][]int{classOrder(m), orderBy(m, smallness)} {
+		s.Reset()
+		greedy(s, order, byStrategy(), budget)
+		placed := 0
+		for _, vms := range s.On {
+			placed += len(vms)
+		}
+		if placed > most {
+			hostOf, most = slices.Clone(s.HostOf), placed
+		}
+	}
+	return hostOf
 }

@@ -7,12 +7,13 @@ import (
 	"github.com/kubepve/kubepve/placement/internal/model"
 )
 
-var (
-	Growth = 0.2
-	Decay  = 0.98
-	Flat   = 0.02
-	Period = 1
-	Pairs  = 0
+const (
+	// A weight grows by a random factor of up to 1+growth while its fault lasts, and
+	// afterwards fades by decay a time. Long memories do far better than short ones.
+	growth = 1.0
+	decay  = 0.995
+	// maxWeight keeps a weight finite where a fault cannot be cured.
+	maxWeight = 1e12
 )
 
 // sampledHosts is how many partners one step of a walk considers.
@@ -25,40 +26,34 @@ const sampledHosts = 200
 type walk struct {
 	*model.State
 	random *rand.Rand
+	pairs  bool // whether two VMs may move together
 
 	movable [][]int   // pending VMs by host, sorted by class
 	excess  []int64   // load beyond the room, by host, then dimension
 	weights []float64 // likewise
 	units   []float64
-	flat    []int64
+	bundles []bundles // by host
 
 	ruleWeights []float64
 	inherited   [][]model.Count // the rules' counts of the fixed VMs alone
 	breaches    float64         // the weighted sum over all rules
 
-	faulty      []int
-	marked      []bool
-	here, there []int64 // scratch, by dimension
-}
+	faulty  []int
+	visited int  // how many of faulty this sweep has dealt with
+	stuck   bool // whether none of those had an exchange
 
-// An exchange sends a VM to another host, and takes one or None back.
-type exchange struct {
-	out, to, back int
-	gain          float64
+	here, there []float64 // scratch, by dimension
 }
 
 // newWalk starts from the VMs that s has placed, and takes s over.
-func newWalk(s *model.State, order []int, budget model.Budget) *walk {
+func newWalk(s *model.State, order []int, pairs bool, budget model.Budget) *walk {
 	base := model.NewState(s.Model)
 	w := &walk{
-		State: s, random: rand.New(rand.NewPCG(1, 2)), units: s.Units(), inherited: base.Counts,
+		State: s, pairs: pairs, random: rand.New(rand.NewPCG(1, 2)), units: s.Units(), inherited: base.Counts,
 		movable:     make([][]int, len(s.Hosts)),
-		marked:      make([]bool, len(s.Hosts)),
+		bundles:     make([]bundles, len(s.Hosts)),
 		ruleWeights: slices.Repeat([]float64{1}, len(s.Rules)),
-		here:        make([]int64, s.Dims), there: make([]int64, s.Dims),
-	}
-	for d := range s.Dims {
-		w.flat = append(w.flat, int64(Flat/w.units[d]))
+		here:        make([]float64, s.Dims), there: make([]float64, s.Dims),
 	}
 	for h := range s.Hosts {
 		for d, free := range base.Free(h) {
@@ -88,10 +83,10 @@ func newWalk(s *model.State, order []int, budget model.Budget) *walk {
 func (w *walk) cheapestHost(class *model.Class) int {
 	best, least := model.None, 0.0
 	for _, h := range class.Allowed.List {
+		cost := float64(1 - w.RuleSlots(class, h, 1))
 		for d, load := range w.excessOf(h) {
-			w.here[d] = load + class.Size[d]
+			cost += float64(w.units[d] * float64(max(load+class.Size[d], 0)-max(load, 0)))
 		}
-		cost := w.cost(h, w.here) - w.cost(h, w.excessOf(h)) + float64(1-w.RuleSlots(class, h, 1))
 		if best == model.None || cost < least {
 			best, least = h, cost
 		}
@@ -101,11 +96,11 @@ func (w *walk) cheapestHost(class *model.Class) int {
 
 func (w *walk) excessOf(h int) []int64 { return w.excess[h*w.Dims : (h+1)*w.Dims] }
 
-func (w *walk) cost(h int, excess []int64) float64 {
-	weights, sum := w.weights[h*len(excess):][:len(excess)], 0.0
-	for d, load := range excess {
+func (w *walk) cost(h int) float64 {
+	weights, sum := w.weights[h*w.Dims:], 0.0
+	for d, load := range w.excessOf(h) {
 		if load > 0 {
-			sum += float64(weights[d] * float64(load+w.flat[d]))
+			sum += float64(weights[d] * float64(load))
 		}
 	}
 	return sum
@@ -114,6 +109,7 @@ func (w *walk) cost(h int, excess []int64) float64 {
 func (w *walk) list(v, h int) {
 	i, _ := slices.BinarySearchFunc(w.movable[h], w.VMs[v].Class, func(u, class int) int { return w.VMs[u].Class - class })
 	w.movable[h] = slices.Insert(w.movable[h], i, v)
+	w.bundles[h].clear()
 }
 
 func (w *walk) move(v, to int) {
@@ -121,6 +117,7 @@ func (w *walk) move(v, to int) {
 	if from := w.HostOf[v]; from != model.None {
 		i := slices.Index(w.movable[from], v)
 		w.movable[from] = slices.Delete(w.movable[from], i, i+1)
+		w.bundles[from].clear()
 		for d, need := range size {
 			w.excessOf(from)[d] -= need
 		}
@@ -135,29 +132,29 @@ func (w *walk) move(v, to int) {
 // run walks on, and says whether it has reached a plan.
 func (w *walk) run(budget model.Budget) bool {
 	for {
-		budget.Spend(w.findFaults())
-		if len(w.faulty) == 0 {
-			return true
+		if w.visited == len(w.faulty) {
+			if w.stuck {
+				w.reweigh()
+			}
+			budget.Spend(w.findFaults())
+			w.visited, w.stuck = 0, true
+			w.random.Shuffle(len(w.faulty), func(i, j int) { w.faulty[i], w.faulty[j] = w.faulty[j], w.faulty[i] })
 		}
-		w.random.Shuffle(len(w.faulty), func(i, j int) { w.faulty[i], w.faulty[j] = w.faulty[j], w.faulty[i] })
-		stuck := true
-		for _, h := range w.faulty {
-			if budget.Exhausted() {
-				return false
-			}
-			best, work := w.bestExchange(h)
-			budget.Spend(work)
-			if best.out == model.None {
-				continue
-			}
-			stuck = false
-			w.move(best.out, best.to)
-			if best.back != model.None {
-				w.move(best.back, h)
-			}
+		if len(w.faulty) == 0 || budget.Exhausted() {
+			return len(w.faulty) == 0
 		}
-		if stuck || Period == 0 {
-			w.reweigh()
+		h := w.faulty[w.visited]
+		w.visited++
+		best, work := w.bestExchange(h)
+		if budget.Spend(work); best.to == model.None {
+			continue
+		}
+		w.stuck = false
+		for _, v := range best.out.vms() {
+			w.move(v, best.to)
+		}
+		for _, v := range best.back.vms() {
+			w.move(v, h)
 		}
 	}
 }
@@ -182,7 +179,7 @@ func (w *walk) findFaults() (work int) {
 			w.faulty = append(w.faulty, h)
 		}
 	}
-	return work + len(w.Hosts)
+	return work + 3*len(w.Hosts)
 }
 
 // breach returns by how much the pending VMs break a rule in the domain of a host.
@@ -197,117 +194,22 @@ func (w *walk) reweigh() {
 		weights := w.weights[h*w.Dims:]
 		for d, load := range w.excessOf(h) {
 			if load > 0 {
-				weights[d] = min(weights[d]*(1+float64(Growth*w.random.Float64())), 1e12*w.units[d])
+				weights[d] = min(weights[d]*(1+float64(growth*w.random.Float64())), maxWeight*w.units[d])
 			} else {
-				weights[d] = max(weights[d]*Decay, w.units[d])
+				weights[d] = max(weights[d]*decay, w.units[d])
 			}
 		}
 	}
 	for r := range w.ruleWeights {
-		w.ruleWeights[r] = max(w.ruleWeights[r]*Decay, 1)
+		w.ruleWeights[r] = max(w.ruleWeights[r]*decay, 1)
 	}
 	for _, h := range w.faulty {
 		for _, v := range w.movable[h] {
 			for _, role := range w.ClassOf(v).Roles {
 				if w.breach(role.Rule, h) > 0 {
-					w.ruleWeights[role.Rule] = min(w.ruleWeights[role.Rule]*(1+Growth), 1e12)
+					w.ruleWeights[role.Rule] = min(w.ruleWeights[role.Rule]*(1+growth), maxWeight)
 				}
 			}
 		}
 	}
-}
-
-// bestExchange returns the move or swap of a VM on host h that gains most. Its
-// out is None if none gains.
-func (w *walk) bestExchange(h int) (best exchange, work int) {
-	best = exchange{out: model.None, gain: 1e-9}
-	hosts := len(w.Hosts)
-	first := w.random.IntN(hosts)
-	before := w.cost(h, w.excessOf(h))
-	weightsHere := w.weights[h*w.Dims:][:w.Dims]
-	for i, v := range w.movable[h] {
-		if i > 0 && w.VMs[v].Class == w.VMs[w.movable[h][i-1]].Class {
-			continue
-		}
-		class := w.ClassOf(v)
-		for d, load := range w.excessOf(h) {
-			w.here[d] = load - class.Size[d]
-		}
-		relief := before - w.cost(h, w.here)
-		for k := range min(hosts, sampledHosts) {
-			g := first + k
-			if g >= hosts {
-				g -= hosts
-			}
-			if g == h || !class.Allowed.Has[g] {
-				continue
-			}
-			theirs := w.cost(g, w.excessOf(g))
-			work += 2
-			if relief+theirs+w.breaches <= best.gain {
-				continue
-			}
-			for d, load := range w.excessOf(g) {
-				w.there[d] = load + class.Size[d]
-			}
-			if gain := relief + theirs - w.cost(g, w.there); gain+w.breaches > best.gain {
-				work += w.consider(&best, exchange{v, g, model.None, gain})
-			}
-			weightsThere := w.weights[g*w.Dims:][:w.Dims]
-			last := w.VMs[v].Class
-			work += 2 * len(w.movable[g])
-			for _, u := range w.movable[g] {
-				c := w.VMs[u].Class
-				if c == last || c == w.VMs[v].Class {
-					continue
-				}
-				last = c
-				gain := before + theirs
-				for d, need := range w.Classes[c].Size {
-					if load := w.here[d] + need; load > 0 {
-						gain -= float64(weightsHere[d] * float64(load+w.flat[d]))
-					}
-					if load := w.there[d] - need; load > 0 {
-						gain -= float64(weightsThere[d] * float64(load+w.flat[d]))
-					}
-				}
-				if gain+w.breaches > best.gain && w.Classes[c].Allowed.Has[h] {
-					work += w.consider(&best, exchange{v, g, u, gain})
-				}
-			}
-		}
-	}
-	return best, work
-}
-
-// consider adds what the rules gain to what the hosts gain, and keeps the better exchange.
-func (w *walk) consider(best *exchange, e exchange) (work int) {
-	from := w.HostOf[e.out]
-	if len(w.ClassOf(e.out).Roles) > 0 || e.back != model.None && len(w.ClassOf(e.back).Roles) > 0 {
-		work = 20
-		e.gain += w.ruleGain(e.out, e.to)
-		if e.back != model.None {
-			e.gain += w.ruleGain(e.back, from)
-			w.Move(e.back, e.to)
-		}
-		w.Move(e.out, from)
-	}
-	if e.gain > best.gain {
-		*best = e
-	}
-	return work
-}
-
-// ruleGain moves a VM in the state alone, and returns how much the weighted breaches fall.
-func (w *walk) ruleGain(v, to int) float64 {
-	from := w.HostOf[v]
-	weighted := func() (sum float64) {
-		for _, role := range w.ClassOf(v).Roles {
-			sum += float64(w.ruleWeights[role.Rule] * float64(w.breach(role.Rule, from)+w.breach(role.Rule, to)))
-		}
-		return sum
-	}
-	before := weighted()
-	w.Move(v, to)
-	return before - weighted()
 }
