@@ -10,21 +10,21 @@ home=$tools/storage
 init=$checkout/internal/sandbox/storagehost/guest-init.sh
 
 host_packages="openssh-server openssh-client libnss-wrapper qemu-system-x86 qemu-system-data
-	seabios qemu-utils ceph-mon ceph-osd ceph-common"
+	seabios qemu-utils ceph-mon ceph-mgr ceph-osd ceph-common"
 host_programs="usr/sbin/sshd usr/bin/qemu-system-x86_64 usr/bin/qemu-img usr/bin/qemu-io
-	usr/bin/ceph-mon usr/bin/ceph-osd usr/bin/monmaptool usr/bin/rbd usr/bin/rados usr/bin/ceph"
-guest_packages="busybox-static dash coreutils findutils util-linux dropbear-bin lvm2
-	thin-provisioning-tools cryptsetup-bin zfs-fuse"
-guest_programs="busybox dash stat sync dd find flock dropbear dropbearkey lvm dmsetup pdata_tools
-	cryptsetup zfs-fuse zfs zpool fusermount"
-guest_modules="virtio_pci virtio_net virtio_blk dm-thin-pool dm-snapshot dm-crypt xts ecb aes_generic fuse"
+	usr/bin/ceph-mon usr/bin/ceph-mgr usr/bin/ceph-osd usr/bin/monmaptool usr/bin/rbd usr/bin/ceph"
+guest_packages="busybox-static dash coreutils mawk findutils util-linux openssh-server lvm2
+	thin-provisioning-tools cryptsetup-bin xfsprogs zfs-fuse"
+guest_programs="busybox dash cp dd ln mv readlink stat sync mawk find flock sshd ssh-keygen
+	lvm dmsetup pdata_tools cryptsetup mkfs.xfs zfs-fuse zfs zpool fusermount"
+guest_modules="virtio_pci virtio_net virtio_blk dm-thin-pool dm-snapshot dm-crypt xts ecb aes_generic xfs fuse"
 
 stamp=$(cat "$0" "$init" | cksum)
 if [ "$(cat "$home/stamp" 2>/dev/null)" = "$stamp" ]; then
 	exit 0
 fi
 if ! command -v apt-get >/dev/null || [ "$(dpkg --print-architecture)" != amd64 ]; then
-	echo "storage-tools: the storage test tools are unpacked from Debian packages, and need Debian on amd64" >&2
+	echo "storage-tools: the storage test tools are unpacked from Debian packages, and need Debian 12 on amd64" >&2
 	exit 1
 fi
 
@@ -88,6 +88,7 @@ build_guest() {
 	find "$all" -name libgcc_s.so.1 -exec cp {} "$tree/lib/" \;
 	for name in $guest_programs; do add_program "$name"; done
 	ln -s dash "$tree/bin/sh"
+	ln -s mawk "$tree/bin/awk"
 	ln -s pdata_tools "$tree/bin/thin_check"
 	for name in lvs lvcreate lvremove lvrename lvchange lvextend vgcreate; do ln -s lvm "$tree/bin/$name"; done
 	for name in $("$tree/bin/busybox" --list); do
@@ -127,7 +128,7 @@ kernel=$(private_apt apt-cache depends linux-image-cloud-amd64 | awk '$1 == "Dep
 	{ cat "$work/log" >&2; exit 1; }
 build_guest
 
-rm -rf "$home/host"
+[ ! -d "$home/host" ] || mv "$home/host" "$work/old"
 mv "$work/host" "$work/kernel" "$work/initramfs" "$home/"
 for path in $host_programs; do wrap "$path"; done
 command -v ssh >/dev/null || wrap usr/bin/ssh

@@ -5,11 +5,11 @@
 set -eu
 export PATH=/bin
 
-mkdir -p /proc /sys /dev /run /tmp /etc/lvm /etc/dropbear /root/.ssh /var/lib
+mkdir -p /proc /sys /dev /run /tmp /etc/lvm /etc/ssh /root/.ssh /var/lib
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
-mkdir /run/lock
+mkdir /run/lock /run/sshd
 ln -s /run /var/run
 ln -s /run/lock /var/lock
 ln -s /proc/mounts /etc/mtab
@@ -21,12 +21,13 @@ ip link set lo up
 ip link set eth0 up
 ip address add 10.0.2.15/24 dev eth0
 
-echo 'root:*:0:0::/root:/bin/sh' >/etc/passwd
+printf '%s\n' 'root:*:0:0::/root:/bin/sh' 'sshd:*:100:100::/run/sshd:/bin/false' >/etc/passwd
 echo 'root:x:0:' >/etc/group
 echo "ssh-ed25519 ${client_key:?}" >/root/.ssh/authorized_keys
 
-# There is no udev and no dmeventd here.
+# There is no udev and no dmeventd here, and asynchronous I/O is slow to set up.
 cat >/etc/lvm/lvm.conf <<CONF
+global { use_aio = 0 }
 devices { obtain_device_list_from_udev = 0 }
 activation { udev_sync = 0 udev_rules = 0 monitoring = 0 }
 CONF
@@ -37,9 +38,15 @@ lvcreate --type thin-pool --name data --size 200g --chunksize 64k --poolmetadata
 LVM
 lvm /tmp/pool
 
-key=$(dropbearkey -t ed25519 -f /etc/dropbear/key | grep ^ssh-ed25519)
-dropbear -s -r /etc/dropbear/key
-echo "ready: $key"
+ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/key
+cat >/etc/ssh/sshd_config <<CONF
+HostKey /etc/ssh/key
+AuthenticationMethods publickey
+MaxSessions 1000
+CONF
+/bin/sshd
+until [ -s /run/sshd.pid ]; do sleep 0.05; done
+echo "ready: $(cat /etc/ssh/key.pub)"
 
 # Waiting makes this shell reap the orphans that it inherits.
 while :; do sleep 3600 & wait; done

@@ -18,6 +18,10 @@ import (
 // tests that need a pool of their own. The file is sparse.
 const guestDiskSize = 204 << 30
 
+// kernelOptions suit emulation. With norandmaps a program keeps its addresses
+// from run to run, so QEMU translates it once, and LVM runs twice as fast.
+const kernelOptions = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests norandmaps"
+
 // startGuest boots Linux under software emulation, which needs no privileges.
 // The guest's network reaches nothing; one loopback port leads to its SSH.
 func startGuest(ctx context.Context, dir string, port int, client ssh.PublicKey) (*process, endpoint, error) {
@@ -38,8 +42,7 @@ func startGuest(ctx context.Context, dir string, port int, client ssh.PublicKey)
 		"-accel", "tcg", "-m", "512", "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-L", filepath.Join(files, "host/usr/share/seabios"), "-L", filepath.Join(files, "host/usr/share/qemu"),
 		"-kernel", filepath.Join(files, "kernel"), "-initrd", filepath.Join(files, "initramfs"),
-		"-append", "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests client_key="+
-			base64.StdEncoding.EncodeToString(client.Marshal()),
+		"-append", kernelOptions+" client_key="+base64.StdEncoding.EncodeToString(client.Marshal()),
 		"-drive", "file=disk.raw,format=raw,if=virtio,cache=unsafe,discard=unmap",
 		"-netdev", fmt.Sprintf("user,id=net,restrict=on,hostfwd=tcp:%s:%d-:22", loopback, port),
 		"-device", "virtio-net-pci,netdev=net,romfile=",

@@ -48,7 +48,7 @@ func (m *machine) start(ctx context.Context, dir string, boot bootFunc, key ssh.
 	// Neither server can be handed a socket, and another process may take a
 	// free port before the server binds it.
 	for attempt := 1; ; attempt++ {
-		port, err := FreePort()
+		port, err := freePort()
 		if err != nil {
 			return err
 		}
@@ -64,8 +64,8 @@ func portTaken(err error) bool {
 		strings.Contains(err.Error(), "Could not set up host forwarding")
 }
 
-// FreePort returns a loopback port that nothing listened on a moment ago.
-func FreePort() (int, error) {
+// freePort returns a loopback port that nothing listened on a moment ago.
+func freePort() (int, error) {
 	listener, err := net.Listen("tcp", loopback+":0")
 	if err != nil {
 		return 0, err
@@ -96,8 +96,6 @@ func (m *machine) session() (*ssh.Session, error) {
 			User:            m.endpoint.User,
 			Auth:            []ssh.AuthMethod{ssh.PublicKeys(m.key)},
 			HostKeyCallback: ssh.FixedHostKey(hostKey),
-			// Dropbear offers algorithms for which it has no key.
-			HostKeyAlgorithms: []string{hostKey.Type()},
 		})
 		if err != nil {
 			return nil, fmt.Errorf("connecting to %s: %w", m.name, err)

@@ -24,7 +24,7 @@ const (
 	// Dir is files on this machine, behind OpenSSH.
 	Dir Kind = "dir"
 	// LVMThin is lvm2 and dm-thin in an emulated guest, which also has
-	// cryptsetup and zfs-fuse.
+	// cryptsetup, XFS and zfs-fuse.
 	LVMThin Kind = "lvmthin"
 )
 
