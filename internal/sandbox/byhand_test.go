@@ -77,7 +77,7 @@ func (h byHand) start(t *testing.T, r recipe) talos.Node {
 	r.vm.Disks = append(r.vm.Disks, proxmox.Disk{Slot: "ide2", CDROM: true, Volume: iso}, proxmox.Disk{Slot: "ide0", CDROM: true, Volume: cidata})
 	check(t, h.pve.CreateVM(ctx, r.ref, r.vm, proxmox.CreateOptions{}))
 	check(t, h.pve.StartVM(ctx, r.ref))
-	return talos.Node{Name: r.vm.Name, Address: h.lease(mac).Addr(), UUID: r.vm.UUID}
+	return talos.Node{Name: r.vm.Name, Address: h.lease(mac)[0].Addr(), UUID: r.vm.UUID}
 }
 
 // install starts the VM and gives it its config.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/base64"
 	"net"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,7 +29,7 @@ func (s *Sandbox) hardware(vm proxmoxtest.Machine) talostest.Hardware {
 		for part := range strings.SplitSeq(vm.Config["net"+strconv.Itoa(i)], ",") {
 			_, value, _ := strings.Cut(part, "=")
 			if mac, err := net.ParseMAC(value); err == nil {
-				h.NICs = append(h.NICs, talostest.NIC{MAC: mac.String(), Leases: []netip.Prefix{s.lease(mac.String())}})
+				h.NICs = append(h.NICs, talostest.NIC{MAC: mac.String(), Leases: s.lease(mac.String())})
 			}
 		}
 	}

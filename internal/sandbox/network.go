@@ -39,12 +39,15 @@ func (s *Sandbox) Addr(n int) netip.Addr {
 	return netip.AddrFrom4(address)
 }
 
-// lease is the DHCP server: a MAC keeps the address that it first got.
-func (s *Sandbox) lease(mac string) netip.Prefix {
+// lease is the DHCP server: a MAC keeps the addresses that it first got. The
+// second is IPv6, from the documentation range, and nothing listens on it.
+func (s *Sandbox) lease(mac string) []netip.Prefix {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, ok := s.leases[mac]; !ok {
-		s.leases[mac] = s.Addr(firstLease + len(s.leases))
+	n, ok := s.leases[mac]
+	if !ok {
+		n = firstLease + len(s.leases)
+		s.leases[mac] = n
 	}
-	return netip.PrefixFrom(s.leases[mac], s.Subnet.Bits())
+	return []netip.Prefix{netip.PrefixFrom(s.Addr(n), s.Subnet.Bits()), netip.MustParsePrefix(fmt.Sprintf("2001:db8::%d/64", n))}
 }

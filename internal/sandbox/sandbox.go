@@ -89,8 +89,8 @@ type Sandbox struct {
 
 	mu       sync.Mutex
 	guests   map[int]*guest
-	leases   map[string]netip.Addr // by MAC
-	files    []string              // the names that ClusterFile was asked for
+	leases   map[string]int // by MAC
+	files    []string       // the names that ClusterFile was asked for
 	clusters []*Cluster
 	closed   bool
 }
@@ -115,7 +115,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	background, stop := context.WithCancel(context.Background())
 	s := &Sandbox{
 		options: o, stop: stop, changed: make(chan struct{}, 1),
-		guests: map[int]*guest{}, leases: map[string]netip.Addr{},
+		guests: map[int]*guest{}, leases: map[string]int{},
 	}
 	if err := s.start(ctx, background); err != nil {
 		return nil, errors.Join(err, s.Close())
