@@ -182,8 +182,9 @@ func TestInitWritesAValidFileAndTheCommandsForItsVersion(t *testing.T) {
 	t.Parallel()
 	env, _ := proxmoxEnv(t, proxmoxtest.Config{Version: 8})
 	path := filepath.Join(t.TempDir(), "cluster.yaml")
-	got := run(t, env, "", "init", "-v", "-f", path, "--name", "demo", "--vip", "192.0.2.200")
+	got := run(t, env, "", "init", "-v", "-f", path, "--name", "demo")
 	got.want(t, 0, "VM.Monitor", "3 control planes and 3 workers on 3 hosts")
+	got.want(t, 0, "pveum user token add", "The VIP 192.0.2.250 is a guess")
 	run(t, nil, "", "validate", "-f", path).want(t, 0, "valid Cluster", "")
 
 	file := readFile(t, path)
@@ -191,7 +192,7 @@ func TestInitWritesAValidFileAndTheCommandsForItsVersion(t *testing.T) {
 	if strings.Contains(file+got.stdout+got.stderr, secret) || !strings.Contains(file, env["KUBEPVE_PROXMOX_CA"]) {
 		t.Errorf("want the CA's path and never the token; got\n%s%s", file, got.stderr)
 	}
-	if piped := run(t, env, "", "init", "-f", "-", "--name", "demo", "--vip", "192.0.2.200"); piped.stdout != file {
+	if piped := run(t, env, "", "init", "-f", "-", "--name", "demo"); piped.stdout != file {
 		t.Errorf("standard output is not the file alone:\n%s", piped.stdout)
 	}
 }
