@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/pveurl"
+	"github.com/kubepve/kubepve/internal/words"
 )
 
 //go:embed cluster.yaml.tmpl
@@ -42,14 +43,7 @@ func yamlText(s string) string {
 
 func (d *draft) summary() string {
 	return fmt.Sprintf("%s and %s on %s, with disks on %s and network %s",
-		count(d.Shape.ControlPlanes.Count, "control plane"), count(d.Shape.Workers.Count, "worker"), count(d.hosts, "host"), d.Storage, d.Bridge)
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
+		words.Count(d.Shape.ControlPlanes.Count, "control plane"), words.Count(d.Shape.Workers.Count, "worker"), words.Count(d.hosts, "host"), d.Storage, d.Bridge)
 }
 
 // withoutLines drops the positions in a file that nobody has seen.

@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/kubepve/kubepve/internal/words"
 )
 
 // Decode fills v, a pointer, from the document, and returns an *Error with
@@ -187,7 +189,7 @@ func (d *decoder) decodeStruct(at place, n *node, v reflect.Value) {
 
 func firstFields(t reflect.Type) string {
 	names := fieldNames(t)
-	return list(names[:min(len(names), 3)], "or")
+	return words.List(names[:min(len(names), 3)], "or")
 }
 
 // unknownField reports a key that the struct t lacks, and returns the field
@@ -202,7 +204,7 @@ func (d *decoder) unknownField(at place, e entry, t reflect.Type) (meant string)
 		meant = beforeColon
 		d.report(place{path: Child(at.path, meant), line: e.line}, "put a space after the colon")
 	case mayBeSecret(e.key):
-		d.report(place{path: at.path, line: e.line}, "unknown field; the fields here are %s", list(names, "and"))
+		d.report(place{path: at.path, line: e.line}, "unknown field; the fields here are %s", words.List(names, "and"))
 	case at.outer != nil && slices.Contains(fieldNames(at.outer), e.key) && near == "":
 		d.report(keyAt, "unknown field here; it belongs one level up, so check its indentation")
 	case near != "":
@@ -212,7 +214,7 @@ func (d *decoder) unknownField(at place, e entry, t reflect.Type) (meant string)
 		meant = Fields(t)[inner].Name
 		d.report(keyAt, "unknown field here; did you mean %s.%s?", meant, e.key)
 	default:
-		d.report(keyAt, "unknown field; the fields here are %s", list(names, "and"))
+		d.report(keyAt, "unknown field; the fields here are %s", words.List(names, "and"))
 	}
 	if meant != "" {
 		d.doc.rejected = append(d.doc.rejected, Child(at.path, meant))

@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kubepve/kubepve/internal/words"
 )
 
 // The API group of this project's files, and the version that it reads.
@@ -117,7 +119,7 @@ func Select(name string, docs []*Document, kinds ...string) ([]*Document, error)
 		found            []*Document
 		problems, others []Problem
 	)
-	wanted := list(kinds, "or")
+	wanted := words.List(kinds, "or")
 	for _, doc := range docs {
 		group, _, _ := strings.Cut(doc.APIVersion, "/")
 		known := slices.Contains(kinds, doc.Kind)

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/kubepve/kubepve/internal/words"
 )
 
 // Field is a field of a struct as a file names it, with the rules in its
@@ -68,7 +70,7 @@ func (f Field) CheckEnum(value string) error {
 	if near := Suggest(value, f.Enum); near != "" {
 		return fmt.Errorf("unknown value %q; did you mean %s?", value, near)
 	}
-	return fmt.Errorf("unknown value %q; want %s", value, list(f.Enum, "or"))
+	return fmt.Errorf("unknown value %q; want %s", value, words.List(f.Enum, "or"))
 }
 
 func fieldNames(t reflect.Type) []string {

@@ -64,11 +64,3 @@ func Join(problems ...Problem) error {
 	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	return &Error{Problems: problems[:min(len(problems), maxProblems)]}
 }
-
-// list joins words as in "a, b or c".
-func list(words []string, conjunction string) string {
-	if len(words) < 2 {
-		return strings.Join(words, "")
-	}
-	return strings.Join(words[:len(words)-1], ", ") + " " + conjunction + " " + words[len(words)-1]
-}

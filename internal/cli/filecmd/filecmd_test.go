@@ -110,6 +110,7 @@ func TestValidateAppliesThePatchesBesideTheFile(t *testing.T) {
 			got.want(t, 0, "valid Cluster", "")
 		} else {
 			got.want(t, 1, "", want)
+			got.want(t, 1, "", "error: "+dir) // one problem, not a list
 		}
 	}
 }

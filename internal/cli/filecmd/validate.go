@@ -1,6 +1,7 @@
 package filecmd
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/cli/placecmd/placefile"
 	"github.com/kubepve/kubepve/internal/cli/shell"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/internal/yamlfile"
 )
 
@@ -119,7 +121,7 @@ func (in input) cluster(v *verdict) (document, error) {
 	v.Warnings = append(v.Warnings, warnings...)
 	controlPlanes := len(resolved.ControlPlanes())
 	return document{spec.KindCluster, resolved.Name, fmt.Sprintf("%s and %s, Talos %s, Kubernetes %s",
-		count(controlPlanes, "control plane"), count(len(resolved.Nodes)-controlPlanes, "worker"),
+		words.Count(controlPlanes, "control plane"), words.Count(len(resolved.Nodes)-controlPlanes, "worker"),
 		resolved.Talos.Version.Bare(), resolved.Kubernetes.Version.Bare())}, err
 }
 
@@ -137,33 +139,19 @@ func (in input) proxmoxCSI(v *verdict) (document, error) {
 		v.Warnings = append(v.Warnings, warning.Error())
 	}
 	v.Warnings = append(v.Warnings, set.Warnings...)
-	return document{spec.KindProxmoxCSI, resolved.Name, count(len(resolved.StorageClasses), "StorageClass") + " in the region " + resolved.Proxmox.Region}, err
+	return document{spec.KindProxmoxCSI, resolved.Name, words.Count(len(resolved.StorageClasses), "StorageClass") + " in the region " + resolved.Proxmox.Region}, err
 }
 
 func (in input) placement(*verdict) (document, error) {
 	problem, err := placefile.Parse(in.name, in.data)
-	return document{Kind: placefile.Kind, Summary: count(len(problem.Groups), "group") + " for " + count(len(problem.Hosts), "host")}, err
+	return document{Kind: placefile.Kind, Summary: words.Count(len(problem.Groups), "group") + " for " + words.Count(len(problem.Hosts), "host")}, err
 }
 
-func count(n int, noun string) string {
-	switch {
-	case n == 1:
-	case noun[len(noun)-1] == 's':
-		noun += "es"
-	default:
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
-
-// refuse adds the problems that an error holds, however they were joined.
+// refuse adds the problems that an error holds. A wrapped error stays whole,
+// with what its wrapper says.
 func (v *verdict) refuse(file string, err error) {
-	switch err := err.(type) { //nolint:errorlint // a wrapped error is kept whole, with what its wrapper says
+	switch err := err.(type) { //nolint:errorlint // see above
 	case nil:
-	case interface{ Unwrap() []error }:
-		for _, inner := range err.Unwrap() {
-			v.refuse(file, inner)
-		}
 	case *spec.Error:
 		v.Problems = append(v.Problems, err.Problems...)
 	case spec.Problem:
@@ -173,8 +161,22 @@ func (v *verdict) refuse(file string, err error) {
 			v.Problems = append(v.Problems, spec.Problem(p))
 		}
 	default:
-		v.Problems = append(v.Problems, spec.Problem{File: file, Message: err.Error()})
+		parts := joined(err)
+		for _, part := range parts {
+			v.refuse(file, part)
+		}
+		if parts == nil {
+			v.Problems = append(v.Problems, spec.Problem{File: file, Message: err.Error()})
+		}
 	}
+}
+
+// joined returns the parts of an error that says nothing beyond them, as one from errors.Join.
+func joined(err error) []error {
+	if list, ok := err.(interface{ Unwrap() []error }); ok && err.Error() == fmt.Sprint(errors.Join(list.Unwrap()...)) {
+		return list.Unwrap()
+	}
+	return nil
 }
 
 func (v *verdict) print(sh *shell.Shell, output *shell.Output, file string) error {
