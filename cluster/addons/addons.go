@@ -231,6 +231,9 @@ func (b *builder) checkExtra(field string, a Addon, extra map[string]any) {
 	if _, ok := extra["storageClass"]; ok && len(a.Classes) > 0 {
 		b.problem(field+".storageClass", "this list would replace the classes under spec.storageClasses; move its entries there")
 	}
+	if extra["createNamespace"] == true && a.Name == CSI {
+		b.problem(field+".createNamespace", "the namespace is made beside the chart, so that it outlives the release; remove this")
+	}
 	if _, reads := a.Values["existingConfigSecret"]; !reads {
 		return
 	}

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
@@ -62,6 +63,9 @@ func (b *builder) addDriver(field string, settings spec.CSI, d csi.Driver, crede
 	if !settings.On() {
 		b.add(field, settings.Addon, a)
 		return
+	}
+	if d.Namespace == metav1.NamespaceSystem && len(d.NamespaceLabels) > 0 {
+		b.warn(field+".namespace.labels", "%s is left as it is, so these are not set", d.Namespace)
 	}
 	var valuesErr, objectsErr error
 	a.Values, valuesErr = d.Values()

@@ -34,7 +34,8 @@ const (
 
 // The steps are one cluster's life, so each needs those before it.
 func TestTheExistingClusterExample(t *testing.T) {
-	h := newHomelab(t)
+	t.Parallel()
+	h := newHomelab(t, sandbox.ExistingOptions{Nodes: 7, NoDriver: true, NoLabels: true, NoProviderID: true})
 	for _, step := range []struct {
 		name string
 		run  func(*testing.T)

@@ -11,6 +11,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot/fence"
@@ -141,6 +142,10 @@ func (p *planner) token(ctx context.Context) error {
 func (p *planner) oldTokens(ctx context.Context) error {
 	keep := p.addons.Credentials()
 	removed := slices.ContainsFunc(p.plan.Steps, func(s change.Step) bool { return s.Name == addons.CSI && s.Action == change.Delete })
+	if !removed && !p.file.On() { // an earlier run may have got only as far as that
+		_, err := csi.Find(ctx, p.kube)
+		removed = errors.Is(err, csi.ErrNotInstalled)
+	}
 	if (len(keep) == 0 && !removed) || p.lacks(rights.Tokens()...) != nil {
 		return nil
 	}

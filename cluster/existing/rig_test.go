@@ -28,8 +28,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// homelab is the cluster that examples/existing-cluster.yaml is written for:
-// seven nodes on one host, with no driver, no labels and no provider IDs.
+// homelab is a cluster on one host, as examples/existing-cluster.yaml expects.
 type homelab struct {
 	*sandbox.Cluster
 	driverToken string
@@ -38,10 +37,10 @@ type homelab struct {
 	events []progress.Event
 }
 
-func newHomelab(t *testing.T) *homelab {
+func newHomelab(t *testing.T, opts sandbox.ExistingOptions) *homelab {
 	sb := sandbox.New(t, sandbox.Options{Hosts: 1})
 	h := &homelab{
-		Cluster:     must(sb.StartExisting(t.Context(), sandbox.ExistingOptions{Nodes: 7, NoDriver: true, NoLabels: true, NoProviderID: true})),
+		Cluster:     must(sb.StartExisting(t.Context(), opts)),
 		driverToken: sb.Proxmox.AddToken("csi@pve!mine", proxmoxtest.Grant{Path: "/", Privileges: csi.Privileges(9, false)}),
 		file:        must(spec.ParseProxmoxCSI("existing-cluster.yaml", must(os.ReadFile("../../examples/existing-cluster.yaml")))),
 	}
