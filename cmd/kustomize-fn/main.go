@@ -1,0 +1,15 @@
+// Command kustomize-fn is a KRM function that generates Proxmox storage and a
+// cluster's add-ons, gives claims their class, and checks how they are used.
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/kubepve/kubepve/internal/cli/shell"
+	"github.com/kubepve/kubepve/internal/krm"
+)
+
+func main() {
+	os.Exit(krm.Run(context.Background(), shell.New(os.Stdin, os.Stdout, os.Stderr, os.LookupEnv), os.Args[1:]))
+}
