@@ -68,8 +68,11 @@ func TestASecretNeverPrints(t *testing.T) {
 func TestCertificatesAreVerifiedUnlessTheCallerSaysOtherwise(t *testing.T) {
 	sim, _ := start(t, proxmoxtest.Config{})
 	other := proxmoxtest.Start(t, proxmoxtest.Config{})
-	err := second(sim.Client("", proxmox.WithCA(other.CA())).Version(t.Context()))
-	says(t, err, sim.URL(), "pve-root-ca.pem")
+	endpoints := []string{sim.URL(), must(sim.Listen("pve2", "127.0.0.1:0"))}
+	err := second(must(proxmox.New(endpoints, must(proxmox.ParseToken(sim.RootToken())), proxmox.WithCA(other.CA()))).Version(t.Context()))
+	is(t, err, proxmox.ErrUntrusted)
+	says(t, err, endpoints...)
+	equal(t, strings.Count(err.Error(), "pve-root-ca.pem"), 1)
 	equal(t, sim.Requests(), nil)
 	ok(t, second(sim.Client("", proxmox.WithCA(other.CA()), proxmox.WithInsecureTLS()).Version(t.Context())))
 }

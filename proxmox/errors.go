@@ -31,6 +31,8 @@ var (
 	// ErrUnreachable means that no endpoint answered, or that the one that did
 	// could not reach the host in question.
 	ErrUnreachable = errors.New("cannot reach Proxmox")
+	// ErrUntrusted means that an endpoint's certificate could not be verified.
+	ErrUntrusted = errors.New("cannot trust the certificate of Proxmox")
 	// ErrUncertain means that a change was asked for and its outcome is unknown.
 	ErrUncertain = errors.New("the change may or may not have been made")
 	// ErrAgentNotReady means that the VM or its guest agent is not running.

@@ -2,6 +2,7 @@ package proxmox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -104,6 +105,8 @@ type outcome struct {
 func (c *Client) tryEndpoints(ctx context.Context, r request, reply any, attempt int) outcome {
 	var silent outcome
 	var causes []error
+	var untrusted []string
+	var distrust error
 	for _, e := range c.endpointOrder(attempt) {
 		connected, err := c.send(ctx, e.url, r, reply)
 		var refusal *APIError
@@ -123,16 +126,20 @@ func (c *Client) tryEndpoints(ctx context.Context, r request, reply any, attempt
 		}
 
 		e.markDown()
-		if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-			err = fmt.Errorf("%w; give the cluster's CA (/etc/pve/pve-root-ca.pem on a host) and use a name that the certificate lists", err)
-		} else {
-			silent.transient = true
+		name := strings.TrimSuffix(e.url, apiPrefix)
+		if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+			untrusted, distrust = append(untrusted, name), cmp.Or(distrust, bad.Err)
+			continue
 		}
-		causes = append(causes, fmt.Errorf("%w at %s: %w", ErrUnreachable, strings.TrimSuffix(e.url, apiPrefix), err))
+		causes, silent.transient = append(causes, fmt.Errorf("%w at %s: %w", ErrUnreachable, name, err)), true
 		silent.mayHaveActed = silent.mayHaveActed || connected
 		if connected && !r.safeToRepeat() {
 			break
 		}
+	}
+	if distrust != nil {
+		causes = append(causes, fmt.Errorf("%w at %s: %w; give the cluster's CA (/etc/pve/pve-root-ca.pem on a host), and use a name that the certificate lists",
+			ErrUntrusted, strings.Join(untrusted, ", "), distrust))
 	}
 	silent.err = errors.Join(causes...)
 	return silent
