@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubepve/kubepve/internal/cli/auditcmd"
 	"github.com/kubepve/kubepve/internal/cli/clustercmd"
 	"github.com/kubepve/kubepve/internal/cli/filecmd"
 	"github.com/kubepve/kubepve/internal/cli/placecmd"
@@ -24,6 +25,7 @@ func Root(sh *shell.Shell) *cobra.Command {
 	return shell.Root(sh, slices.Concat(
 		clustercmd.Commands(sh),
 		snapshotcmd.Commands(sh),
+		auditcmd.Commands(sh),
 		filecmd.Commands(sh),
 		placecmd.Commands(sh),
 	)...)

@@ -1,0 +1,231 @@
+package audit
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/snapshot"
+)
+
+// deletePatience is how long the driver may take to delete a released volume.
+const deletePatience = 5 * time.Minute
+
+// isBeingDeleted recognises a volume whose disk may rightly be gone already.
+func (v *volume) isBeingDeleted() bool {
+	return v.pv.Status.Phase == corev1.VolumeReleased && v.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+}
+
+func checkDisksExist(e *examination) {
+	for _, v := range e.volumes {
+		// A restore renames disks, and has its own finding if it stopped halfway.
+		restoring := slices.ContainsFunc(e.operations.value, func(op snapshot.Operation) bool { return op.Namespace+"/"+op.Claim == v.name() })
+		if e.blind(v.diskUnknown) || v.disk != nil || v.isBeingDeleted() || restoring {
+			continue
+		}
+		evidence := fmt.Sprintf("storage %s does not list %s", v.handle.Storage, v.handle.Disk)
+		if _, ok := e.storage(v.handle.Storage); !ok {
+			evidence = "Proxmox has no storage " + v.handle.Storage
+		} else if !v.handle.Shared() {
+			evidence += " on " + v.handle.Zone
+		}
+		mend := command("kubectl", "delete", "pv", v.pv.Name)
+		if v.claim != nil {
+			mend = command("kubectl", "pve", "restore", "-n", v.claim.Namespace, v.claim.Name, "--latest", "--to", "NEW-CLAIM")
+		}
+		e.found(Finding{
+			Severity: Error, Subject: v.name(), Summary: "the volume's disk is missing",
+			Evidence: []string{fmt.Sprintf("PersistentVolume %s has the handle %s", v.pv.Name, v.handle), evidence},
+			Mend:     mend, volume: v, link: LinkDisk,
+		})
+	}
+}
+
+func checkReleased(e *examination) {
+	for _, v := range e.volumes {
+		status := v.pv.Status
+		recent := status.LastPhaseTransitionTime != nil && e.now.Sub(status.LastPhaseTransitionTime.Time) < deletePatience
+		if status.Phase != corev1.VolumeReleased && status.Phase != corev1.VolumeFailed || v.isBeingDeleted() && recent {
+			continue
+		}
+		evidence := []string{fmt.Sprintf("it is %s, with the reclaim policy %s and the disk %s", status.Phase, v.pv.Spec.PersistentVolumeReclaimPolicy, v.id())}
+		if ref := v.pv.Spec.ClaimRef; ref != nil {
+			evidence = append(evidence, fmt.Sprintf("its claim was %s/%s; the command offers it to a new claim of that name", ref.Namespace, ref.Name))
+		}
+		e.found(Finding{
+			Severity: Warning, Subject: v.pv.Name, Summary: "the volume has lost its claim, and keeps its disk", Evidence: evidence,
+			Mend: command("kubectl", "patch", "pv", v.pv.Name, "-p", `{"spec":{"claimRef":{"uid":null,"resourceVersion":null}}}`),
+		})
+	}
+}
+
+func checkStrayDisks(e *examination) {
+	known := map[diskKey]bool{}
+	for _, v := range e.volumes {
+		known[e.keyOf(v.handle.Zone, v.id())] = true
+	}
+	for _, h := range e.strays {
+		known[e.keyOf(h.vm.Ref.Host, h.disk.Volume)] = true
+	}
+	// The driver makes the disk before the PV, and names it after the claim.
+	provisioning := map[string]bool{}
+	for _, claim := range e.claims {
+		provisioning["pvc-"+string(claim.UID)] = claim.Status.Phase == corev1.ClaimPending
+	}
+	inVM := map[diskKey]string{}
+	for _, vm := range e.readVMs() {
+		for _, disk := range vm.Disks {
+			inVM[e.keyOf(vm.Ref.Host, disk.Volume)] = describeVM(vm)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(e.namedStorages())) {
+		e.blind(e.seesDisks(name, e.ownerVMID()))
+	}
+	for _, storage := range e.driverStorages() {
+		for _, at := range e.places(storage) {
+			e.blind(e.listings[at].err)
+			for _, disk := range e.listings[at].value {
+				key := e.keyOf(at.host, disk.ID)
+				handle := csi.Handle{Storage: at.storage, Disk: disk.ID.Name()}
+				if e.namedLikeDrivers(disk.ID) && !known[key] && !known[diskKey{"", disk.ID}] && !provisioning[handle.PVName()] && !e.isOwnersOwn(disk.ID) {
+					e.found(strayDisk(at, disk, inVM[key]))
+				}
+			}
+		}
+	}
+}
+
+// isOwnersOwn recognises a disk of a VM that sits on the driver's owner VMID.
+func (s *survey) isOwnersOwn(id proxmox.VolumeID) bool {
+	r := s.vms[id.Owner()]
+	if r == nil || r.err != nil || strings.Contains(id.Name(), "-pvc-") {
+		return false
+	}
+	_, held := r.value.SlotOf(id)
+	return held
+}
+
+func strayDisk(at place, disk proxmox.Volume, vm string) Finding {
+	use := "no VM that the token sees has it"
+	if vm != "" {
+		use = vm + " has it"
+	}
+	return Finding{
+		Severity: Info, Subject: at.host + "/" + string(disk.ID), Summary: "the disk is named like the driver's, but no volume here has it",
+		Evidence: []string{gibibytes(disk.Size) + "; " + use, "it may be another cluster's, so ask each cluster on this Proxmox before you erase it"},
+		Mend:     command("kubectl", "--context", "OTHER-CLUSTER", "pve", "volumes", "-A", "-o", "wide") + " | " + command("grep", "-F", disk.ID.Name()),
+	}
+}
+
+func checkBootDisks(e *examination) {
+	for _, n := range e.nodes {
+		if e.blind(n.unknown) || n.vm == nil {
+			continue
+		}
+		var disks []proxmox.Disk
+		for _, slot := range n.vm.BootOrder {
+			if disk, ok := n.vm.Disk(slot); ok && !disk.CDROM {
+				disks = append(disks, disk)
+			}
+		}
+		i := slices.IndexFunc(disks, func(d proxmox.Disk) bool { _, ok := csi.ParseSlot(d.Slot); return ok })
+		if i < 0 {
+			continue
+		}
+		h := holder{n.vm, disks[i]}
+		others := slices.DeleteFunc(slices.Clone(n.vm.BootOrder), func(slot string) bool { return slot == h.disk.Slot })
+		f := Finding{
+			Severity: Warning, Subject: n.Name, Summary: "the VM boots from a slot that is the driver's to fill",
+			Evidence: []string{fmt.Sprintf("%s holds %s, and the boot order is %s", h, h.disk.Volume, strings.Join(n.vm.BootOrder, ";"))},
+			Mend:     command("pvesh", "set", vmAPI(n.vm, "config"), "--boot", "order="+strings.Join(others, ";")),
+		}
+		if i == 0 && !e.namedLikeDrivers(h.disk.Volume) {
+			target := "scsi0"
+			if _, taken := n.vm.Disk(target); taken {
+				target = "scsi30"
+			}
+			f.Evidence = append(f.Evidence, "drain the node and shut the VM down before moving the disk")
+			f.Mend = h.unlinkCommand() + " && " + command("pvesh", "set", vmAPI(n.vm, "config"),
+				"--"+target, h.disk, "--boot", "order="+strings.Join(append([]string{target}, others...), ";"))
+		}
+		e.found(f)
+	}
+}
+
+func checkOwnerVMID(e *examination) {
+	vmid := e.ownerVMID()
+	if e.driver.err != nil {
+		e.blind(fmt.Errorf("only VMID %d was checked: %w", vmid, e.driver.err))
+	}
+	evidence := "a guest that is hidden from the token has it"
+	if guest, listed := e.guest(vmid); listed {
+		evidence = fmt.Sprintf("guest %d (%s) is on %s", vmid, guest.Name, guest.Host)
+	} else if e.blind(e.free[vmid].err) || e.free[vmid].value {
+		return
+	}
+	e.found(Finding{
+		Severity: Error, Subject: fmt.Sprint(vmid), Summary: "a guest has the VMID that owns the driver's disks",
+		Evidence: []string{evidence, "destroying it with its unreferenced disks erases the volumes, so copy it to another VMID, and then remove it without them"},
+		Mend: command("qm", "clone", vmid, "NEW-VMID", "--full") + " && " +
+			command("qm", "destroy", vmid, "--destroy-unreferenced-disks", 0),
+	})
+}
+
+func checkSnapshots(e *examination) {
+	for _, v := range e.followable() {
+		if v.claim == nil || slices.Contains(e.options.WithoutSnapshots, v.claim.Namespace) || e.now.Sub(v.claim.CreationTimestamp.Time) <= e.options.SnapshotAge {
+			continue
+		}
+		evidence := "it has none"
+		switch {
+		case !v.snapshotsKnown:
+			e.blind(e.snapshots.err)
+			continue
+		case v.newest != nil && e.now.Sub(v.newest.Created) <= e.options.SnapshotAge:
+			continue
+		case v.newest != nil:
+			evidence = fmt.Sprintf("the newest, %s, is %s old", v.newest.Name, duration.HumanDuration(e.now.Sub(v.newest.Created)))
+		}
+		mend := command("kubectl", "pve", "snapshot", "create", "-n", v.claim.Namespace, v.claim.Name)
+		if v.handle.Format() != "" && len(v.attachments) > 0 {
+			mend += " --quiesce" // A file in use cannot be copied at one moment.
+		}
+		e.found(Finding{
+			Severity: Warning, Subject: v.name(), Summary: "the claim has no snapshot from the last " + duration.HumanDuration(e.options.SnapshotAge),
+			Evidence: []string{evidence}, Mend: mend,
+		})
+	}
+}
+
+func checkOperations(fenced bool) func(*examination) {
+	return func(e *examination) {
+		if e.operations.err != nil {
+			e.blind(fmt.Errorf("reading the journals of restores: %w", e.operations.err))
+		}
+		for _, op := range e.operations.value {
+			if op.Fenced != fenced {
+				continue
+			}
+			f := Finding{
+				Severity: Warning, Subject: op.Namespace + "/" + op.Claim, Summary: fmt.Sprintf("a %s of the claim is unfinished", op.Kind),
+				Evidence: []string{
+					fmt.Sprintf("it is at %s with snapshot %s; %s last worked on it %s ago, and may still be running",
+						op.Phase, op.Snapshot, op.Holder, duration.HumanDuration(e.now.Sub(op.Updated))),
+					"to roll it back instead: " + op.Abort,
+				},
+				Mend: op.Finish,
+			}
+			if fenced {
+				f.Severity, f.Summary = Error, fmt.Sprintf("the fence of an unfinished %s refuses every pod for the claim", op.Kind)
+			}
+			e.found(f)
+		}
+	}
+}

@@ -1,0 +1,282 @@
+package audit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/rights"
+	"github.com/kubepve/kubepve/proxmox"
+)
+
+const (
+	roleOperator        = "the operator"
+	roleDriver          = "the driver"
+	roleCloudController = "the cloud controller"
+)
+
+// account is a Proxmox token, or a user with a password, and who acts through it.
+type account struct {
+	role string
+	// id is empty if unknown says why it could not be found.
+	id      string
+	unknown error
+	rights  reading[proxmox.Permissions]
+	// expires is zero for never, and is the user's date if byUser.
+	expires reading[time.Time]
+	byUser  bool
+	// separated is true also when that is not known.
+	separated bool
+}
+
+func (a *account) user() string {
+	user, _, _ := strings.Cut(a.id, "!")
+	return user
+}
+
+func (s *survey) readAccount(ctx context.Context, a *account, cloudController *corev1.Pod) {
+	pve := s.client.proxmox
+	if a.role == roleOperator {
+		a.id, a.rights.value = pve.TokenID(), s.rights
+		s.readExpiry(ctx, a)
+		return
+	}
+	config, err := csi.Config{}, s.driver.err
+	if a.role == roleCloudController {
+		config, err = s.cloudConfig(ctx, cloudController)
+	} else if err == nil {
+		config = s.driver.value.Config
+	}
+	connection, _ := config.Region(s.region)
+	if a.id = cmp.Or(connection.TokenID, connection.Username); a.id == "" {
+		a.unknown = fmt.Errorf("the token of %s: %w", a.role, cmp.Or(err, fmt.Errorf("its config holds none for the region %q", s.region)))
+		return
+	}
+	s.readExpiry(ctx, a)
+	// Asking as the token itself takes no privilege, and tries its secret too.
+	// But a secret is never sent to a Proxmox that is known not to have its token.
+	switch token, err := proxmox.ParseToken(connection.Token()); {
+	case errors.Is(a.expires.err, proxmox.ErrNotFound):
+		a.rights.err = a.expires.err
+	case err == nil:
+		a.rights.value, a.rights.err = pve.As(token).Permissions(ctx, "")
+	default:
+		a.rights.value, a.rights.err = pve.Permissions(ctx, a.id)
+	}
+}
+
+func (s *survey) readExpiry(ctx context.Context, a *account) {
+	a.separated = a.id != a.user()
+	tokens, err := s.client.proxmox.Tokens(ctx, a.user())
+	i := slices.IndexFunc(tokens, func(t proxmox.TokenInfo) bool { return t.ID == a.id })
+	switch {
+	case errors.Is(err, proxmox.ErrForbidden):
+		a.expires.err = errors.New("the token lacks Sys.Audit on /access/groups")
+		return
+	case err != nil:
+		a.expires.err = err
+		return
+	case i >= 0:
+		a.expires.value, a.separated = tokens[i].Expires, tokens[i].PrivilegeSeparated
+	case a.id != a.user():
+		a.expires.err = fmt.Errorf("token %s %w", a.id, proxmox.ErrNotFound)
+		return
+	}
+	var users []proxmox.User
+	users, a.expires.err = s.client.proxmox.Users(ctx)
+	for _, user := range users {
+		if user.ID == a.user() && !user.Expires.IsZero() && (a.expires.value.IsZero() || user.Expires.Before(a.expires.value)) {
+			a.expires.value, a.byUser = user.Expires, true
+		}
+	}
+}
+
+// distinctAccounts leaves the operator out when it is borrowing the driver's token.
+func (e *examination) distinctAccounts() []*account {
+	accounts := e.setup.accounts
+	if accounts[0].id == accounts[1].id {
+		accounts = accounts[1:]
+	}
+	return slices.DeleteFunc(slices.Clone(accounts), func(a *account) bool { return e.blind(a.unknown) })
+}
+
+func checkPrivileges(e *examination) {
+	if e.blind(e.setup.version.err) {
+		return
+	}
+	for _, a := range e.distinctAccounts() {
+		f := Finding{Severity: Error, Subject: strings.ReplaceAll(strings.TrimPrefix(a.role, "the "), " ", "-")}
+		expired := !a.expires.value.IsZero() && a.expires.value.Before(e.now)
+		if errors.Is(a.rights.err, proxmox.ErrUnauthorized) || errors.Is(a.rights.err, proxmox.ErrNotFound) {
+			if !expired {
+				user, name, _ := strings.Cut(a.id, "!")
+				f.Summary = fmt.Sprintf("Proxmox refuses the token of %s", a.role)
+				f.Evidence = []string{a.id + ": " + a.rights.err.Error(), "put a new token in its Secret and restart it; for a cluster from a file, apply does that"}
+				f.Mend = command("pveum", "user", "token", "add", user, name+"-new", "--privsep", 0)
+				e.found(f)
+			}
+			continue
+		}
+		if e.blind(a.rights.err) {
+			continue
+		}
+		missing := map[string][]string{}
+		for _, need := range e.needs(a) {
+			if lacking := a.rights.value.Missing(need.Path, need.Privileges...); len(lacking) > 0 {
+				missing[need.Path] = append(missing[need.Path], lacking...)
+				f.Evidence = append(f.Evidence, fmt.Sprintf("%s lacks %s on %s, to %s", a.id, strings.Join(lacking, ", "), need.Path, need.Why))
+			}
+		}
+		if len(missing) > 0 {
+			if a.role == roleOperator {
+				f.Severity = Warning
+			}
+			f.Summary = fmt.Sprintf("the token of %s lacks privileges that Proxmox %d asks of it", a.role, e.setup.version.value.Major)
+			f.Mend = a.grantCommand(missing)
+			e.found(f)
+		}
+	}
+}
+
+// needs returns what an account must be able to do, at the paths where it does it.
+func (e *examination) needs(a *account) []rights.Grant {
+	major := e.setup.version.value.Major
+	storages := slices.Sorted(maps.Keys(e.namedStorages()))
+	var needs []rights.Grant
+	// spread asks for each privilege where Proxmox checks it.
+	spread := func(privileges []string, why string) {
+		with := func(prefix string) []string {
+			return slices.DeleteFunc(slices.Clone(privileges), func(p string) bool { return !strings.HasPrefix(p, prefix) })
+		}
+		needs = append(needs, rights.Grant{Path: "/", Privileges: with("Sys."), Why: why})
+		for _, storage := range storages {
+			needs = append(needs, rights.Grant{Path: "/storage/" + storage, Privileges: with("Datastore."), Why: why})
+		}
+		needs = append(needs, e.onNodeVMs(a, rights.Grant{Privileges: with("VM."), Why: why})...)
+	}
+	switch a.role {
+	case roleDriver:
+		spread(csi.Privileges(major, e.replicates()), "make, attach and delete volumes")
+	case roleCloudController:
+		spread(rights.CloudController(major), "tell whether a node's VM exists")
+	default:
+		spread([]string{"Datastore.Audit", "VM.Audit"}, "follow volumes to their disks")
+		needs = append(needs, e.applyNeeds(a, major)...)
+	}
+	return needs
+}
+
+// onNodeVMs asks for a grant on each node's VM, or once on /vms if all lack it.
+func (e *examination) onNodeVMs(a *account, grant rights.Grant) []rights.Grant {
+	var grants []rights.Grant
+	nodes := slices.DeleteFunc(slices.Clone(e.nodes), func(n *node) bool { return n.vm == nil })
+	for _, n := range nodes {
+		if grant.Path = vmPath(n.vm.Ref.VMID); len(a.rights.value.Missing(grant.Path, grant.Privileges...)) > 0 {
+			grants = append(grants, grant)
+		}
+	}
+	if grant.Path = "/vms"; len(grants) == len(nodes) && len(a.rights.value.Missing(grant.Path, grant.Privileges...)) > 0 {
+		return []rights.Grant{grant}
+	}
+	return grants
+}
+
+// applyNeeds returns what keeping up a cluster from a file takes. A token that may
+// change nothing about VMs but their disks is taken to be for watching only.
+func (e *examination) applyNeeds(a *account, major int) []rights.Grant {
+	changing := slices.DeleteFunc(rights.VMs().Privileges, func(p string) bool { return p == "VM.Config.Disk" })
+	if len(a.rights.value.Missing("/vms", changing...)) == len(changing) {
+		return nil
+	}
+	byPlace := map[string]rights.Grant{}
+	for _, n := range e.nodes {
+		if n.vm == nil || !slices.ContainsFunc(n.vm.Tags, isOurs) {
+			continue
+		}
+		grants := append(rights.Observe(major), rights.VMs())
+		for _, disk := range n.vm.Disks {
+			if disk.CDROM && isOurs(path.Base(disk.Volume.Name())) {
+				grants = append(grants, rights.ISOs(disk.Storage))
+			} else if !disk.CDROM && disk.Volume.Owner() == n.vm.Ref.VMID {
+				grants = append(grants, rights.Disks(disk.Storage))
+			}
+		}
+		for _, grant := range grants {
+			byPlace[grant.Path+" "+grant.Why] = grant
+		}
+	}
+	var needs []rights.Grant
+	for _, key := range slices.Sorted(maps.Keys(byPlace)) {
+		needs = append(needs, byPlace[key])
+	}
+	return needs
+}
+
+// isOurs recognises the tags and the ISO images that applying a cluster file leaves.
+func isOurs(name string) bool { return strings.HasPrefix(name, "kubepve.") || strings.HasPrefix(name, "kubepve-") }
+
+func (s *survey) replicates() bool {
+	for _, class := range s.classes {
+		if on := class.Parameters["replicate"]; on == "true" || on == "1" {
+			return true
+		}
+	}
+	return false
+}
+
+// grantCommand gives all that the account should have at each path, since an ACL
+// there replaces what the path inherits.
+func (a *account) grantCommand(missing map[string][]string) string {
+	var commands []string
+	for _, at := range slices.Sorted(maps.Keys(missing)) {
+		privileges := missing[at]
+		for _, listed := range a.rights.value {
+			privileges = append(privileges, slices.DeleteFunc(slices.Collect(maps.Keys(listed)), func(p string) bool { return !a.rights.value.Has(at, p) })...)
+		}
+		slices.Sort(privileges)
+		role := strings.TrimSuffix(strings.NewReplacer("@", "-", "!", "-", "/", "-").Replace("for-"+a.id+at), "-")
+		grant := []any{"pveum", "acl", "modify", at, "--roles", role}
+		if a.separated {
+			grant = append(grant, "--tokens", a.id)
+		} else {
+			grant = append(grant, "--users", a.user())
+		}
+		commands = append(commands, command("pveum", "role", "add", role, "--privs", strings.Join(slices.Compact(privileges), ",")), command(grant...))
+	}
+	return strings.Join(commands, " && ")
+}
+
+func checkExpiry(e *examination) {
+	seen := map[string]bool{}
+	for _, a := range e.distinctAccounts() {
+		left := a.expires.value.Sub(e.now)
+		if errors.Is(a.expires.err, proxmox.ErrNotFound) || e.blind(a.expires.err) || a.expires.value.IsZero() || left > e.options.TokenNotice || seen[a.id] {
+			continue
+		}
+		seen[a.id] = true
+		user, name, _ := strings.Cut(a.id, "!")
+		inAYear := e.now.AddDate(1, 0, 0).Truncate(24 * time.Hour).Unix()
+		f := Finding{
+			Severity: Warning, Subject: a.id, Summary: fmt.Sprintf("the token of %s expires in %s", a.role, duration.HumanDuration(left)),
+			Evidence: []string{"it is valid until " + a.expires.value.UTC().Format(time.RFC3339)},
+			Mend:     command("pveum", "user", "token", "modify", user, name, "--expire", inAYear),
+		}
+		if a.byUser {
+			f.Evidence, f.Mend = append(f.Evidence, "that is when its user expires"), command("pveum", "user", "modify", user, "--expire", inAYear)
+		}
+		if left < 0 {
+			f.Severity, f.Summary = Error, fmt.Sprintf("the token of %s has expired", a.role)
+		}
+		e.found(f)
+	}
+}
