@@ -42,7 +42,7 @@ func ExampleError() {
 kind: Cluster
 metadata: {name: lab}
 spec:
-  talos: {verison: v1.13.9}
+  talos: {vresion: v1.13.9}
   kubernetes: {version: 1.30, endpoint: {vip: 192.0.2.10/24}}
   pools:
     - {name: cp, role: controlplane, count: 3, memory: 8}
@@ -50,7 +50,7 @@ spec:
 	fmt.Println(err)
 	// Output:
 	// 4 problems:
-	//   lab.yaml:5: spec.talos.verison: unknown field; did you mean version?
+	//   lab.yaml:5: spec.talos.vresion: unknown field; did you mean version?
 	//   lab.yaml:6: spec.kubernetes.version: YAML reads a bare 1.30 as the number 1.3, and a version needs all three numbers, as in 1.30.0
 	//   lab.yaml:6: spec.kubernetes.endpoint.vip: want an IP address with no prefix length, such as 192.0.2.1; got "192.0.2.10/24"
 	//   lab.yaml:8: spec.pools[0].memory: 8 has no unit; write 8Gi or 8Mi

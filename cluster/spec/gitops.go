@@ -61,6 +61,9 @@ type Snapshots struct {
 
 // Function says what the KRM function does.
 type Function struct {
+	// What the function does. With auto it generates when it is given no resources, and otherwise
+	// transforms and then validates them.
+	Role string `json:"role,omitempty" jsonschema:"default=auto,enum=auto,enum=generator,enum=transformer,enum=validator"`
 	// The form in which add-ons are generated: rendered manifests, a Flux HelmRelease, an Argo CD
 	// Application, a ConfigMap of chart values, or none beside the StorageClasses and the like.
 	Output string `json:"output,omitempty" jsonschema:"default=manifests,enum=manifests,enum=flux,enum=argocd,enum=values,enum=none"`

@@ -110,7 +110,7 @@ func (c *Cluster) resolve(check *checker) *Resolved {
 	r.Kubernetes.resolve(check, r.Domain)
 	r.Addons.resolve(check)
 	resolveStorage(check, r.Addons.CSI, r.StorageClasses, r.Encryption)
-	r.GitOps.resolve(check)
+	resolveGitOps(check, &r.GitOps)
 	r.resolveNodes(check, s)
 	r.resolvePlacement(check)
 
@@ -143,10 +143,10 @@ func (c *ProxmoxCSI) resolve(check *checker) *ResolvedCSI {
 	}
 	r.Proxmox.resolve(check)
 	r.DriverToken.check(check)
-	r.CSI.check(check, "spec")
+	checkCSI(check, "spec", r.CSI)
 	r.checkNodeLabels(check)
 	resolveStorage(check, r.CSI, r.StorageClasses, r.Encryption)
-	r.GitOps.resolve(check)
+	resolveGitOps(check, &r.GitOps)
 
 	r.findings = findings{source: c.source, warnings: publish(check.warnings)}
 	return r

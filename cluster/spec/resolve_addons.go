@@ -19,7 +19,7 @@ func (a *Addons) resolve(c *checker) {
 	a.Cilium.check(c, "spec.addons.cilium")
 	a.ProxmoxCCM.check(c, "spec.addons.proxmoxCCM")
 	a.TalosCCM.check(c, "spec.addons.talosCCM")
-	a.CSI.check(c, "spec.addons.csi")
+	checkCSI(c, "spec.addons.csi", a.CSI)
 }
 
 func (a Addon) check(c *checker, field string) {
@@ -51,8 +51,8 @@ func (a Cilium) check(c *checker, field string) {
 	c.matches(field+".hubble.certSchedule", a.Hubble.CertSchedule, cron)
 }
 
-func (a CSI) check(c *checker, field string) {
-	a.Addon.check(c, field)
+func checkCSI(c *checker, field string, a CSI) {
+	a.check(c, field)
 	c.matches(field+".namespace.name", a.Namespace.Name, dnsLabel)
 	c.labels(field+".namespace.labels", a.Namespace.Labels)
 	c.quantities(field+".controller.resources.requests", a.Controller.Resources.Requests)
@@ -133,7 +133,7 @@ func (s StorageClass) check(c *checker, field string) {
 	}
 }
 
-func (g *GitOps) resolve(c *checker) {
+func resolveGitOps(c *checker, g *GitOps) {
 	if r := g.Restore; r != nil {
 		c.matches("spec.restore.serviceAccount", r.ServiceAccount, dnsName)
 		c.matches("spec.restore.namespace", r.Namespace, dnsLabel)

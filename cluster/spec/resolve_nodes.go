@@ -35,7 +35,7 @@ func poolsOf(c *checker, s ClusterSpec) []*poolSpec {
 	}
 	for _, p := range pools {
 		p.Role = cmp.Or(p.Role, Worker)
-		p.check, p.defaults, p.merged = c, s.Defaults, p.Machine.over(s.Defaults)
+		p.check, p.defaults, p.merged = c, s.Defaults, p.over(s.Defaults)
 		fillDefaults(&p.merged)
 	}
 	return pools

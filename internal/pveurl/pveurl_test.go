@@ -9,7 +9,7 @@ import (
 // An empty result stands for a refusal.
 var urls = map[string]string{
 	"pve1":                             "https://pve1:8006/api2/json",
-	" https://PVE1/\n":                 "https://pve1:8006/api2/json",
+	"https://PVE1/\r\n":                "https://pve1:8006/api2/json",
 	"pve1:8006":                        "https://pve1:8006/api2/json",
 	"https://pve1/api2/json":           "https://pve1:8006/api2/json",
 	"https://pve1:8006/api2/json/":     "https://pve1:8006/api2/json",

@@ -148,7 +148,7 @@ var refusals = []struct{ name, text, want string }{
 	{"a Windows path in double quotes", header + `version: "C:\apps"`, "put text with backslashes in single quotes"},
 	{"an empty kind", "apiVersion: kubepve.dev/v1alpha1\nkind:\n", ":2: kind: is required; want Rack"},
 	{"a misspelt field", header + "hosts: [{name: a, memroy: 8Gi}]", ":3: hosts[0].memroy: unknown field; did you mean memory?"},
-	{"a misspelt required field", header + "hosts: [{nmae: a}]", "did you mean name?"},
+	{"a misspelt required field", header + "hosts: [{nme: a}]", "did you mean name?"},
 	{"a misspelt value", header + "hosts: [{name: a, role: Storage}]", "did you mean storage?"},
 	{"an unknown value", header + "hosts: [{name: a, role: gpu}]", "want compute or storage"},
 	{"an unknown field", header + "hosts: [{name: a, colour: red}]", "the fields here are name, role, cpu and memory"},
