@@ -223,7 +223,9 @@ func (e *examination) applyNeeds(a *account, major int) []rights.Grant {
 }
 
 // isOurs recognises the tags and the ISO images that applying a cluster file leaves.
-func isOurs(name string) bool { return strings.HasPrefix(name, "kubepve.") || strings.HasPrefix(name, "kubepve-") }
+func isOurs(name string) bool {
+	return strings.HasPrefix(name, "kubepve.") || strings.HasPrefix(name, "kubepve-")
+}
 
 func (s *survey) replicates() bool {
 	for _, class := range s.classes {
