@@ -32,6 +32,9 @@ const (
 // once the file no longer has them. Its value is the add-on's name.
 const Label = "kubepve.dev/addon"
 
+// OwnerLabel marks releases, and objects that have [Label], with [Addon.Owner].
+const OwnerLabel = "kubepve.dev/managed"
+
 // upstream holds the charts that the generated values were checked against.
 var upstream = map[string]Chart{
 	Cilium:     {Repository: "https://helm.cilium.io", Version: "1.20.0"},
@@ -57,8 +60,12 @@ type Set struct {
 type Addon struct {
 	// Name is also the name of its Helm release.
 	Name, Namespace string
-	Delivery        spec.Delivery
-	Chart           Chart
+	// Owner is the kind of file that the add-on is from. Turning it off removes
+	// only what the same owner installed, so a Cluster file can leave the driver
+	// to a ProxmoxCSI file.
+	Owner    string
+	Delivery spec.Delivery
+	Chart    Chart
 	// Values are the generated values with Extra, the user's own, laid over them.
 	Values, Extra map[string]any
 	// Objects go in before the chart: a namespace, a CA, an ExternalSecret.
@@ -127,7 +134,7 @@ func (s Set) Find(name string) (Addon, bool) {
 // ForCluster returns the add-ons of a Cluster file, or all that is wrong with them.
 func ForCluster(file *spec.Resolved, opts Options) (Set, error) {
 	b := newBuilder(file, file.Proxmox.Connection, opts)
-	b.mirror = file.Addons.ChartRepository
+	b.owner, b.mirror = "Cluster", file.Addons.ChartRepository
 	b.cilium(file)
 	b.talosCCM(file.Addons.TalosCCM)
 	b.proxmoxCCM(file.Addons.ProxmoxCCM)
@@ -146,7 +153,7 @@ func ForCluster(file *spec.Resolved, opts Options) (Set, error) {
 // ForProxmoxCSI returns the one add-on of a ProxmoxCSI file.
 func ForProxmoxCSI(file *spec.ResolvedCSI, opts Options) (Set, error) {
 	b := newBuilder(file, file.Proxmox, opts)
-	b.atomic = true
+	b.owner, b.atomic = "ProxmoxCSI", true
 	if file.Delivery == spec.DeliveryURL {
 		b.problem("spec.delivery", "only Talos fetches manifests by URL; use helm, inline or external")
 	}
@@ -170,6 +177,7 @@ type positioner interface {
 type builder struct {
 	file       positioner
 	lookup     spec.Lookup
+	owner      string
 	mirror     string
 	atomic     bool
 	connection csi.Connection
@@ -198,9 +206,9 @@ func newBuilder(file positioner, proxmox spec.Connection, opts Options) *builder
 
 // add completes a, which has its generated values, from the user's settings.
 func (b *builder) add(field string, settings spec.Addon, a Addon) {
-	a.Delivery, a.Timeout, a.Atomic = settings.Delivery, settings.Timeout.Std(), b.atomic
+	a.Owner, a.Delivery, a.Timeout, a.Atomic = b.owner, settings.Delivery, settings.Timeout.Std(), b.atomic
 	if !settings.On() {
-		b.set.Off = append(b.set.Off, Addon{Name: a.Name, Namespace: a.Namespace, Delivery: a.Delivery, Timeout: a.Timeout, CNI: a.CNI})
+		b.set.Off = append(b.set.Off, Addon{Name: a.Name, Namespace: a.Namespace, Owner: a.Owner, Delivery: a.Delivery, Timeout: a.Timeout, CNI: a.CNI})
 		return
 	}
 	a.Chart = Chart{

@@ -155,7 +155,7 @@ func (l *Loader) Objects(ctx context.Context, a addons.Addon, kubeVersion string
 	objects := slices.Clone(a.Objects)
 	for _, object := range made {
 		object = object.DeepCopy()
-		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{addons.Label: a.Name}))
+		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{addons.Label: a.Name, addons.OwnerLabel: a.Owner}))
 		objects = append(objects, object)
 	}
 	return objects, nil

@@ -167,7 +167,7 @@ func (c *Client) release(ctx context.Context, a addons.Addon) error {
 	if err != nil {
 		return err
 	}
-	labels := map[string]string{labelManaged: "true"}
+	labels := map[string]string{addons.OwnerLabel: a.Owner}
 	// The server checks every field as it applies, so Helm needs no schema.
 	if before.installed() {
 		upgrade := action.NewUpgrade(helm)
@@ -196,7 +196,7 @@ func (c *Client) retreat(ctx context.Context, helm *action.Configuration, a addo
 		return errors.Join(cause, err)
 	case after.last == nil || after.last.Info.Status != common.StatusFailed:
 		return cause // nothing was applied, or another run has gone further
-	case before.good == nil && a.Atomic && after.last.Labels[labelManaged] != "" && c.unused(ctx):
+	case before.good == nil && a.Atomic && after.madeBy(a.Owner) && c.unused(ctx):
 		if err := uninstall(helm, a); err != nil {
 			return fmt.Errorf("%w\nremoving it again failed too: %w", cause, err)
 		}

@@ -28,9 +28,7 @@ import (
 
 const (
 	helmManager = "helm"
-	// labelManaged marks the releases that may be removed when turned off.
-	labelManaged = "kubepve.dev/managed"
-	maxHistory   = 10
+	maxHistory  = 10
 )
 
 // The SDK would own fields under the name of whatever program runs it, and then
@@ -162,6 +160,12 @@ func (c *Client) history(ctx context.Context, a addons.Addon) (history, error) {
 
 func (h history) installed() bool {
 	return h.last != nil && h.last.Info.Status != common.StatusUninstalled
+}
+
+// madeBy reports whether the last revision is that owner's, and not made by hand.
+func (h history) madeBy(owner string) bool {
+	label, marked := h.last.Labels[addons.OwnerLabel]
+	return marked && label == owner
 }
 
 // unfinished reports whether the last run was cut off, or is still going.

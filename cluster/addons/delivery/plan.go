@@ -255,7 +255,8 @@ func (c *Client) planRemoval(ctx context.Context, w *work) error {
 	if w.stale, err = c.labelled(ctx, w.addon.Name); err != nil {
 		return err
 	}
-	w.release = w.history.installed() && w.history.last.Labels[labelManaged] != ""
+	w.stale = slices.DeleteFunc(w.stale, func(o *unstructured.Unstructured) bool { return o.GetLabels()[addons.OwnerLabel] != w.addon.Owner })
+	w.release = w.history.installed() && w.history.madeBy(w.addon.Owner)
 	if !w.release && len(w.stale) == 0 {
 		return nil
 	}

@@ -171,6 +171,9 @@ func TestOnlyAReleaseOfOursGoesWhenTurnedOff(t *testing.T) {
 
 	f.apply(setOf(f.helm("{tag: v2}")))
 	f.apply(setOf(f.addon(spec.DeliveryExternal, "{tag: v3}")))
+	theirs := f.helm("{}")
+	theirs.Owner = "ProxmoxCSI"
+	f.apply(addons.Set{Off: []addons.Addon{theirs}})
 	f.wantTag("v2")
 	f.want(f.plan(off), "delete addon NAME")
 	f.apply(off)

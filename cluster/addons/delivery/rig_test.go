@@ -55,7 +55,7 @@ func must[T any](value T, err error) T {
 
 // addon takes its values as YAML, in which NAME stands for the fixture's name.
 func (f *fixture) addon(how spec.Delivery, values string) addons.Addon {
-	a := addons.Addon{Name: f.name, Namespace: f.name, Delivery: how, Chart: addons.Chart{Path: "testdata/app"}, Timeout: 3 * time.Minute}
+	a := addons.Addon{Name: f.name, Namespace: f.name, Owner: "Cluster", Delivery: how, Chart: addons.Chart{Path: "testdata/app"}, Timeout: 3 * time.Minute}
 	if err := yaml.Unmarshal([]byte(strings.ReplaceAll(values, "NAME", f.name)), &a.Values); err != nil {
 		f.Fatal(err)
 	}

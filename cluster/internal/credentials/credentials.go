@@ -99,8 +99,7 @@ func (m *Manager) advance(ctx context.Context, s *state, subject string) error {
 		return m.write(ctx, s)
 	}
 	if revision := s.restartFor(); revision != "" {
-		m.OnEvent.Report(subject, progress.Working, "restarting the pods that read it")
-		if err := m.restart(ctx, s, revision); err != nil {
+		if err := m.restart(ctx, s, subject, revision); err != nil {
 			return err
 		}
 	}

@@ -12,12 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubepve/kubepve/internal/wait"
+	"github.com/kubepve/kubepve/progress"
 )
 
 // restart replaces the pods of each Deployment and DaemonSet that mounts the
 // Secret, and waits until no old one runs. It does not wait for the new ones to
 // be ready, which in a new cluster takes add-ons that are not there yet.
-func (m *Manager) restart(ctx context.Context, s *state, revision string) error {
+func (m *Manager) restart(ctx context.Context, s *state, subject, revision string) error {
 	apps := m.Kube.AppsV1()
 	patch := fmt.Appendf(nil, `{"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`, annotationRevision, revision)
 	opts := metav1.PatchOptions{FieldManager: fieldManager}
@@ -27,6 +28,7 @@ func (m *Manager) restart(ctx context.Context, s *state, revision string) error 
 	}
 	for _, d := range deployments.Items {
 		if mounts(d.Spec.Template.Spec, s.Secret) {
+			m.OnEvent.Report(subject, progress.Working, "restarting %s", d.Name)
 			if _, err := apps.Deployments(s.Namespace).Patch(ctx, d.Name, types.MergePatchType, patch, opts); err != nil {
 				return fmt.Errorf("restarting Deployment %s/%s: %w", s.Namespace, d.Name, err)
 			}
@@ -38,6 +40,7 @@ func (m *Manager) restart(ctx context.Context, s *state, revision string) error 
 	}
 	for _, d := range daemonSets.Items {
 		if mounts(d.Spec.Template.Spec, s.Secret) {
+			m.OnEvent.Report(subject, progress.Working, "restarting %s", d.Name)
 			if _, err := apps.DaemonSets(s.Namespace).Patch(ctx, d.Name, types.MergePatchType, patch, opts); err != nil {
 				return fmt.Errorf("restarting DaemonSet %s/%s: %w", s.Namespace, d.Name, err)
 			}
