@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/rights"
 )
 
 const driverCredential = "csi"
@@ -37,18 +38,7 @@ func (c Credential) Privileges(proxmoxMajor int) []string {
 	if c.ForDriver() {
 		return csi.Privileges(proxmoxMajor, c.replication)
 	}
-	return CloudControllerPrivileges(proxmoxMajor)
-}
-
-// CloudControllerPrivileges returns what the Proxmox cloud controller's token
-// needs on "/", sorted, for a major version of Proxmox VE.
-func CloudControllerPrivileges(proxmoxMajor int) []string {
-	if proxmoxMajor >= 9 {
-		return []string{"Sys.Audit", "VM.Audit", "VM.GuestAgent.Audit"}
-	}
-	// On 8 only VM.Monitor may ask the guest agent, and it may also run commands
-	// in every guest. The controller does without, as it takes kubelets' addresses.
-	return []string{"Sys.Audit", "VM.Audit"}
+	return rights.CloudController(proxmoxMajor)
 }
 
 // SecretData returns the contents of the Secret for a token. [csi.ParseConfig]
