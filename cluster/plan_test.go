@@ -219,6 +219,8 @@ func TestSecretsAreSavedFirstPrivatelyAndEncryptedIfAsked(t *testing.T) {
 	secrets, err := talos.LoadSecrets(path, identity)
 	must(t, err)
 	same(t, "cluster ID", secrets.ClusterID(), r.status(t).ID)
+	// The stand-ins that a plan checks configs with have an ECDSA key here.
+	contains(t, string(r.booted(t, "lab-cp-1").Config.Cluster().ServiceAccount().Key), "RSA PRIVATE KEY")
 
 	plan := r.plan(t)
 	encoded, err := json.Marshal(plan)
