@@ -97,7 +97,7 @@ func (r *run) openSecrets() (err error) {
 	}
 	if _, planned := r.planned(change.Secrets, r.secretsPath()); planned {
 		r.begin(change.Secrets, r.secretsPath())
-		if secrets, err = r.saveSecrets(secrets); err != nil {
+		if secrets, err = r.createSecrets(); err != nil {
 			return err
 		}
 		r.finish(change.Secrets, r.secretsPath())

@@ -162,7 +162,8 @@ func (c *clients) probe(ctx context.Context, n *node) error {
 			unreachable("its guest agent does not answer")
 		}
 	}
-	if slices.ContainsFunc(reported, func(a netip.Addr) bool { return a != likely && answers(a) }) {
+	// IPv6 is only for a node without IPv4: a second family would double every wait for a silent node.
+	if slices.ContainsFunc(reported, func(a netip.Addr) bool { return a != likely && a.Is4() == reported[0].Is4() && answers(a) }) {
 		return nil
 	}
 	if len(reported) == 0 {

@@ -44,6 +44,8 @@ type planner struct {
 	findings
 	plan         Plan
 	destinations map[nodeID]string
+	// standIn is set when the secrets are not the ones that Apply will make.
+	standIn bool
 	// downloads lists the hosts that are to fetch the boot image.
 	downloads []string
 }
@@ -105,16 +107,17 @@ func (c *Cluster) newPlan(ctx context.Context, clusterID string, carryOut func(*
 
 func (p *planner) step(step change.Step) { p.plan.Steps = append(p.plan.Steps, step) }
 
-// ensureSecrets makes a new cluster's secrets now, so that its machine configs
-// can be checked before anything is created. Only Apply saves them.
+// ensureSecrets gives a new cluster stand-ins for its secrets, so that its
+// machine configs can be checked before anything is created.
 func (p *planner) ensureSecrets() error {
 	if p.secrets != nil {
 		return nil
 	}
-	secrets, err := talos.GenerateSecrets(p.file.Talos.Version.String())
+	secrets, err := throwawaySecrets()
 	if err != nil {
 		return err
 	}
+	p.standIn = true
 	p.step(change.Step{Action: change.Create, Kind: change.Secrets, Name: p.secretsPath(), Summary: "the keys to the cluster; back this file up"})
 	return p.useSecrets(secrets)
 }

@@ -35,9 +35,13 @@ func (c *Cluster) requireSecrets() (*talos.Secrets, error) {
 	return secrets, err
 }
 
-// saveSecrets returns the secrets that are in the file afterwards, which are
+// createSecrets returns the secrets that are in the file afterwards, which are
 // another run's if that was quicker.
-func (c *Cluster) saveSecrets(secrets *talos.Secrets) (*talos.Secrets, error) {
+func (c *Cluster) createSecrets() (*talos.Secrets, error) {
+	secrets, err := talos.GenerateSecrets(c.file.Talos.Version.String())
+	if err != nil {
+		return nil, err
+	}
 	_, recipients, err := c.ageKeys()
 	if err != nil {
 		return nil, err

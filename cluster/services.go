@@ -91,8 +91,7 @@ func (p *planner) planServices(ctx context.Context) {
 
 func (p *planner) planTokens(ctx context.Context, kubeUp bool) error {
 	manager, wanted := p.tokens(p.datacenter, kubeUp), p.addons.Credentials()
-	if len(p.plan.Steps) > 0 && p.plan.Steps[0].Kind == change.Secrets {
-		// Names made from secrets that may never be saved would mislead.
+	if p.standIn {
 		manager.ClusterID = ""
 	}
 	var failures []error
