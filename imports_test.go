@@ -1,0 +1,46 @@
+package kubepve_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/kubepve/kubepve/"
+
+// Imports point one way, so that each package is useful alone and no shipped program holds a simulator.
+func TestTheImportGraph(t *testing.T) {
+	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	imports := map[string][]string{}
+	for line := range strings.Lines(strings.ReplaceAll(string(out), module, "")) {
+		names := strings.Fields(line)
+		imports[names[0]] = names[1:]
+	}
+
+	simulators := []string{"proxmox/proxmoxtest", "talos/talostest", "internal/sandbox", "internal/dnstest", "internal/testenv"}
+	above := []string{"cluster", "audit", "snapshot", "internal/cli", "internal/krm"}
+	for name, forbidden := range map[string][]string{
+		"placement":        slices.Concat(above, []string{"proxmox", "talos", "csi", "net", "os/exec", "github.com", "golang.org", "k8s.io"}),
+		"proxmox":          slices.Concat(above, simulators, []string{"placement", "talos", "csi", "k8s.io"}),
+		"talos":            slices.Concat(above, simulators, []string{"placement", "proxmox", "csi"}),
+		"csi":              slices.Concat(above, simulators, []string{"placement", "proxmox", "talos", "helm.sh"}),
+		"snapshot":         slices.Concat(simulators, []string{"cluster", "audit", "placement", "talos", "internal/cli", "helm.sh"}),
+		"audit":            slices.Concat(simulators, []string{"cluster", "talos", "internal/cli", "helm.sh"}),
+		"cluster":          slices.Concat(simulators, []string{"audit", "internal/cli"}),
+		"cmd/kubectl-pve":  simulators,
+		"cmd/kustomize-fn": slices.Concat(simulators, []string{"proxmox"}),
+	} {
+		if len(imports[name]) == 0 {
+			t.Errorf("there is no package %s", name)
+		}
+		for _, dependency := range imports[name] {
+			if slices.ContainsFunc(forbidden, func(root string) bool { return strings.HasPrefix(dependency+"/", root+"/") }) {
+				t.Errorf("%s depends on %s", name, dependency)
+			}
+		}
+	}
+}
