@@ -3,7 +3,7 @@ GO ?= go
 # Each package compiles once, for vet, the linter and the tests alike, if all three ask for the race detector.
 RACE := GOFLAGS="$(shell $(GO) env GOFLAGS) -race"
 
-.PHONY: help build tools demo test lint bench
+.PHONY: help build tools demo test lint bench dist apidiff
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -27,3 +27,9 @@ lint: tools ## Run go vet and golangci-lint
 
 bench: tools ## Run the benchmarks, each beside its baseline
 	KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 60m ./...
+
+dist: ## Build release archives, checksums and a krew manifest in dist/
+	@hack/dist.sh
+
+apidiff: ## Compare the exported API with that of the commit BASE
+	@hack/apidiff.sh $(or $(BASE),main)

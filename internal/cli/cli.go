@@ -28,5 +28,6 @@ func Root(sh *shell.Shell) *cobra.Command {
 		auditcmd.Commands(sh),
 		filecmd.Commands(sh),
 		placecmd.Commands(sh),
+		[]*cobra.Command{versionCommand(sh)},
 	)...)
 }
