@@ -11,7 +11,7 @@ import (
 )
 
 var rigs = map[string]func(testing.TB) rig{
-	"lvmthin": lvmRig, "raw": rawRig, "qcow2": qcow2Rig,
+	"lvmthin": lvmRig, "raw": rawRig, "qcow2": qcow2Rig, "zfs": zfsRig, "rbd": rbdRig,
 }
 
 // onEveryStorage holds each type of storage to the same promise.

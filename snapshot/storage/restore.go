@@ -79,7 +79,7 @@ func (s *Storage) Abort(ctx context.Context, r Restore) error {
 const reverseSuffix = "-abort"
 
 var (
-	restoreID = regexp.MustCompile(`^[a-z0-9-]{1,40}(` + reverseSuffix + `){0,2}$`)
+	restoreID = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,39}(` + reverseSuffix + `){0,2}$`)
 	identity  = regexp.MustCompile(`^\w[\w.-]*$`)
 )
 
@@ -87,7 +87,7 @@ func (s *Storage) restore(ctx context.Context, function string, r Restore, resul
 	vars := script.Vars{"volume": r.Volume, "identity": r.Identity, "epoch": strconv.FormatInt(r.Epoch, 10)}
 	problems := []error{s.addRestore(vars, "", r.ID, r)}
 	if !restoreID.MatchString(r.ID) {
-		problems = append(problems, fmt.Errorf("restore ID %q must be 1 to 40 lower-case letters, digits and hyphens", r.ID))
+		problems = append(problems, fmt.Errorf("restore ID %q must be 1 to 40 lower-case letters, digits and hyphens, and not start with a hyphen", r.ID))
 	}
 	if r.Epoch < 1 {
 		problems = append(problems, fmt.Errorf("epoch %d must be at least 1", r.Epoch))

@@ -99,12 +99,22 @@ func sharedServer(kind storagehost.Kind) func() (server, error) {
 	return sync.OnceValues(func() (server, error) { return startServer(kind) })
 }
 
-// A guest has one processor, so there are two to share the work.
-var (
-	dirServer   = sharedServer(storagehost.Dir)
-	firstGuest  = sharedServer(storagehost.LVMThin)
-	secondGuest = sharedServer(storagehost.LVMThin)
-)
+var dirServer = sharedServer(storagehost.Dir)
+
+// A guest has one processor, so tests take turns on two of them.
+var idleGuests = func() chan func() (server, error) {
+	guests := make(chan func() (server, error), 2)
+	for range cap(guests) {
+		guests <- sharedServer(storagehost.LVMThin)
+	}
+	return guests
+}()
+
+func borrowGuest(tb testing.TB) server {
+	guest := <-idleGuests
+	tb.Cleanup(func() { idleGuests <- guest })
+	return need(tb, guest)
+}
 
 func need[T any](tb testing.TB, start func() (T, error)) T {
 	tb.Helper()
@@ -158,7 +168,7 @@ func lvmRigOn(s server) rig {
 	return rig{s, config, s.runner, "vm-9999-pvc-%d", true}
 }
 
-func lvmRig(tb testing.TB) rig { return lvmRigOn(need(tb, firstGuest)) }
+func lvmRig(tb testing.TB) rig { return lvmRigOn(borrowGuest(tb)) }
 
 func rawRig(tb testing.TB) rig {
 	s := need(tb, dirServer)

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/kubepve/kubepve/snapshot/storage/internal/script"
 )
 
 // Kind says how a snapshot came to be.
@@ -81,8 +83,6 @@ func (s *Storage) object(volume, name string) (string, error) {
 	return s.kind.Object(volume, name), nil
 }
 
-// stagedObject names a copy that is not yet in place. No snapshot's name has a
-// plus sign, so the two never meet.
 func (s *Storage) stagedObject(volume, purpose string) string {
-	return s.kind.Object(volume, "new+"+purpose)
+	return s.kind.Object(volume, script.StagedPrefix+purpose)
 }

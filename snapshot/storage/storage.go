@@ -18,7 +18,9 @@ import (
 	"github.com/kubepve/kubepve/snapshot/host"
 	"github.com/kubepve/kubepve/snapshot/storage/internal/dir"
 	"github.com/kubepve/kubepve/snapshot/storage/internal/lvmthin"
+	"github.com/kubepve/kubepve/snapshot/storage/internal/rbd"
 	"github.com/kubepve/kubepve/snapshot/storage/internal/script"
+	"github.com/kubepve/kubepve/snapshot/storage/internal/zfs"
 )
 
 // Config is a storage's entry in the Proxmox configuration. The JSON names are
@@ -69,6 +71,15 @@ func typeOf(c Config) (script.Type, error) {
 	switch c.Type {
 	case "lvmthin":
 		return lvmthin.New(c.VolumeGroup, c.ThinPool)
+	case "zfspool":
+		if c.Shared {
+			return script.Type{}, fmt.Errorf("%w: %s", ErrUnsupported, zfs.WhyNotReplicated)
+		}
+		return zfs.New(c.Pool)
+	case "rbd":
+		return rbd.New(rbd.Settings{
+			ID: c.ID, Pool: c.Pool, Namespace: c.Namespace, DataPool: c.DataPool, Monitors: c.Monitors, User: c.Username,
+		})
 	case "dir":
 		return dir.New(c.Path, c.Shared)
 	case "nfs", "cephfs", "glusterfs":

@@ -87,7 +87,9 @@ survey() {
 	done
 	for file in "$state_dir"/*/*/*.record; do
 		object=${file%.record}
-		[ -f "$object.img" ] && read -r size record <"$file" || continue
+		[ -f "$object.img" ] || continue
+		size='' record=''
+		read -r size record <"$file"
 		case $size in '' | *[!0-9]*) size=0 ;; esac
 		printf 'copy %s %s %s %s\n' "${object#"$state_dir"/}" "$size" "${record:-damaged}" "$object.img"
 	done

@@ -125,11 +125,18 @@ delete() {
 	esac
 }
 
+# LVM refuses a snapshot only once a write has found the pool full.
+check_not_full() {
+	in_table '$2 == pool && ($10 + 0 >= 100 || $11 + 0 >= 100)'
+	[ -z "$out" ] || fail no-space "the thin pool $group/$pool is full; prune snapshots or extend it"
+}
+
 # copy_source SIZE AUTOACTIVATION TAGS makes $staged a writable copy of $source.
 copy_source() {
 	row "$source" || no_source
 	source_size=$lv_size
 	if ! row "$staged"; then
+		check_not_full
 		options=
 		for tag in $(echo "$3" | tr , ' '); do
 			case $tag in kubepve.v*) ;; *) options="$options --addtag=$tag" ;; esac

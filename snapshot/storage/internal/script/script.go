@@ -39,6 +39,10 @@ type Type struct {
 // DiskName is the pattern for the disks that Proxmox allocates to a VM ID.
 const DiskName = `vm-[0-9]{1,9}-\w[\w.+-]{0,150}`
 
+// StagedPrefix starts the name of a copy that is not yet in place. No
+// snapshot's name has a plus sign, so the two never meet.
+const StagedPrefix = "new+"
+
 // Vars are shell variables. Their values may hold anything but a NUL.
 type Vars map[string]string
 

@@ -1,0 +1,216 @@
+# Ceph RBD. Reads $storage, $pool, $images, $data_pool, $monitors and $user.
+#
+# The record of snapshot S is the image's metadata key S, and the ledger is the
+# key kubepve-ledger, with commas for spaces and semicolons for line ends.
+
+# connected PROGRAM ARGUMENT... reaches Ceph in the way that Proxmox does.
+connected() {
+	secrets=/etc/pve/priv/ceph/$storage
+	if [ -z "$monitors" ]; then
+		set -- "$@" -c /etc/pve/ceph.conf
+	elif [ -e "$secrets.conf" ]; then
+		set -- "$@" -m "$monitors" -c "$secrets.conf"
+	else
+		set -- "$@" -m "$monitors" -c /dev/null
+	fi
+	if [ -e "$secrets.keyring" ]; then
+		set -- "$@" -n "client.$user" --keyring "$secrets.keyring"
+	else
+		set -- "$@" --auth_client_required none
+	fi
+	command "$@" --client_mount_timeout 30 --err_to_stderr=false
+}
+
+rbd() { connected rbd "$@"; }
+ceph() { connected ceph "$@"; }
+
+# in_json PROGRAM runs awk over the objects of the JSON in $out, one a line.
+in_json() {
+	run awk -v RS='{' -v pool="${data_pool:-$pool}" '
+		function field(key,  value) {
+			if (!match($0, "\"" key "\": *\"?[^\",}]*")) return ""
+			value = substr($0, RSTART + length(key) + 3, RLENGTH - length(key) - 3)
+			sub(/^ *"?/, "", value)
+			return value
+		}'"$1" <<-JSON
+			$out
+		JSON
+}
+
+# try_image ARGUMENT... runs rbd, and fails if the image does not exist.
+try_image() {
+	try rbd "$@" && return
+	case $out in *"error opening image "*": (2) No such file"*) return 1 ;; esac
+	give_up
+}
+
+lock_file() { lock=/run/lock/kubepve-rbd-$pool-$volume.lock; }
+
+# load_ledger also sets $metadata and $image_exists.
+load_ledger() {
+	ledger='' metadata='' image_exists=''
+	try_image image-meta list "$images/$volume" || return 0
+	metadata=$out image_exists=yes
+	run awk '$1 == "kubepve-ledger" { gsub(/,/, " ", $2); gsub(/;/, "\n", $2); print $2 }' <<-METADATA
+		$metadata
+	METADATA
+	ledger=$out
+}
+
+store_ledger() {
+	[ -n "$image_exists" ] || return 0
+	run tr ' \n' ',;' <<-LEDGER
+		$ledger
+	LEDGER
+	run rbd image-meta set "$images/$volume" kubepve-ledger "$out"
+}
+
+# examine sets $present_identity, $present_size and $holder.
+examine() {
+	present_identity='' present_size=0 holder=''
+	try_image info --format json "$images/$volume" || return 0
+	in_json 'field("order") != "" { print field("id"), field("size") }'
+	present_identity=${out% *} present_size=${out#* }
+	name_holder
+}
+
+# Whoever has an image open for writing watches it, from any host.
+name_holder() {
+	run rbd status --format json "$images/$volume"
+	in_json 'field("address") != "" { print "the Ceph client at " field("address"); exit }'
+	holder=$out
+}
+
+# size_of IMAGE@SNAPSHOT leaves the size in $out, and fails if there is none.
+size_of() {
+	try_image snap ls --format json "$images/${1%@*}" || return 1
+	in_json 'field("name") == "'"${1#*@}"'" { print field("size") }'
+	[ -n "$out" ]
+}
+
+# list_snapshots sets $snapshots to a line of image, name and size for each.
+list_snapshots() {
+	if try rbd ls --long --format json "$images"; then
+		in_json 'field("snapshot") ~ /^kubepve\./ { print field("image"), field("snapshot"), field("size") }'
+		snapshots=$out
+		return
+	fi
+	# That fails as a whole when any image is being removed.
+	snapshots=
+	run rbd ls "$images"
+	for volume in $(printf '%s\n' "$out" | grep -E '^vm-[0-9]+-[A-Za-z0-9_.+-]+$'); do
+		try_image snap ls --format json "$images/$volume" || continue
+		in_json 'field("name") ~ /^kubepve\./ { print "'"$volume"'", field("name"), field("size") }'
+		snapshots=$snapshots$out$newline
+	done
+}
+
+survey() {
+	run ceph df --format json
+	in_json 'found { printf "space %.0f %s 0 true\n", field("stored") + field("max_avail"), field("max_avail"); exit }
+		field("name") == pool { found = 1 }'
+	[ -n "$out" ] || fail not-found "Ceph reports no pool ${data_pool:-$pool}"
+	echo "$out"
+
+	list_snapshots
+	run awk '!seen[$1]++ && $1 ~ /^vm-[0-9]+-[A-Za-z0-9_.+-]+$/ { print $1 }' <<-SNAPSHOTS
+		$snapshots
+	SNAPSHOTS
+	for volume in $out; do
+		load_ledger
+		run awk -v volume="$volume" -v images="$images" '
+			$1 ~ /^kubepve\./ && NF == 2 { record[$1] = $2 }
+			$1 == volume && $2 in record { print "copy", $1 "@" $2, $3, record[$2], images "/" $1 "@" $2 }
+			$1 == 1 && $4 == "swapping" { print "interrupted", volume, $2 }' <<-FACTS
+				$metadata
+				$snapshots
+				$ledger
+			FACTS
+		printf '%s\n' "$out"
+	done
+
+	for volume in $volumes; do
+		examine
+		[ -z "$present_identity" ] || echo "volume $volume $present_identity $present_size $holder"
+	done
+	ok
+}
+
+# The record comes first, so that a crash leaves no snapshot without one.
+create() {
+	[ -n "$image_exists" ] || no_volume
+	! size_of "$object" || fail exists "$images/$object is there already"
+	[ -z "$must_be_closed" ] || { name_holder && check_closed; }
+	run rbd image-meta set "$images/$volume" "${object#*@}" "$record"
+	run rbd snap create --no-progress "$images/$object"
+	size_of "$object" || fail other "$images/$object is gone again"
+	ok "$out" "$images/$object"
+}
+
+delete() {
+	remove_snapshot "$object"
+	case $metadata in *"$newline${object#*@} "*) run rbd image-meta remove "$images/$volume" "${object#*@}" ;; esac
+}
+
+remove_snapshot() { ! size_of "$1" || run rbd snap rm --no-progress "$images/$1"; }
+
+# A clone would keep Proxmox from deleting the original, so this is a full copy.
+clone() {
+	[ -z "$image_exists" ] || fail exists "$images/$volume is there already"
+	size_of "$source" || no_source
+	source_size=$out
+	! try_image info "$images/$staged" || run rbd rm --no-progress "$images/$staged"
+	run rbd cp --no-progress ${data_pool:+--data-pool "$data_pool"} "$images/$source" "$images/$staged"
+	[ "$source_size" -ge "$wanted_size" ] || run rbd resize --no-progress --size "${wanted_size}B" "$images/$staged"
+	# The copy has the original's records and ledger.
+	run rbd image-meta list "$images/$staged"
+	for key in $(printf '%s\n' "$out" | awk '$1 ~ /^kubepve[.-]/ { print $1 }'); do
+		run rbd image-meta remove "$images/$staged" "$key"
+	done
+	run rbd rename "$images/$staged" "$images/$volume"
+	examine
+}
+
+# An image does not show how far a rollback came. Until the ledger says that it
+# is over, it is taken to be half done, and is done again.
+look() {
+	examine
+	if [ -z "$present_identity" ] || [ "$present_identity" != "$identity" ]; then
+		position=foreign
+	elif [ "$state" = swapping ]; then
+		position=between
+	else
+		position=before
+	fi
+}
+
+stage() {
+	size_of "$source" || no_source
+	source_size=$out
+}
+
+# An undo copy from an earlier attempt may be older than the image's last write.
+keep() {
+	unstage
+	run rbd snap create --no-progress "$images/$undo"
+	name_holder
+	check_closed
+}
+
+exchange() {
+	check_closed
+	run rbd snap rollback --no-progress "$images/$source"
+	[ "$source_size" -ge "$size" ] || run rbd resize --no-progress --size "${size}B" "$images/$volume"
+}
+
+put_back() {
+	check_closed
+	run rbd snap rollback --no-progress "$images/$undo"
+}
+
+seal() { run rbd image-meta set "$images/$volume" "${undo#*@}" "$record"; }
+
+unstage() {
+	object=$undo
+	delete
+}

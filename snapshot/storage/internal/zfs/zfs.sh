@@ -1,0 +1,271 @@
+# ZFS. Reads $parent and $why_not_replicated.
+#
+# A volume's snapshots are on its own dataset and on its retired ones, which are
+# named kubepve-old:VOLUME:RESTORE. Volumes are zvols, but a file system with a
+# refquota, as Proxmox makes for containers, is handled alike.
+
+# list reads the datasets and snapshots into $table, oldest first:
+#
+#   1 name  2 owner  3 snapshot  4 guid  5 size  6 origin  7 deleted
+#   8 reservation  9 type  10 record  11 transaction  12 sealed
+#
+# A snapshot is "deleted" when it stays only for the sake of a clone. A
+# retired dataset is "sealed" once its undo copy holds all its contents.
+list() {
+	properties=type,guid,createtxg,volsize,refquota,refreservation,origin,defer_destroy
+	run zfs get -Hp -d 2 -o name,property,value "$properties,kubepve:size,kubepve:record,kubepve:sealed" "$parent"
+	table=$out
+	in_table -F '\t' '
+		index($1, parent "/") == 1 { name = substr($1, length(parent) + 2); names[name]; value[name, $2] = $3 }
+		END {
+			for (name in names) {
+				if (name ~ /\//) continue
+				split(name, part, "@"); split(part[1], label, ":")
+				size = value[name, "volsize"]
+				if (size !~ /^[0-9]+$/) size = value[name, part[2] == "" ? "refquota" : "kubepve:size"]
+				print name, (label[1] == "kubepve-old" ? label[2] : part[1]), part[2], value[name, "guid"],
+					(size ~ /^[0-9]+$/ ? size : 0), value[name, "origin"], (value[name, "defer_destroy"] == "on"),
+					value[name, "refreservation"], value[name, "type"], value[name, "kubepve:record"], value[name, "createtxg"],
+					(value[name, "kubepve:sealed"] == "yes")
+			}
+		}'
+	run sort -t '|' -k 11,11n <<-ROWS
+		$out
+	ROWS
+	table=$out
+}
+
+in_table() {
+	run awk -F '|' -v OFS='|' -v parent="$parent" -v volume="${volume-}" "$@" <<-TABLE
+		$table
+	TABLE
+}
+
+# row NAME sets the zfs_ variables, and fails if there is no such dataset.
+row() { find_row '$1 == name' "$1"; }
+
+# snapshot_row VOLUME@SNAPSHOT does the same for a snapshot, wherever it is.
+snapshot_row() { find_row '$2 "@" $3 == name && !$7' "$1"; }
+
+find_row() {
+	in_table -v name="$2" "$1"' { print parent "/" $1, $4, $5, $8, $9 }'
+	IFS='|' read -r zfs_path zfs_guid zfs_size zfs_reservation zfs_type <<-ROW
+		$out
+	ROW
+	[ -n "$zfs_guid" ]
+}
+
+# examine sets $present_identity, $present_size and $holder.
+examine() {
+	holder=
+	row "$volume" && locate_data && name_holder
+	present_identity=$zfs_guid present_size=$zfs_size
+}
+
+# locate_data sets $data to the device or directory through which the dataset
+# of the last row is used. A device keeps its name when the dataset is renamed.
+locate_data() {
+	if [ "$zfs_type" = volume ]; then
+		run readlink -m "/dev/zvol/$zfs_path"
+	else
+		run zfs get -H -o value mountpoint "$zfs_path"
+	fi
+	data=$out
+}
+
+name_holder() {
+	holder=
+	case $data in
+	/dev/*)
+		scan_open_files "$data*"
+		find_holder "$data"
+		[ -n "$holder" ] || find_holder "${data}p*"
+		for user in "/sys/block/${data##*/}"/holders/* "/sys/block/${data##*/}"/*/holders/*; do
+			[ ! -e "$user" ] || holder="the device ${user##*/}"
+		done
+		! grep -qE "^$data(p[0-9]+)? " /proc/mounts || holder="a mount on the host"
+		;;
+	/*)
+		scan_open_files "$data/*"
+		find_holder "$data/*"
+		;;
+	esac
+}
+
+check_not_replicated() {
+	in_table '$2 == volume && $3 ~ /^__replicate_/'
+	[ -z "$out" ] || fail unsupported "$why_not_replicated"
+}
+
+free_space() {
+	run zfs get -Hp -o value used,available "$parent"
+	used=${out%"$newline"*} free=${out#*"$newline"}
+}
+
+survey() {
+	free_space
+	echo "space $((used + free)) $free 0 true"
+	list
+	in_table -v OFS=' ' '$3 ~ /^kubepve\./ && !$7 && $10 != "-" { print "copy", $2 "@" $3, $5, $10, parent "/" $1 }'
+	printf '%s\n' "$out"
+	for volume in $volumes; do
+		examine
+		[ -z "$present_identity" ] || echo "volume $volume $present_identity $present_size $holder"
+	done
+	list_interrupted
+	ok
+}
+
+create_all() {
+	list
+	for_each create_one
+}
+
+create() {
+	row "$volume" || no_volume
+	present_size=$zfs_size
+	[ -z "$must_be_closed" ] || { examine && check_closed; }
+	check_not_replicated
+	! snapshot_row "$object" || fail exists "$zfs_path is there already"
+	run zfs snapshot -o "kubepve:record=$record" -o "kubepve:size=$present_size" "$parent/$object"
+	ok "$present_size" "$parent/$object"
+}
+
+delete() {
+	list
+	# With -d, a snapshot that a clone rests on goes when the clone does.
+	! snapshot_row "$object" || run zfs destroy -d "$zfs_path"
+	tidy
+}
+
+# tidy frees what the volume's retired datasets hold that no snapshot needs.
+# None of its commands is recursive, so ZFS refuses any that would lose one.
+tidy() {
+	while list && in_table '
+		$6 != "-" { clones[$6]++; clone[$6] = $1 }
+		$2 != volume || $1 !~ /^kubepve-old:/ { next }
+		$3 == "" { if ($12) retired[$1]; next }
+		{ split($1, part, "@"); count[part[1]]++; newest[part[1]] = $1; deleted[$1] = $7 }
+		END {
+			for (name in retired) {
+				last = newest[name]
+				if (!count[name]) print "destroy", name
+				else if (count[name] == 1 && deleted[last] && clones[parent "/" last] == 1) print "promote", clone[parent "/" last]
+			}
+		}' && [ -n "$out" ]; do
+		step=${out%%"$newline"*}
+		run zfs "${step%|*}" "$parent/${step#*|}"
+	done
+
+	# Once its undo copy is gone, a retired dataset is all that holds those blocks.
+	in_table '$2 != volume || $1 !~ /^kubepve-old:/ { next }
+		$3 == "" { sealed[$1] = $12; next }
+		{ split($1, part, "@"); newest[part[1]] = $1 }
+		END { for (name in newest) if (sealed[name]) print newest[name] }'
+	for last in $out; do run zfs rollback "$parent/$last"; done
+}
+
+# grow SIZE makes $staged, of which there is a row, at least as large.
+grow() {
+	if [ "$zfs_type" != volume ]; then
+		[ "$1" = 0 ] || [ "$zfs_size" = "$1" ] || run zfs set "refquota=$1" "$parent/$staged"
+	elif [ "$zfs_size" -lt "$1" ]; then
+		run zfs set "volsize=$1" "$parent/$staged"
+	fi
+}
+
+# A clone would keep Proxmox from deleting the original, so this is a full copy.
+clone() {
+	list
+	! row "$volume" || fail exists "$parent/$volume is there already"
+	! row "$staged" || run zfs destroy -r "$parent/$staged"
+	snapshot_row "$source" || no_source
+	wanted_size=$(larger "$wanted_size" "$zfs_size")
+	run send_copy "$zfs_path" "$parent/$staged"
+	run zfs destroy "$parent/$staged@${source#*@}"
+	list
+	row "$staged" || no_volume
+	grow "$wanted_size"
+	run zfs rename "$parent/$staged" "$parent/$volume"
+	settle
+	present_identity=$zfs_guid present_size=$wanted_size
+}
+
+# A stream that ends early makes the receiver fail.
+send_copy() { zfs send "$1" | zfs receive "$2"; }
+
+# settle waits for udev to point the volume's name at its new device.
+settle() { udevadm settle --timeout=30 >/dev/null 2>&1 || :; }
+
+look() {
+	retired=kubepve-old:$volume:$id position=foreign
+	list
+	examine
+	reservation=$zfs_reservation
+	if [ -n "$zfs_guid" ] && [ "$zfs_guid" = "$identity" ]; then
+		position=before
+	elif row "$retired" && [ "$zfs_guid" = "$identity" ]; then
+		reservation=$zfs_reservation position=between
+		locate_data
+		[ -z "$present_identity" ] || row "$staged" || position=after
+	fi
+}
+
+stage() {
+	check_not_replicated
+	snapshot_row "$source" || no_source
+	source_size=$zfs_size origin=$zfs_path
+	if ! row "$staged"; then
+		# A clone inherits from its parent, and not from its origin.
+		run zfs get -Hp -s local -o property,value all "$parent/$volume"
+		set --
+		while read -r property value; do
+			case $property in '' | volsize | refreservation | reservation | mountpoint | key*) continue ;; esac
+			set -- "$@" -o "$property=$value"
+		done <<-PROPERTIES
+			$out
+		PROPERTIES
+		run zfs clone "$@" "$origin" "$parent/$staged"
+		list
+		row "$staged" || no_volume
+	fi
+	grow "$(larger "$present_size" "$source_size")"
+}
+
+# ZFS renames a zvol that is open. Once it is renamed nobody new can find it,
+# so that is the moment to look for a holder.
+exchange() {
+	[ "$position" = between ] || run zfs rename "$parent/$volume" "$parent/$retired"
+	name_holder
+	check_closed
+	run zfs rename "$parent/$staged" "$parent/$volume"
+}
+
+put_back() {
+	run zfs rename "$parent/$retired" "$parent/$volume"
+	settle
+}
+
+seal() {
+	# Writes through a link that udev has yet to move must not succeed.
+	run zfs set readonly=on "$parent/$retired"
+	list
+	if ! row "$retired@${undo#*@}"; then
+		row "$retired"
+		# With a reservation, the snapshot would need as much room again.
+		[ "$reservation" = 0 ] || move_reservation
+		run zfs snapshot -o "kubepve:record=$record" -o "kubepve:size=$zfs_size" "$parent/$retired@${undo#*@}"
+	fi
+	run zfs set kubepve:sealed=yes "$parent/$retired"
+	settle
+}
+
+# Where the pool has no room for the reservation, the volume is left sparse,
+# which is better than leaving it unrestored.
+move_reservation() {
+	try zfs set "refreservation=$reservation" "$parent/$volume"
+	run zfs set refreservation=none "$parent/$retired"
+	try zfs set "refreservation=$reservation" "$parent/$volume" || :
+}
+
+unstage() { ! row "$staged" || run zfs destroy "$parent/$staged"; }

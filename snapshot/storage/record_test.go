@@ -1,0 +1,63 @@
+package storage
+
+import (
+	"errors"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// frozenRecord is on users' disks. It must be read for ever.
+const frozenRecord = "kubepve.v1:claim=data-db-1&cluster=6f1c0a52&consistency=quiesced&name=before-upgrade&namespace=shop" +
+	"&set=nightly&time=2026-01-02T03:04:05.000006Z&volume=9999/vm-9999-pvc-x.raw&x.class=fast+!26+safe!21"
+
+func TestAVersionOneRecordKeepsItsMeaning(t *testing.T) {
+	want := Snapshot{
+		Volume: "9999/vm-9999-pvc-x.raw", Name: "before-upgrade", Kind: Regular, Time: time.Date(2026, 1, 2, 3, 4, 5, 6000, time.UTC),
+		Origin: Origin{
+			Cluster: "6f1c0a52", Namespace: "shop", Claim: "data-db-1", Set: "nightly", Consistency: "quiesced",
+			Extra: map[string]string{"class": "fast & safe!"},
+		},
+	}
+	got, err := decodeRecord(frozenRecord)
+	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		t.Errorf("error %v, (-want +got):\n%s", err, diff)
+	}
+	if record, err := encodeRecord(want); err != nil || record != frozenRecord {
+		t.Errorf("written as %s, error %v", record, err)
+	}
+	if _, err := decodeRecord("kubepve.v2:name=a"); !errors.Is(err, ErrNewerFormat) {
+		t.Errorf("a newer record gives %v", err)
+	}
+}
+
+var lvmTag = regexp.MustCompile(`^[\w+./=!:&-]+$`)
+
+func FuzzAnyOriginFitsAnLVMTagAndComesBack(f *testing.F) {
+	f.Add("data", "class", "a b")
+	f.Add("%3A!21~", "=&#", "é\n\x00,|'")
+	f.Fuzz(func(t *testing.T, claim, key, value string) {
+		want := Snapshot{Volume: "vm-1-a", Name: "s", Kind: Regular, Time: now(), Origin: Origin{Claim: claim, Extra: map[string]string{key: value}}}
+		record, err := encodeRecord(want)
+		if err != nil {
+			return
+		}
+		got, err := decodeRecord(record)
+		if !lvmTag.MatchString(record) || err != nil || !cmp.Equal(want, got) {
+			t.Errorf("%+v became %s, then %+v, error %v", want, record, got, err)
+		}
+	})
+}
+
+func FuzzARecordIsCompleteOrRefused(f *testing.F) {
+	for _, seed := range []string{frozenRecord, "", "kubepve.v0:", "kubepve.v1:", "kubepve.v1:name=!", "kubepve.v1:time=2026-01-02T03:04:05Z"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, record string) {
+		if s, err := decodeRecord(record); err == nil && (s.Volume == "" || s.Name == "" || s.Kind == "") {
+			t.Errorf("%q was read as %+v", record, s)
+		}
+	})
+}

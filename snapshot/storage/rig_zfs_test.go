@@ -1,0 +1,87 @@
+package storage_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/kubepve/kubepve/internal/sandbox/storagehost"
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+const startZFS = `if [ ! -e /dev/pve/zfs ]; then
+	lvcreate -L 1g -n zfs pve
+	mkdir -p /etc/zfs /var/lock/zfs /var/run/zfs
+	zfs-fuse --no-kstat-mount >/dev/null 2>&1
+	until zpool list >/dev/null 2>&1; do sleep 0.1; done
+	zpool create -m none tank /dev/pve/zfs
+fi
+`
+
+// zfsRig makes a parent dataset for each test, which keeps the listings short.
+func zfsRig(tb testing.TB) rig {
+	s := borrowGuest(tb)
+	datasets := zfsDatasets{s.hosts, fmt.Sprint("tank/data", volumeCount.Add(1))}
+	must(tb, errorOf(datasets.run(tb.Context(), "", startZFS+"zfs create $parent", nil)))
+	return rig{datasets, storage.Config{ID: "local-zfs", Type: "zfspool", Pool: datasets.parent}, s.runner, "vm-9999-pvc-%d", false}
+}
+
+// zfsDatasets stands in for zvols, which zfs-fuse lacks: a volume is a file
+// system with a quota and one file. It is mounted only while it is used.
+type zfsDatasets struct {
+	hosts  *storagehost.Hosts
+	parent string
+}
+
+const (
+	mountDataset   = "zfs set mountpoint=/mnt/$volume $dataset\n"
+	unmountDataset = "\nuntil zfs inherit mountpoint $dataset; do sleep 0.1; done"
+)
+
+func (z zfsDatasets) run(ctx context.Context, volume, script string, stdin []byte) ([]byte, error) {
+	return z.hosts.Run(ctx, "pve1", fmt.Sprintf("parent=%s volume=%s dataset=%[1]s/%[2]s file=/mnt/%[2]s/disk\n%s",
+		z.parent, volume, script), bytes.NewReader(stdin))
+}
+
+func (z zfsDatasets) Allocate(ctx context.Context, volume string, size int64) error {
+	return errorOf(z.run(ctx, volume, fmt.Sprintf("zfs create -o refquota=%d $dataset", size), nil))
+}
+
+func (z zfsDatasets) Resize(ctx context.Context, volume string, size int64) error {
+	return errorOf(z.run(ctx, volume, fmt.Sprintf("zfs set refquota=%d $dataset", size), nil))
+}
+
+func (z zfsDatasets) Free(ctx context.Context, volume string) error {
+	return errorOf(z.run(ctx, volume, "zfs destroy -r $dataset", nil))
+}
+
+func (z zfsDatasets) Disks(ctx context.Context) (map[string]int64, error) {
+	out, err := z.run(ctx, "", "zfs get -Hp -d 1 -o name,value refquota $parent", nil)
+	disks := map[string]int64{}
+	for line := range strings.Lines(string(out)) {
+		var name string
+		var size int64
+		if _, err := fmt.Sscanf(line, z.parent+"/vm-%s %d", &name, &size); err == nil {
+			disks["vm-"+name] = size
+		}
+	}
+	return disks, err
+}
+
+func (z zfsDatasets) Hold(ctx context.Context, volume string) error {
+	return errorOf(z.run(ctx, volume, mountDataset+"exec 3<$file; sleep 3600 >/dev/null 2>&1 & echo $! >/run/$volume", nil))
+}
+
+func (z zfsDatasets) Release(ctx context.Context, volume string) error {
+	return errorOf(z.run(ctx, volume, "read -r pid </run/$volume; kill $pid; while [ -e /proc/$pid/fd/3 ]; do sleep 0.1; done"+unmountDataset, nil))
+}
+
+func (z zfsDatasets) Write(ctx context.Context, volume string, data []byte) error {
+	return errorOf(z.run(ctx, volume, mountDataset+"dd of=$file bs=1M iflag=fullblock conv=notrunc,fsync status=none"+unmountDataset, data))
+}
+
+func (z zfsDatasets) Read(ctx context.Context, volume string, n int64) ([]byte, error) {
+	return z.run(ctx, volume, fmt.Sprintf("%sdd if=$file bs=%d count=1 iflag=fullblock status=none%s", mountDataset, n, unmountDataset), nil)
+}
