@@ -11,6 +11,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/internal/wait"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/talos"
 )
@@ -95,7 +96,7 @@ func (r *run) confirmMembers(ctx context.Context, joining []*node) error {
 		return err
 	}
 	r.route(r.nodes, nil)
-	r.onEvent.Report("etcd", progress.Done, "has %s", plural(len(members), "member"))
+	r.onEvent.Report("etcd", progress.Done, "has %s", words.Count(len(members), "member"))
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/talos"
 )
 
@@ -101,7 +102,7 @@ func quorumWithout(members []talos.EtcdMember, nodes []*node, joining int, leavi
 	}
 	if healthy <= voters/2 {
 		return fmt.Errorf("without %s, only %d of etcd's %s would be healthy, which is no quorum: mend or remove the unhealthy ones first",
-			names(leaving), healthy, plural(voters, "member"))
+			names(leaving), healthy, words.Count(voters, "member"))
 	}
 	return nil
 }

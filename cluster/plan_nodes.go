@@ -10,6 +10,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/talos"
 )
@@ -143,7 +144,7 @@ func (p *planner) planUpdate(n *node, d nodeDiff) {
 		return
 	}
 	if members := len(controlPlanes(p.nodes)); step.Reboots && n.controlPlane() && members < 3 {
-		p.warn("with %s, the Kubernetes API is down while one reboots", plural(members, "control plane"))
+		p.warn("with %s, the Kubernetes API is down while one reboots", words.Count(members, "control plane"))
 	}
 	p.step(step)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/placement"
 	"github.com/kubepve/kubepve/proxmox"
 )
@@ -29,7 +30,7 @@ func (p *planner) place(ctx context.Context, made []*node) {
 		if refusal, ok := errors.AsType[*placement.Refusal](err); ok {
 			for _, short := range refusal.Short {
 				pool := p.file.Pools[slices.IndexFunc(p.file.Pools, func(pool spec.ResolvedPool) bool { return pool.Name == short.Group })]
-				p.refuse(pool.Field, "there is room for %d of the %s of %s", short.Fit, plural(short.Wanted, "node"), pool.Name)
+				p.refuse(pool.Field, "there is room for %d of the %s of %s", short.Fit, words.Count(short.Wanted, "node"), pool.Name)
 			}
 		}
 		return

@@ -17,6 +17,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/rights"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot/fence"
@@ -115,7 +116,7 @@ func (p *planner) planObjects(ctx context.Context, client *delivery.Client, kube
 		return err
 	}
 	if !kubeUp {
-		p.step(change.Step{Action: change.Create, Kind: change.Addon, Name: manifestsStep, Summary: plural(len(objects), "object")})
+		p.step(change.Step{Action: change.Create, Kind: change.Addon, Name: manifestsStep, Summary: words.Count(len(objects), "object")})
 		return nil
 	}
 	fields, err := client.PlanObjects(ctx, objects)

@@ -1,0 +1,182 @@
+package cluster_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/sandbox"
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/talos/talostest"
+)
+
+func TestScalingAndChanging(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, sandbox.Options{Version: 8}, sandbox.FileOptions{Workers: 1}).withSecrets(t)
+	live(t, r,
+		chapter{"growing touches no other node", grow},
+		chapter{"labels, taints, tags and disks need no reboot", changeLive},
+		chapter{"drift is shown and mended", mendDrift},
+		chapter{"memory and config share one reboot, one control plane at a time", changeWithReboot},
+		chapter{"a shrink that would strand a volume is refused", refuseStranding},
+		chapter{"a shrink waits for a disruption budget", shrinkUnderBudget},
+		chapter{"an offline host is left alone", loseHost},
+	)
+	r.checkRequests(t, 8)
+}
+
+func grow(t *testing.T, r *rig) {
+	before := r.Proxmox.Guests()
+	r.pool("worker").Count = 3
+	plan, _ := r.apply(t)
+	same(t, "steps", []string{"create node lab-worker-2", "create node lab-worker-3"}, headlines(plan.Steps))
+	same(t, "the other VMs", before, r.Proxmox.Guests()[:len(before)])
+	for _, event := range r.Talos.History().Events {
+		if event.Machine != "lab-worker-2" && event.Machine != "lab-worker-3" {
+			t.Errorf("%s was %s", event.Machine, event.Kind)
+		}
+	}
+	guest := r.vm(t, "lab-worker-3")
+	same(t, "provider ID", fmt.Sprint("proxmox://sandbox/", guest.VMID), r.node(t, "lab-worker-3").Spec.ProviderID)
+}
+
+func changeLive(t *testing.T, r *rig) {
+	workers := r.pool("worker")
+	workers.Labels = map[string]string{"node-role.kubernetes.io/worker": ""}
+	workers.Tags = []string{"storage"}
+	workers.ExtraDisks = []spec.Disk{{Storage: "local-lvm", Size: 10 * spec.GiB}}
+	workers.Overrides = []spec.Override{{Index: 2, Taints: []spec.Taint{{Key: "gpu", Value: "yes"}}}}
+	workers.Patches = []spec.Patch{{YAML: "machine: {sysctls: {vm.swappiness: '10'}}"}}
+	plan, _ := r.apply(t)
+	same(t, "steps", []string{"update node lab-worker-1", "update node lab-worker-2", "update node lab-worker-3"}, headlines(plan.Steps))
+	contains(t, field(t, plan, "lab-worker-1", "machine.sysctls").To, "10")
+	contains(t, r.vm(t, "lab-worker-1").Config["virtio1"], "size=10G")
+	node := r.node(t, "lab-worker-2")
+	same(t, "taints", []corev1.Taint{{Key: "gpu", Value: "yes", Effect: corev1.TaintEffectNoSchedule}}, node.Spec.Taints)
+	if _, has := node.Labels["node-role.kubernetes.io/worker"]; !has {
+		t.Error("the role label, which a kubelet may not set, is missing")
+	}
+
+	workers.Labels, workers.Overrides, workers.ExtraDisks[0].Size = nil, nil, 20*spec.GiB
+	r.apply(t)
+	node = r.node(t, "lab-worker-2")
+	if _, has := node.Labels["node-role.kubernetes.io/worker"]; has || len(node.Spec.Taints) > 0 {
+		t.Errorf("the label or the taint stayed: %v %v", node.Labels, node.Spec.Taints)
+	}
+	workers.ExtraDisks = nil
+	contains(t, strings.Join(r.plan(t).Warnings, "\n"), "lab-worker-1 keeps disk virtio1")
+	contains(t, r.vm(t, "lab-worker-1").Config["virtio1"], "size=20G")
+	same(t, "boots", nil, r.did(talostest.Booted))
+}
+
+func mendDrift(t *testing.T, r *rig) {
+	edited, stopped := r.vm(t, "lab-worker-2"), r.vm(t, "lab-worker-3")
+	must(t, r.Proxmox.Configure(edited.VMID, map[string]string{"onboot": "0", "cpuunits": "50"}))
+	must(t, r.Proxmox.SetPower(stopped.VMID, false))
+	plan, _ := r.apply(t)
+	same(t, "steps", []string{"update node lab-worker-2", "update node lab-worker-3"}, headlines(plan.Steps))
+	same(t, "field", change.Field{Path: "vm.onboot", From: "0", To: "1", Drift: true}, field(t, plan, "lab-worker-2", "vm.onboot"))
+	same(t, "an option that is not ours", "50", r.vm(t, "lab-worker-2").Config["cpuunits"])
+	same(t, "boots", []string{"lab-worker-3"}, r.did(talostest.Booted))
+}
+
+func changeWithReboot(t *testing.T, r *rig) {
+	r.file.Spec.Defaults.Patches = []spec.Patch{{YAML: "machine: {env: {GREETING: hello}}"}}
+	r.pool("cp").Memory = 6 * spec.GiB
+	r.file.Spec.Rollout.MaxUnavailable = 2
+	// A cordon of the user's own must outlast the roll, and so must a kill in the middle of it.
+	node := r.node(t, "lab-worker-2")
+	node.Spec.Unschedulable = true
+	_, err := r.kube().Client.CoreV1().Nodes().Update(t.Context(), node, metav1.UpdateOptions{})
+	must(t, err)
+	for _, step := range r.plan(t).Steps {
+		same(t, step.Name+" reboots", true, step.Reboots)
+	}
+	must(t, r.applyUntil(t.Context(), "lab-cp-2: starting"))
+
+	down, most := 0, 0
+	r.onEvent = func(e progress.Event) {
+		if strings.Contains(e.Subject, "worker") && e.Message == "draining" {
+			down++
+		} else if strings.Contains(e.Subject, "worker") && e.State == progress.Done {
+			down--
+		}
+		most = max(most, down)
+	}
+	r.apply(t)
+	r.onEvent = nil
+
+	r.checkQuorumKept(t)
+	same(t, "most workers out of service", 2, most)
+	same(t, "boots", r.vmNames(), slices.Sorted(slices.Values(r.did(talostest.Booted))))
+	guest := r.vm(t, "lab-cp-3")
+	same(t, "memory in force", "6144", guest.Config["memory"])
+	same(t, "pending changes", nil, guest.Pending)
+	same(t, "cidata ISOs", 6, len(r.cidata()))
+	for _, name := range r.nodeNames(t) {
+		same(t, name+" is cordoned", name == "lab-worker-2", r.node(t, name).Spec.Unschedulable)
+	}
+}
+
+func refuseStranding(t *testing.T, r *rig) {
+	workers := r.pool("worker")
+	workers.Count, workers.Skip = 2, []int{1}
+	_ = r.refuses(t, "host "+r.vm(t, "lab-worker-1").Host+" would have no node left", "default/db")
+	workers.Count, workers.Skip = 3, nil
+}
+
+const budget = `
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: cache, namespace: default}
+spec: {minAvailable: 1, selector: {matchLabels: {app: cache}}}`
+
+func shrinkUnderBudget(t *testing.T, r *rig) {
+	ctx, client := t.Context(), r.kube().Client
+	must(t, r.kube().Apply(ctx, budget+`
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: cache, namespace: default}
+spec:
+  selector: {matchLabels: {app: cache}}
+  template:
+    metadata: {labels: {app: cache}}
+    spec: {nodeSelector: {kubernetes.io/hostname: lab-worker-3}, containers: [{name: cache, image: cache}]}`))
+	eventually(t, "the budget to cover the pod", func(ctx context.Context) error {
+		pdb, err := client.PolicyV1().PodDisruptionBudgets("default").Get(ctx, "cache", metav1.GetOptions{})
+		if err == nil && pdb.Status.CurrentHealthy != 1 {
+			err = errors.New("it does not")
+		}
+		return err
+	})
+	r.pool("worker").Count = 2
+	must(t, r.applyUntil(ctx, "default/cache"))
+	same(t, "the VM runs", true, r.vm(t, "lab-worker-3").Running)
+	same(t, "it is cordoned", false, r.node(t, "lab-worker-3").Spec.Unschedulable)
+
+	must(t, client.PolicyV1().PodDisruptionBudgets("default").Delete(ctx, "cache", metav1.DeleteOptions{}))
+	plan, _ := r.apply(t)
+	same(t, "steps", []string{"delete node lab-worker-3"}, headlines(plan.Steps))
+	same(t, "Nodes", r.vmNames(), r.nodeNames(t))
+	same(t, "cidata ISOs", 5, len(r.cidata()))
+}
+
+func loseHost(t *testing.T, r *rig) {
+	host := r.vm(t, "lab-cp-2").Host
+	r.Proxmox.SetOnline(host, false)
+	defer r.Proxmox.SetOnline(host, true)
+	plan := r.plan(t)
+	same(t, "steps", nil, plan.Steps)
+	contains(t, strings.Join(plan.Warnings, "\n"), "lab-cp-2 is left as it is, because its host "+host+" is offline")
+	_, err := r.open(t).PlanReplace(t.Context(), "lab-cp-2")
+	wantError(t, err, "cannot be replaced while its host")
+}
