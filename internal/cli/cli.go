@@ -3,6 +3,8 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -13,6 +15,7 @@ import (
 	"github.com/kubepve/kubepve/internal/cli/placecmd"
 	"github.com/kubepve/kubepve/internal/cli/shell"
 	"github.com/kubepve/kubepve/internal/cli/snapshotcmd"
+	"github.com/kubepve/kubepve/proxmox"
 )
 
 // Run runs one command line, and returns its exit code.
@@ -22,7 +25,7 @@ func Run(ctx context.Context, sh *shell.Shell, args []string) int {
 
 // Root returns the whole tree of commands.
 func Root(sh *shell.Shell) *cobra.Command {
-	return shell.Root(sh, slices.Concat(
+	root := shell.Root(sh, slices.Concat(
 		clustercmd.Commands(sh),
 		snapshotcmd.Commands(sh),
 		auditcmd.Commands(sh),
@@ -30,4 +33,22 @@ func Root(sh *shell.Shell) *cobra.Command {
 		placecmd.Commands(sh),
 		[]*cobra.Command{versionCommand(sh)},
 	)...)
+	explain(root)
+	return root
+}
+
+// explain adds advice to errors whose cure is a flag, of which the library knows nothing.
+func explain(cmd *cobra.Command) {
+	for _, child := range cmd.Commands() {
+		explain(child)
+	}
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			err := run(cmd, args)
+			if errors.Is(err, proxmox.ErrUntrusted) {
+				return fmt.Errorf("%w\nName the authority's file in --proxmox-ca, KUBEPVE_PROXMOX_CA or a file's spec.proxmox.caFile", err)
+			}
+			return err
+		}
+	}
 }
