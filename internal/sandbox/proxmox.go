@@ -34,7 +34,11 @@ func (s *Sandbox) startProxmox(ctx, background context.Context) error {
 			if data := &config.Storages[i]; data.Name == DataStorage {
 				settings := s.Storage.Settings()
 				data.Path, data.VolumeGroup, data.ThinPool = settings["path"], settings["vgname"], settings["thinpool"]
-				data.Backend = &backend{ctx: background, hosts: s.Storage}
+				disks := &backend{ctx: background, hosts: s.Storage}
+				if s.options.Storage == storagehost.Dir {
+					disks.size = data.Size
+				}
+				data.Backend = disks
 			}
 		}
 	}
@@ -77,8 +81,10 @@ func (s *Sandbox) proxmoxConfig() proxmoxtest.Config {
 
 // backend puts the simulator's disks on the storage hosts.
 type backend struct {
-	ctx    context.Context
-	hosts  *storagehost.Hosts
+	ctx   context.Context
+	hosts *storagehost.Hosts
+	// size, if set, is reported in place of this machine's own disk.
+	size   int64
 	spaces sync.Map // host to measuredSpace
 }
 
@@ -114,9 +120,22 @@ func (b *backend) Space(host string) (proxmoxtest.Space, error) {
 	if last, ok := b.spaces.Load(host); ok && time.Since(last.(measuredSpace).at) < 10*time.Second {
 		return last.(measuredSpace).Space, nil
 	}
-	space, err := b.hosts.Space(b.ctx, host)
+	space, err := b.measure(host)
 	if err == nil {
-		b.spaces.Store(host, measuredSpace{proxmoxtest.Space(space), time.Now()})
+		b.spaces.Store(host, measuredSpace{space, time.Now()})
 	}
-	return proxmoxtest.Space(space), err
+	return space, err
+}
+
+func (b *backend) measure(host string) (proxmoxtest.Space, error) {
+	if b.size == 0 {
+		space, err := b.hosts.Space(b.ctx, host)
+		return proxmoxtest.Space(space), err
+	}
+	space := proxmoxtest.Space{Total: b.size}
+	sizes, err := b.List(host)
+	for _, size := range sizes {
+		space.Used += size
+	}
+	return space, err
 }
