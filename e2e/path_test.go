@@ -1,0 +1,248 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/kubepve/kubepve/internal/testenv"
+	"github.com/kubepve/kubepve/internal/tools"
+	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
+)
+
+const (
+	plantedKey = "tskey-planted-in-the-environment"
+	claim      = "default/data-db-0"
+	// bare makes a command fall back on the driver's own Secret.
+	bare = "unset PROXMOX_VE_ENDPOINT PROXMOX_VE_API_TOKEN KUBEPVE_PROXMOX_CA; "
+)
+
+const database = `
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: db}
+spec:
+  selector: {matchLabels: {app: db}}
+  template:
+    metadata: {labels: {app: db}}
+    spec:
+      containers: [{name: db, image: db, volumeMounts: [{name: data, mountPath: /data}]}]
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 512Mi}}}
+`
+
+// journey is one user's way from an empty Proxmox to a restored volume and back.
+type journey struct {
+	user
+	storage, version string
+	secrets          map[string]string
+}
+
+func TestOneFileGivesAClusterAndAVolumeComesBack(t *testing.T) {
+	t.Parallel()
+	for _, j := range []journey{{storage: "lvmthin", version: "8"}, {storage: "dir", version: "9"}} {
+		t.Run(j.storage+" on Proxmox "+j.version, func(t *testing.T) {
+			t.Parallel()
+			j.user = newUser(t, "talosctl", "helm", "ssh").with("TS_AUTHKEY=" + plantedKey)
+			stop := j.serve(t, "--storage", j.storage, "--proxmox", j.version)
+			j.secrets = map[string]string{
+				"the extension's key":  plantedKey,
+				"the operator's token": find(t, j.read(t, "env"), `API_TOKEN='.*=(.*)'`, 1)[0],
+			}
+			j.write(t, "cluster.yaml", strings.Replace(j.read(t, "cluster.yaml"), "  talos:\n", `  talos:
+    extensions: [siderolabs/tailscale]
+    extensionServices: [{name: tailscale, secretEnvironment: {TS_AUTHKEY: {env: TS_AUTHKEY}}}]
+`, 1))
+			for _, step := range []struct {
+				name string
+				run  func(*testing.T)
+			}{
+				{"plan shows every VM and changes nothing", j.plan},
+				{"apply brings six nodes up", j.apply},
+				{"talosctl and helm see the cluster", j.otherTools},
+				{"a second plan finds nothing to do", j.replan},
+				{"a spoilt volume is restored", j.restore},
+				{"volumes shows it and doctor finds nothing", j.audit},
+				{"destroy keeps only the claim's disk", j.destroy},
+				{"the sandbox ends all that it started", stop},
+				{"no secret was printed or sent", j.secretsStayed},
+				{"every request fits the API's schema", j.requestsFit},
+			} {
+				if !t.Run(step.name, step.run) {
+					return
+				}
+			}
+		})
+	}
+}
+
+var nodes = []string{"lab-cp-1", "lab-cp-2", "lab-cp-3", "lab-worker-1", "lab-worker-2", "lab-worker-3"}
+
+func (j journey) plan(t *testing.T) {
+	plan := j.exits(t, 2, "kubectl pve plan -f cluster.yaml --exit-code -v")
+	contains(t, plan.stdout, nodes...)
+	if trace := plan.stderr; !strings.Contains(trace, "GET ") || strings.Contains(trace, "POST ") || strings.Contains(trace, "PUT ") {
+		t.Errorf("want only reads, got:\n%s", trace)
+	}
+	contains(t, j.exits(t, 1, "kubectl pve apply -f cluster.yaml </dev/null").stderr, "--yes")
+	if files, _ := filepath.Glob(filepath.Join(j.dir, "*secrets*")); len(files) > 0 {
+		t.Errorf("%s was written", files)
+	}
+}
+
+func (j journey) apply(t *testing.T) {
+	progress := j.exits(t, 0, "kubectl pve apply -f cluster.yaml --yes -v").stderr
+	contains(t, progress, nodes...)
+	if strings.Contains(progress, "\x1b") {
+		t.Error("a pipe got terminal escapes")
+	}
+	j.run(t, `kubectl pve kubeconfig -f cluster.yaml -v >"$KUBECONFIG"`)
+
+	got := j.run(t, `kubectl get nodes -o jsonpath='{range .items[*]}{.spec.providerID} `+
+		`{.metadata.labels.topology\.kubernetes\.io/zone} {.status.conditions[?(@.type=="Ready")].status}{"\n"}{end}'`)
+	if ids := find(t, got, `proxmox://sandbox/(\d+) pve\d True`, len(nodes)); len(slices.Compact(slices.Sorted(slices.Values(ids)))) != len(nodes) {
+		t.Errorf("provider IDs repeat:\n%s", got)
+	}
+	if zones := find(t, got, `(pve\d)`, 3)[:3]; len(slices.Compact(slices.Sorted(slices.Values(zones)))) != 3 {
+		t.Errorf("the control planes are on %v", zones)
+	}
+	contains(t, j.run(t, "kubectl pve status -f cluster.yaml -v"), nodes...)
+	j.collectSecrets(t)
+}
+
+func (j journey) collectSecrets(t *testing.T) {
+	files, _ := filepath.Glob(filepath.Join(j.dir, "*secrets*"))
+	if len(files) != 1 {
+		t.Fatalf("the secrets are in %q", files)
+	}
+	if info, err := os.Stat(files[0]); err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("the secrets file: %v, %v", info, err)
+	}
+	for i, secret := range find(t, j.read(t, filepath.Base(files[0])), `(?m)(?:key|secret|token): (\S+)$`, 8) {
+		j.secrets[fmt.Sprint("secret ", i, " of the secrets file")] = secret
+	}
+	j.run(t, `kubectl get secrets -A -o go-template='{{range .items}}{{range $key, $value := .data}}{{if eq $key "config.yaml"}}{{base64decode $value}}{{end}}{{end}}{{end}}' >configs`)
+	for i, secret := range find(t, j.read(t, "configs"), `token_secret: "?([\w-]+)`, 2) {
+		j.secrets[fmt.Sprint("add-on token ", i)] = secret
+	}
+}
+
+func (j journey) otherTools(t *testing.T) {
+	j.run(t, "kubectl pve talosconfig -f cluster.yaml -v >talosconfig")
+	address := j.run(t, `kubectl get node lab-cp-1 -o jsonpath='{.status.addresses[?(@.type=="InternalIP")].address}'`)
+	_, server, _ := strings.Cut(j.run(t, "talosctl --talosconfig talosconfig version --nodes "+address), "Server:")
+	contains(t, server, find(t, j.read(t, "cluster.yaml"), `version: (v1\.\S+)`, 1)[0])
+
+	releases := j.run(t, "helm list --all-namespaces --deployed --short")
+	contains(t, releases, "cilium", "talos-cloud-controller-manager", "proxmox-cloud-controller-manager", "proxmox-csi-plugin")
+	j.run(t, "helm get values proxmox-csi-plugin -n csi-proxmox && helm get manifest proxmox-csi-plugin -n csi-proxmox")
+}
+
+func (j journey) replan(t *testing.T) {
+	var plan struct{ Steps []json.RawMessage }
+	output := j.run(t, "kubectl pve plan -f - --exit-code -o json <cluster.yaml")
+	if err := json.Unmarshal([]byte(output), &plan); err != nil || plan.Steps == nil || len(plan.Steps) > 0 {
+		t.Errorf("%v:\n%s", err, output)
+	}
+}
+
+func (j journey) restore(t *testing.T) {
+	good, bad := strings.Repeat(rand.Text(), 4000), strings.Repeat(rand.Text(), 4000)
+	holds := func(want string) {
+		t.Helper()
+		j.run(t, fmt.Sprintf("sandbox read --dir . --bytes %d %s >read", len(want), claim))
+		if got := j.read(t, "read"); got != want {
+			t.Fatalf("the volume holds %.26q, want %.26q", got, want)
+		}
+	}
+	j.write(t, "good", good)
+	j.write(t, "bad", bad)
+	j.write(t, "database.yaml", database)
+	j.run(t, "kubectl apply -f database.yaml && kubectl rollout status statefulset/db --timeout 5m")
+	const identity = "kubectl get pvc data-db-0 -o jsonpath='{.metadata.uid} {.spec.volumeName}'"
+	before := j.run(t, identity)
+
+	j.run(t, "sandbox write --dir . "+claim+" <good")
+	create := "kubectl pve snapshot create data-db-0 --name before-upgrade -v"
+	if j.storage == "dir" {
+		create += " --quiesce --yes --min-free 0" // the pool is this machine's own disk
+	}
+	j.run(t, create)
+	j.run(t, "sandbox write --dir . "+claim+" <bad")
+	holds(bad)
+
+	j.run(t, "kubectl pve restore data-db-0 --snapshot before-upgrade --yes -v")
+	holds(good)
+	if after := j.run(t, identity); after != before {
+		t.Errorf("the claim was %s and is %s", before, after)
+	}
+	contains(t, j.run(t, "kubectl get pod db-0"), "1/1", "Running")
+
+	contains(t, j.run(t, bare+"kubectl pve snapshot list -v"), "data-db-0", "before-upgrade")
+	if j.storage == "dir" {
+		j.run(t, bare+"kubectl pve restore data-db-0 --undo --yes")
+		holds(bad)
+	}
+}
+
+func (j journey) audit(t *testing.T) {
+	contains(t, j.run(t, bare+"kubectl pve volumes -v"), "data-db-0", "Attached", "scsi1")
+	j.run(t, "kubectl pve doctor -v")
+}
+
+func (j journey) destroy(t *testing.T) {
+	volume := j.run(t, "kubectl get pvc data-db-0 -o jsonpath='{.spec.volumeName}'")
+	contains(t, j.run(t, "kubectl pve destroy -f cluster.yaml --yes -v"), volume)
+
+	pve := j.proxmox(t)
+	guests, err := pve.Guests(t.Context())
+	if err != nil || len(guests) > 0 {
+		t.Errorf("guests after destroy: %v, %v", guests, err)
+	}
+	users, err := pve.Users(t.Context())
+	if err != nil || strings.Contains(fmt.Sprint(users), "-lab-") {
+		t.Errorf("users after destroy: %v, %v", users, err)
+	}
+	var left []string
+	for _, host := range []string{"pve1", "pve2", "pve3"} {
+		for _, storage := range []string{"local", "local-lvm", "data"} {
+			volumes, err := pve.Volumes(t.Context(), host, storage, "")
+			check(t, err)
+			for _, v := range volumes {
+				// Talos's image is shared with other clusters.
+				if !strings.HasSuffix(string(v.ID), "nocloud-amd64.iso") {
+					left = append(left, string(v.ID))
+				}
+			}
+		}
+	}
+	if len(left) != 1 || !strings.Contains(left[0], volume) {
+		t.Errorf("volumes after destroy: %q", left)
+	}
+}
+
+func (j journey) secretsStayed(t *testing.T) {
+	j.seen.add("the requests to Proxmox", j.read(t, "requests.json"))
+	j.seen.lacks(t, j.secrets)
+}
+
+func (j journey) requestsFit(t *testing.T) {
+	schema, requests := testenv.Data(t, "pve-api-"+j.version+".json"), j.requests(t)
+	if !slices.ContainsFunc(requests, func(r proxmoxtest.Request) bool { return strings.HasSuffix(r.Path, "/download-url") }) {
+		t.Fatalf("the log of %d requests is not whole", len(requests))
+	}
+	check(t, proxmoxtest.CheckRequests(schema, requests))
+}
+
+func TestKustomizeGivesTheStorageClasses(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "kustomize")
+	output := u.run(t, "kustomize build --enable-alpha-plugins --enable-exec '"+filepath.Join(tools.Checkout(), "examples", "kustomize")+"'")
+	contains(t, output, "kind: StorageClass", "provisioner: csi.proxmox.sinextra.dev")
+}
