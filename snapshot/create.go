@@ -36,6 +36,8 @@ type CreatePlan struct {
 	Consistency Consistency `json:"consistency"`
 	// Claims are given as namespace/name.
 	Claims []string `json:"claims"`
+	// Refused says why other claims of a sweep get no snapshot.
+	Refused []string `json:"refused,omitempty"`
 	// Unfinished is the quiesced snapshot that is taken over, if there is one.
 	Unfinished *Operation `json:"unfinished,omitempty"`
 	// Stop is nil if no pod needs to be kept away.
@@ -44,7 +46,6 @@ type CreatePlan struct {
 
 	survey  *survey
 	volumes []*volume
-	// refused has an error for each claim that a sweep must leave out.
 	refused []error
 	run     *run
 }
@@ -112,6 +113,9 @@ func (plan *CreatePlan) add(ctx context.Context, claims []string, opts CreateOpt
 		return errors.Join(refused...)
 	}
 	plan.refused = refused
+	for _, err := range refused {
+		plan.Refused = append(plan.Refused, err.Error())
+	}
 	return nil
 }
 

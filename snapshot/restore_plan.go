@@ -59,6 +59,9 @@ type RestoreVolume struct {
 	Size int64 `json:"size"`
 	// UndoCopy names the snapshot that keeps what the volume held.
 	UndoCopy string `json:"undoCopy,omitempty"`
+	// Swapped means that an earlier run has put the snapshot in place, and that
+	// what was written since stays.
+	Swapped bool `json:"swapped,omitempty"`
 }
 
 // PlanRestore checks that a restore can be done, and changes nothing. If the
@@ -105,7 +108,11 @@ func (c *Client) PlanRestore(ctx context.Context, opts RestoreOptions) (*Restore
 	}
 	plan.run.replaced, plan.Volumes = replaced, s.describeMembers(members)
 	for i, m := range members {
-		if note := growthNote(m.pv, plan.Volumes[i]); note != "" {
+		v := &plan.Volumes[i]
+		v.UndoCopy = storage.UndoName(m.journal.Spec.ID)
+		_, kept := m.find(v.UndoCopy)
+		v.Swapped = kept || m.released()
+		if note := growthNote(m.pv, *v); note != "" {
 			plan.notes = append(plan.notes, note)
 		}
 	}
@@ -193,9 +200,6 @@ func (s *survey) describeMembers(members []*member) []RestoreVolume {
 		volumes[i] = RestoreVolume{
 			Namespace: m.journal.Namespace, Claim: m.journal.Name, From: s.describe(m.key, m.pool, from),
 			Size: max(m.pool.report.Volumes[m.handle.Disk].Size, from.Size),
-		}
-		if spec.Operation == journal.Restore {
-			volumes[i].UndoCopy = storage.UndoName(spec.ID)
 		}
 	}
 	return volumes

@@ -31,7 +31,10 @@ func (r *run) stop(ctx context.Context, members []*member) error {
 	defer cancel()
 	var holders []string
 	err := r.awaitFree(waiting, members, &holders)
-	if err != nil && ctx.Err() == nil && waiting.Err() != nil && len(holders) > 0 {
+	if err != nil && ctx.Err() == nil && waiting.Err() != nil {
+		if len(holders) == 0 {
+			holders = []string{"Kubernetes, Proxmox or the host had yet to answer"}
+		}
 		return &InUseError{Holders: holders}
 	}
 	if err != nil {

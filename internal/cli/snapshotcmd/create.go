@@ -134,5 +134,8 @@ func printCreatePlan(w io.Writer, plan *snapshot.CreatePlan) {
 	for _, claim := range plan.Claims {
 		fmt.Fprintln(w, "  "+claim)
 	}
+	for _, reason := range plan.Refused {
+		fmt.Fprintln(w, "Refused:", reason)
+	}
 	printStop(w, plan.Stop)
 }

@@ -87,8 +87,15 @@ func printRestorePlan(w io.Writer, plan *snapshot.RestorePlan) {
 	printUnfinished(w, plan.Unfinished)
 	for _, v := range plan.Volumes {
 		claim, from := v.Namespace+"/"+v.Claim, v.From
-		if plan.Abort {
-			fmt.Fprintf(w, "Roll %s back to how it was before. Whatever was written to it since is kept as an undo copy.\n", claim)
+		switch {
+		case plan.Abort && plan.Unfinished != nil && plan.Unfinished.Kind == "quiesce":
+			fmt.Fprintf(w, "Let the pods of %s back.\n", claim)
+			continue
+		case plan.Abort:
+			fmt.Fprintf(w, "Roll %s back to how it was before the restore.\n  if it was swapped, what it holds now is kept as an undo copy\n", claim)
+			continue
+		case v.Swapped:
+			fmt.Fprintf(w, "Finish restoring %s to snapshot %s\n  it has been swapped already, and is not restored a second time\n", claim, from.Name)
 			continue
 		}
 		var facts []string

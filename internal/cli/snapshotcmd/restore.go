@@ -100,9 +100,12 @@ func (r *restore) plan(ctx context.Context, s *session) (*snapshot.RestorePlan, 
 
 func (r *restore) print(w io.Writer, result snapshot.RestoreResult) {
 	for _, v := range result.Volumes {
-		if r.abort {
+		switch {
+		case r.abort:
 			fmt.Fprintf(w, "%s/%s is as it was before.\n", v.Namespace, v.Claim)
-		} else {
+		case v.Swapped:
+			fmt.Fprintf(w, "%s/%s got snapshot %s in an earlier run, and keeps what was written since.\n", v.Namespace, v.Claim, v.From.Name)
+		default:
 			fmt.Fprintf(w, "%s/%s holds snapshot %s.\n", v.Namespace, v.Claim, v.From.Name)
 		}
 	}

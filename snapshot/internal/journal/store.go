@@ -63,7 +63,9 @@ func (s Store) Create(ctx context.Context, j *Journal) error {
 // TakeOver raises the epoch, whatever it has become, unless accept objects to
 // the journal as it now stands. From then on the earlier holder's writes fail.
 func (s Store) TakeOver(ctx context.Context, j *Journal, holder string, accept func(*Journal) error) error {
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	patient := retry.DefaultRetry
+	patient.Steps = 50 // The earlier holder may be writing all the while.
+	return retry.RetryOnConflict(patient, func() error {
 		current, err := s.reread(ctx, j)
 		if err != nil {
 			return err
@@ -104,7 +106,7 @@ func (s Store) Delete(ctx context.Context, j *Journal) error {
 		}
 		unchanged := metav1.Preconditions{UID: &current.UID, ResourceVersion: &current.ResourceVersion}
 		if err := s.api.Namespace(j.Namespace).Delete(ctx, j.Name, metav1.DeleteOptions{Preconditions: &unchanged}); err != nil {
-			return fmt.Errorf("removing the journal of %s: %w", j.Claim(), err)
+			return failed("removing", j, err)
 		}
 		return nil
 	})
@@ -137,10 +139,8 @@ func (s Store) FenceLive(ctx context.Context, j *Journal) (bool, error) {
 		return false, nil
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "the restore fence is live"):
 		return true, nil
-	case apierrors.IsNotFound(err):
-		return false, gone(j)
 	}
-	return false, fmt.Errorf("probing the fence of %s: %w", j.Claim(), err)
+	return false, failed("probing the fence with", j, err)
 }
 
 func (s Store) held(ctx context.Context, j *Journal) (*Journal, error) {
@@ -153,11 +153,11 @@ func (s Store) held(ctx context.Context, j *Journal) (*Journal, error) {
 
 func (s Store) reread(ctx context.Context, j *Journal) (*Journal, error) {
 	object, err := s.api.Namespace(j.Namespace).Get(ctx, j.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && object.GetUID() != j.UID {
-		return nil, gone(j)
-	}
 	if err != nil {
-		return nil, fmt.Errorf("reading the journal of %s: %w", j.Claim(), err)
+		return nil, failed("reading", j, err)
+	}
+	if object.GetUID() != j.UID {
+		return nil, gone(j)
 	}
 	return decode(object)
 }
@@ -169,7 +169,7 @@ func (s Store) write(ctx context.Context, changed, into *Journal) error {
 		return err
 	}
 	if object, err = s.api.Namespace(changed.Namespace).Update(ctx, object, metav1.UpdateOptions{}); err != nil {
-		return fmt.Errorf("writing the journal of %s: %w", changed.Claim(), err)
+		return failed("writing", changed, err)
 	}
 	return refresh(into, object)
 }
@@ -187,6 +187,13 @@ func sameEpoch(mine, current *Journal) error {
 		return fmt.Errorf("%w: %s now works on %s", ErrTakenOver, current.Spec.Holder, mine.Claim())
 	}
 	return nil
+}
+
+func failed(doing string, j *Journal, err error) error {
+	if apierrors.IsNotFound(err) {
+		return gone(j)
+	}
+	return fmt.Errorf("%s the journal of %s: %w", doing, j.Claim(), err)
 }
 
 func gone(j *Journal) error {

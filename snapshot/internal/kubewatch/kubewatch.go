@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/klog/v2"
 )
 
 // Collection is a typed or dynamic client for one resource.
@@ -29,6 +30,8 @@ const reconnectDelay = 250 * time.Millisecond
 // after each change, until done returns true or an error. It outlasts an API
 // server that restarts; a refusal, or the end of ctx, ends it.
 func Until[Item metav1.Object, List runtime.Object](ctx context.Context, from Collection[List], opts metav1.ListOptions, done func([]Item) (bool, error)) error {
+	// Otherwise client-go logs each request that the end of the wait cuts short.
+	ctx = klog.NewContext(ctx, klog.Logger{})
 	for {
 		finished, err := follow(ctx, from, opts, done)
 		if finished || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err) {

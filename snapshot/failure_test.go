@@ -1,0 +1,127 @@
+package snapshot_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/snapshot/host"
+	"github.com/kubepve/kubepve/snapshot/internal/journal"
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+// sabotaged returns a client whose scripts for one function begin with prelude.
+func (l *lab) sabotaged(function, prelude string) *snapshot.Client {
+	return l.connect(l.cluster.Config, hostsFunc(func(name string) host.Runner {
+		return runnerFunc(func(ctx context.Context, script string) ([]byte, error) {
+			if strings.Contains(function, functionOf(script)) {
+				script = prelude + "\n" + script
+			}
+			return l.hosts.Host(name).Run(ctx, script)
+		})
+	}))
+}
+
+func TestAFullPoolIsFoundBeforeAnythingStops(t *testing.T) {
+	l := onDir.lab(t)
+	l.spoilt(one)
+	pods := l.pods("app")
+	full := `cp() { return 1; }; stat() { if [ "$1" = -f ]; then echo 4096 1000 0; else command stat "$@"; fi; }`
+	_, err := restoreWith(l.Context(), l.sabotaged("prepare", full), l.to("s", "app"))
+	l.refused(err, storage.ErrNoSpace)
+	l.equal("pods", l.pods("app"), pods...)
+	l.finished()
+}
+
+func TestAVolumeCaughtBetweenTwoRenamesStaysFencedUntilItIsMended(t *testing.T) {
+	l := onLVM.lab(t)
+	l.spoilt(one)
+	strand := func() {
+		l.Helper()
+		// Renames work once, so the volume goes away and cannot be put back.
+		once := "/tmp/" + rand.Text()
+		prelude := fmt.Sprintf(`lvrename() { [ ! -e %s ] && : >%[1]s && command lvrename "$@"; }`, once)
+		_, err := restoreWith(l.Context(), l.sabotaged("swap abort", prelude), l.to("s", "app"))
+		l.refused(err, nil, "pods are kept away", "--abort")
+		l.equal("the volume", []string{l.onHost("app", `lvs pve/$disk >/dev/null 2>&1 || echo absent`)}, "absent")
+		l.equal("pods", l.pods("app"))
+	}
+	strand()
+	l.must(l.abort("app"))
+	l.serving("app")
+	l.holds("evil", "app")
+
+	strand()
+	l.must(l.journals().Delete(l.Context(), "app", metav1.DeleteOptions{}))
+	l.refused(l.try(l.to("s", "app")), storage.ErrInterrupted, "--abort")
+	l.must(l.abort("app"))
+	l.awaitServing("app")
+	l.holds("evil", "app")
+}
+
+func (l *lab) journals() dynamic.ResourceInterface {
+	return dynamic.NewForConfigOrDie(l.cluster.Config).Resource(journal.Resource).Namespace(l.ns)
+}
+
+func TestAHostThatIsLostInMidSwapLeavesTheChoiceOpen(t *testing.T) {
+	l := onDir.lab(t)
+	l.spoilt(one)
+	var lost atomic.Bool
+	client := l.connect(l.cluster.Config, hostsFunc(func(name string) host.Runner {
+		return runnerFunc(func(ctx context.Context, script string) ([]byte, error) {
+			if lost.Load() {
+				return nil, host.ErrUnreachable
+			}
+			out, err := l.hosts.Host(name).Run(ctx, script)
+			if functionOf(script) == "swap" {
+				lost.Store(true)
+				return nil, errors.New("connection reset")
+			}
+			return out, err
+		})
+	}))
+	_, err := restoreWith(l.Context(), client, l.to("s", "app"))
+	l.refused(err, host.ErrUnreachable, "pods are kept away", "To finish it", "To roll it back")
+	l.refused(abortWith(l.Context(), client, l.choose("app"), snapshot.StopOptions{}), host.ErrUnreachable)
+	l.equal("pods", l.pods("app"))
+
+	l.restore(l.to("s", "app"))
+	l.holds("good", "app")
+	l.serving("app")
+}
+
+func TestASetIsRestoredWholeOrNotAtAll(t *testing.T) {
+	l := onDir.lab(t)
+	claims := l.spoilt(set)
+	// The second waits until the first has been swapped, and then fails.
+	first, second := l.volume(claims[0]).Name, l.volume(claims[1]).Name
+	swapped := make(chan struct{})
+	client := l.connect(l.cluster.Config, hostsFunc(func(name string) host.Runner {
+		return runnerFunc(func(ctx context.Context, script string) ([]byte, error) {
+			switch isSwap := functionOf(script) == "swap"; {
+			case isSwap && strings.Contains(script, first):
+				defer close(swapped)
+			case isSwap && strings.Contains(script, second):
+				select {
+				case <-swapped:
+				case <-ctx.Done():
+				}
+				return nil, errors.New("connection reset")
+			}
+			return l.hosts.Host(name).Run(ctx, script)
+		})
+	}))
+	_, err := restoreWith(l.Context(), client, l.to("s", claims...))
+	l.refused(err, snapshot.ErrRolledBack, "connection reset")
+	l.holds("evil", claims...)
+	l.awaitServing(claims...)
+	l.finished()
+}

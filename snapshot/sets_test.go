@@ -1,0 +1,207 @@
+package snapshot_test
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/sandbox"
+	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/snapshot/host"
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+func TestASelectionChoosesItsClaims(t *testing.T) {
+	l := onDir.lab(t)
+	other := l.beside()
+	l.start(set)
+	// Its claim, data-db-2-0, is named much like those of db.
+	l.start(sandbox.Workload{Name: "db-2", Kind: sandbox.StatefulSet, Labels: map[string]string{"tier": "gold"}})
+	other.start(sandbox.Workload{Name: "app", Labels: map[string]string{"tier": "gold"}})
+	l.apply(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: unbound, namespace: $NS},
+  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
+
+	here, both := []string{l.ns}, []string{l.ns, other.ns}
+	for want, selection := range map[string]snapshot.Selection{
+		"data-db-0 data-db-1":             {Namespaces: here, Workloads: []string{"sts/db"}},
+		"app":                             {Namespaces: []string{other.ns}, Workloads: []string{"deployment.apps/app"}},
+		"app data-db-2-0":                 {Namespaces: both, Labels: "tier=gold"},
+		"data-db-0 data-db-1 data-db-2-0": {Namespaces: both, ExcludeNamespaces: []string{other.ns}},
+		"data-db-1 data-db-2-0":           {Namespaces: here, ExcludeClaims: []string{"data-db-0"}},
+	} {
+		plan, err := l.client.PlanCreate(l.Context(), snapshot.CreateOptions{Selection: selection, Quiesce: true, MinFree: -1})
+		l.must(err)
+		var got []string
+		for _, claim := range plan.Claims {
+			got = append(got, claim[strings.Index(claim, "/")+1:])
+		}
+		slices.Sort(got)
+		l.equal("claims", got, strings.Fields(want)...)
+	}
+	for want, selection := range map[string]snapshot.Selection{
+		"not bound":            l.choose("unbound"),
+		"not found":            l.choose("absent"),
+		"cannot be the name":   l.choose("a;reboot"),
+		"is not statefulset":   {Namespaces: here, Workloads: []string{"service/db"}},
+		"within one namespace": {Claims: []string{"app"}},
+		"that matches":         {Namespaces: here, Labels: "tier=tin"},
+	} {
+		_, err := l.client.PlanCreate(l.Context(), snapshot.CreateOptions{Selection: selection})
+		l.refused(err, nil, want)
+	}
+}
+
+func TestASetAcrossNamespacesIsFinishedFromAnyOfItsClaims(t *testing.T) {
+	l := onDir.lab(t)
+	other := l.beside()
+	both := snapshot.Selection{Namespaces: []string{l.ns, other.ns}}
+	for _, each := range []*lab{l, other} {
+		each.start(one)
+		each.write("good", "app")
+	}
+	result, err := createWith(l.Context(), l.client, snapshot.CreateOptions{Selection: both, Name: "s", Quiesce: true})
+	l.must(err)
+	if len(result.Snapshots) != 2 || result.Consistency != snapshot.Quiesced {
+		t.Fatalf("got %+v, want two quiesced snapshots", result)
+	}
+	l.serving("app")
+	l.write("evil", "app")
+	other.write("evil", "app")
+
+	l.cutShort("waiting for the disk", snapshot.RestoreOptions{Selection: both, Latest: true})
+	other.restore(other.to("s", "app"))
+	for _, each := range []*lab{l, other} {
+		each.holds("good", "app")
+		each.serving("app")
+		each.finished()
+	}
+}
+
+func TestAClaimOfAnotherRegionIsRefusedBeforeAnyHostIsAsked(t *testing.T) {
+	l := onDir.lab(t)
+	l.start(one)
+	var asked atomic.Bool
+	client := l.connect(l.cluster.Config, hostsFunc(func(string) host.Runner {
+		return runnerFunc(func(context.Context, string) ([]byte, error) { asked.Store(true); return nil, host.ErrUnreachable })
+	}), snapshot.WithRegion("elsewhere"))
+	_, err := client.PlanCreate(l.Context(), snapshot.CreateOptions{Selection: l.choose("app")})
+	l.refused(err, nil, `another region, "sandbox"`)
+	_, err = client.PlanRestore(l.Context(), l.to("s", "app"))
+	l.refused(err, nil, `another region, "sandbox"`)
+	if asked.Load() {
+		t.Error("a host was asked")
+	}
+}
+
+func TestASweepGoesOnPastAHostThatDoesNotAnswer(t *testing.T) {
+	l := onDir.lab(t)
+	l.start(sandbox.Workload{Name: "a", Kind: sandbox.Unused, Node: "existing-1"})
+	l.start(sandbox.Workload{Name: "b", Kind: sandbox.Unused, Node: "existing-2"})
+	down := l.volume("b").Host
+	client := l.connect(l.cluster.Config, hostsFunc(func(name string) host.Runner {
+		if name == down {
+			return runnerFunc(func(context.Context, string) ([]byte, error) { return nil, host.ErrUnreachable })
+		}
+		return l.hosts.Host(name)
+	}))
+
+	_, err := createWith(l.Context(), client, snapshot.CreateOptions{Selection: l.choose("a", "b"), Name: "named"})
+	l.refused(err, host.ErrUnreachable)
+	result, err := createWith(l.Context(), client, snapshot.CreateOptions{Selection: l.choose(), Name: "swept"})
+	l.refused(err, host.ErrUnreachable, l.ns+"/b")
+	if len(result.Snapshots) != 1 || result.Failed != 1 {
+		t.Errorf("got %+v, want one snapshot and one failure", result)
+	}
+	listed, err := client.List(l.Context(), l.choose())
+	l.refused(err, host.ErrUnreachable)
+	l.equal("snapshots", snapshotNames(listed), "swept")
+}
+
+func TestPruneTakesOnlyThisClustersOwn(t *testing.T) {
+	l := onDir.lab(t)
+	l.spoilt(unused)
+	v := l.volume("app")
+	_, err := l.storageOf(v).Create(l.Context(), storage.Request{
+		Volume: v.Name, Name: "theirs", Origin: storage.Origin{Cluster: "another", Namespace: l.ns, Claim: "app"},
+	})
+	l.must(err)
+	undo := l.restore(l.to("s", "app")).Volumes[0].UndoCopy
+	l.snap("last", "app")
+	prune := func(keep snapshot.Retention) []string {
+		l.Helper()
+		plan, err := l.client.PlanPrune(l.Context(), l.choose(), keep)
+		l.must(err)
+		removed, err := l.client.Remove(l.Context(), plan)
+		l.must(err)
+		return snapshotNames(removed)
+	}
+
+	_, err = l.client.PlanPrune(l.Context(), l.choose(), snapshot.Retention{})
+	l.refused(err, nil, "say what to keep")
+	_, err = l.client.PlanDelete(l.Context(), l.choose("app"), undo)
+	l.refused(err, nil, "only prune")
+	l.equal("pruned by age", prune(snapshot.Retention{Within: time.Nanosecond}), "s")
+	l.equal("pruned by the undo rule", prune(snapshot.Retention{UndoWithin: time.Nanosecond}), undo)
+	l.equal("left", l.names(storage.Regular, "app"), "theirs", "last")
+}
+
+func TestADeletedClaimComesBackWithItsEncryption(t *testing.T) {
+	l := onDir.lab(t)
+	l.apply(`
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: $NS}
+provisioner: csi.proxmox.sinextra.dev
+volumeBindingMode: WaitForFirstConsumer
+parameters:
+  storage: data
+  cache: none
+  csi.storage.k8s.io/fstype: xfs
+  csi.storage.k8s.io/node-stage-secret-name: luks
+  csi.storage.k8s.io/node-stage-secret-namespace: $NS
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: luks, namespace: $NS}
+stringData: {encryption-passphrase: example}
+`)
+	l.spoilt(sandbox.Workload{Name: "app", Class: l.ns})
+	_, before := l.objects("app")
+	pods := l.pods("app")
+	beside := l.to("s", "app")
+	beside.To = "beside"
+	l.restore(beside)
+	l.holds("good", "beside")
+	l.holds("evil", "app")
+	l.equal("the original's pods", l.pods("app"), pods...)
+
+	l.deleteClaim("app")
+	listed, err := l.client.List(l.Context(), l.choose())
+	l.must(err)
+	if len(listed) != 1 || listed[0].Claim != "app" || !listed[0].Detached {
+		t.Fatalf("got %+v, want the detached snapshot of app", listed)
+	}
+	l.refused(l.try(l.to("s", "app")), snapshot.ErrNotFound, "--to")
+
+	beside.To = "app"
+	l.restore(beside)
+	_, err = l.cluster.Client.CoreV1().Pods(l.ns).Create(l.Context(), podOn("reader", "app"), metav1.CreateOptions{})
+	l.must(err)
+	l.awaitServing("app")
+	l.holds("good", "app")
+	_, after := l.objects("app")
+	for _, pv := range []*corev1.PersistentVolume{before, after} {
+		source := pv.Spec.CSI
+		l.equal("the volume", []string{
+			pv.Spec.StorageClassName, string(pv.Spec.PersistentVolumeReclaimPolicy), source.FSType, source.VolumeAttributes["cache"],
+			source.NodeStageSecretRef.Namespace, source.NodeStageSecretRef.Name, strings.Join(csi.Zones(pv), ","),
+		}, l.ns, "Delete", "xfs", "none", l.ns, "luks", listed[0].Host)
+	}
+}

@@ -1,0 +1,222 @@
+package snapshot_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/kubepve/kubepve/internal/sandbox"
+	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+func TestAnUnfinishedRestoreKeepsItsClaimAndItsSnapshot(t *testing.T) {
+	l := onDir.lab(t)
+	l.spoilt(one)
+	l.snap("older", "app")
+	l.snap("newest", "app")
+	stalePrune, err := l.client.PlanPrune(l.Context(), l.choose("app"), snapshot.Retention{Last: 1})
+	l.must(err)
+	l.cutShort("waiting for the disk", l.to("s", "app"))
+
+	op := l.unfinished()[0]
+	l.equal("the journal", []string{op.Kind, op.Phase, op.Finish}, "restore", "Stopping", "kubectl pve restore app -n "+l.ns+" --snapshot s")
+	l.refused(l.try(l.to("newest", "app")), snapshot.ErrBusy, op.Finish, op.Abort)
+	l.refused(l.try(l.undo("app")), snapshot.ErrBusy)
+	_, err = createWith(l.Context(), l.client, snapshot.CreateOptions{Selection: l.choose("app")})
+	l.refused(err, snapshot.ErrBusy)
+	_, err = l.client.PlanDelete(l.Context(), l.choose("app"), "s")
+	l.refused(err, snapshot.ErrBusy)
+	prune, err := l.client.PlanPrune(l.Context(), l.choose("app"), snapshot.Retention{Last: 1})
+	l.must(err)
+	l.equal("a new prune", snapshotNames(prune.Remove), "older")
+	removed, err := l.client.Remove(l.Context(), stalePrune)
+	l.must(err)
+	l.equal("a prune that was planned earlier", snapshotNames(removed), "older")
+
+	l.restore(l.to("s", "app"))
+	l.holds("good", "app")
+}
+
+func snapshotNames(snapshots []snapshot.Snapshot) (names []string) {
+	for _, s := range snapshots {
+		names = append(names, s.Name)
+	}
+	return names
+}
+
+func TestARerunOfLatestMeansTheSameSnapshot(t *testing.T) {
+	l := onDir.lab(t)
+	l.spoilt(one)
+	latest := snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true}
+	l.cutShort("waiting for the pods to start", latest)
+	l.awaitServing("app")
+	l.write("news", "app")
+	l.snap("newer", "app")
+	l.write("more", "app")
+
+	result := l.restore(latest)
+	if v := result.Volumes[0]; v.From.Name != "s" || !v.Swapped {
+		t.Errorf("got %+v, want snapshot s from the earlier run", v)
+	}
+	l.holds("more", "app")
+}
+
+func TestAPlanThatHasBeenOvertakenChangesNothing(t *testing.T) {
+	l := onDir.lab(t)
+	l.spoilt(one)
+	anew, err := l.client.PlanRestore(l.Context(), l.to("s", "app"))
+	l.must(err)
+	l.cutShort("waiting for the disk", l.to("s", "app"))
+	_, err = l.client.Restore(l.Context(), anew)
+	l.refused(err, snapshot.ErrBusy)
+
+	resume, err := l.client.PlanRestore(l.Context(), l.to("s", "app"))
+	l.must(err)
+	l.restore(l.to("s", "app"))
+	l.write("news", "app")
+	pods := l.pods("app")
+	_, err = l.client.Restore(l.Context(), resume)
+	l.refused(err, snapshot.ErrTakenOver)
+	_, err = l.client.Restore(l.Context(), anew)
+	l.refused(err, storage.ErrChanged)
+	l.holds("news", "app")
+	l.equal("pods", l.pods("app"), pods...)
+	l.finished()
+}
+
+func TestOfManyRunsAtOnceOneFinishesAndSwapsOnce(t *testing.T) {
+	l := onDir.lab(t)
+	claims := l.spoilt(set)
+	l.cutShort("waiting for the disk", l.to("s", claims...))
+	plan, err := l.client.PlanRestore(l.Context(), l.to("s", claims...))
+	l.must(err)
+
+	var running sync.WaitGroup
+	for range 4 {
+		running.Go(func() {
+			if _, err := l.client.Restore(l.Context(), plan); err != nil && !errors.Is(err, snapshot.ErrTakenOver) {
+				t.Errorf("a run that lost says: %v", err)
+			}
+		})
+	}
+	running.Wait()
+	if len(l.unfinished()) > 0 {
+		// Two that take the journals in turn can each unseat the other.
+		l.restore(l.to("s", claims...))
+	}
+	l.holds("good", claims...)
+	l.serving(claims...)
+	for _, claim := range claims {
+		l.equal("undo copies", l.names(storage.Undo, claim), plan.Volumes[0].UndoCopy)
+	}
+}
+
+func TestAWaitingRunLearnsAtOnceThatItWasTakenOver(t *testing.T) {
+	l := onDir.lab(t)
+	l.spoilt(one)
+	release := l.cluster.SetPods(l.ns, "app", sandbox.Hang)
+	waiting, ended := make(chan struct{}), make(chan error)
+	go func() {
+		_, err := restoreWith(l.Context(), l.when("stopping pod", func() { close(waiting) }), l.to("s", "app"))
+		ended <- err
+	}()
+	<-waiting
+
+	second := l.connect(l.cluster.Config, l.hosts, snapshot.WithHolder("the night shift"))
+	finished := make(chan error)
+	go func() {
+		_, err := restoreWith(l.Context(), second, l.to("s", "app"))
+		finished <- err
+	}()
+	l.refused(<-ended, snapshot.ErrTakenOver, "the night shift")
+	release()
+	l.must(<-finished)
+	l.holds("good", "app")
+}
+
+func TestUndoNeedNotWaitForTheRestoreToFinish(t *testing.T) {
+	l := onDir.lab(t)
+	l.spoilt(one)
+	l.cutShort("waiting for the pods to start", l.to("s", "app"))
+	l.restore(l.undo("app"))
+	l.holds("evil", "app")
+	l.serving("app")
+	l.finished()
+}
+
+func TestAnInterruptedQuiesceLetsThePodsBack(t *testing.T) {
+	l := onDir.lab(t)
+	l.start(one)
+	ctx, cancel := context.WithCancel(l.Context())
+	defer cancel()
+	_, err := createWith(ctx, l.when("waiting for the disk", cancel), snapshot.CreateOptions{Selection: l.choose("app"), Quiesce: true})
+	l.refused(err, context.Canceled)
+	l.finished()
+	l.awaitServing("app")
+	l.equal("snapshots", l.names(storage.Regular, "app"))
+}
+
+// The journal is as the first release wrote it. It must stay readable.
+const frozenJournal = `
+apiVersion: kubepve.dev/v1alpha1
+kind: Restore
+metadata:
+  name: app
+  namespace: $NS
+  labels: {kubepve.dev/fence: "true"}
+spec:
+  format: 1
+  id: 7rtushlkg7a4
+  operation: Restore
+  request: --latest
+  snapshot: s
+  claims: [$NS/app]
+  phase: Stopping
+  epoch: 3
+  holder: ops@laptop
+  updated: "2026-01-31T03:00:00Z"
+  persistentVolume: $PV
+  handle: $HANDLE
+  host: $HOST
+  identity: "$IDENTITY"
+  pods: 1
+  readyPods: 1
+  owners:
+    - {apiVersion: apps/v1, kind: Deployment, name: app, replicaSet: app-5d4f, replicas: 1}
+`
+
+func TestAJournalOfTheFirstFormatIsFinished(t *testing.T) {
+	l := onDir.lab(t)
+	l.spoilt(one)
+	v := l.volume("app")
+	report, err := l.storageOf(v).Inspect(l.Context(), v.Name)
+	l.must(err)
+	l.apply(strings.NewReplacer("$PV", v.PV, "$HANDLE", v.Handle, "$HOST", v.Host, "$IDENTITY", report.Volumes[v.Name].Identity).Replace(frozenJournal))
+
+	l.restore(snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true})
+	l.holds("good", "app")
+	l.equal("undo copies", l.names(storage.Undo, "app"), "undo-7rtushlkg7a4")
+}
+
+func TestAJournalCannotReachAnotherNamespacesVolume(t *testing.T) {
+	l := onDir.lab(t)
+	other := l.beside()
+	other.spoilt(sandbox.Workload{Name: "app", Kind: sandbox.Unused})
+	v := other.volume("app")
+	l.apply(strings.NewReplacer("$PV", v.PV, "$HANDLE", v.Handle, "$HOST", v.Host).Replace(frozenJournal))
+	l.refused(l.try(l.to("s", "app")), nil, "no longer has the volume", "kubectl delete")
+	other.holds("evil", "app")
+}
+
+func (l *lab) storageOf(v sandbox.Volume) *storage.Storage {
+	l.Helper()
+	settings := l.cluster.Sandbox.Storage.Settings()
+	store, err := storage.Open(l.hosts.Host(v.Host), storage.Config{
+		ID: v.Storage, Type: settings["type"], Path: settings["path"], VolumeGroup: settings["vgname"], ThinPool: settings["thinpool"],
+	})
+	l.must(err)
+	return store
+}
