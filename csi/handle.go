@@ -43,15 +43,6 @@ func ParseHandle(s string) (Handle, error) {
 	return Handle{Region: parts[0], Zone: parts[1], Storage: parts[2], Disk: parts[3]}.checked()
 }
 
-// ParseVolumeID returns the handle of a Proxmox volume ID, "storage:disk".
-func ParseVolumeID(region, zone, id string) (Handle, error) {
-	storage, disk, ok := strings.Cut(id, ":")
-	if !ok {
-		return Handle{}, fmt.Errorf("volume ID %q: want storage:disk", id)
-	}
-	return Handle{Region: region, Zone: zone, Storage: storage, Disk: disk}.checked()
-}
-
 // HandleOf returns the handle of pv, or [ErrOtherDriver].
 func HandleOf(pv *corev1.PersistentVolume) (Handle, error) {
 	if pv.Spec.CSI == nil || pv.Spec.CSI.Driver != DriverName {

@@ -68,8 +68,8 @@ func FuzzParseHandle(f *testing.F) {
 		if h.String() != s || strings.Contains("/"+h.Disk+"/", "/../") {
 			t.Errorf("%q was read as %+v", s, h)
 		}
-		if again, err := csi.ParseVolumeID(h.Region, h.Zone, h.VolumeID()); err != nil || again != h {
-			t.Errorf("%q came back from Proxmox's form as %+v, %v", s, again, err)
+		if storage, disk, _ := strings.Cut(h.VolumeID(), ":"); storage != h.Storage || disk != h.Disk {
+			t.Errorf("%q is %q to Proxmox", s, h.VolumeID())
 		}
 		if name := h.ForPV("pv").PVName(); name != "pv" {
 			t.Errorf("a sibling of %q is named %q", s, name)

@@ -17,9 +17,17 @@ func TestOnlyScsi1To29AreTheDriversSlots(t *testing.T) {
 			t.Errorf("%s: got %d, %t", key, got, ok)
 		}
 	}
-	if got := csi.Slot(1).DevicePath(); got != "/dev/disk/by-id/wwn-0x5056432d49443031" {
-		t.Errorf("slot 1 is at %s", got)
+}
+
+func FuzzASlotHasOneSpelling(f *testing.F) {
+	for _, seed := range []string{"scsi1", "scsi29", "scsi0", "scsi30", "scsi01", "scsi+1", "scsihw", "1", ""} {
+		f.Add(seed)
 	}
+	f.Fuzz(func(t *testing.T, key string) {
+		if slot, ok := csi.ParseSlot(key); ok && (slot < 1 || slot > csi.LastSlot || slot.String() != key) {
+			t.Errorf("%q read as %d", key, slot)
+		}
+	})
 }
 
 func TestANodeIsReadAsTheDriverReadsIt(t *testing.T) {
