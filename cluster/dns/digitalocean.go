@@ -12,6 +12,8 @@ import (
 
 	"github.com/digitalocean/godo"
 	"github.com/libdns/libdns"
+
+	"github.com/kubepve/kubepve/internal/wait"
 )
 
 const (
@@ -161,10 +163,8 @@ func retry(ctx context.Context, zone string, repeatable bool, request func() (*g
 		if !transient || attempt == maxAttempts {
 			return explainDigitalOcean(err, status, zone)
 		}
-		select {
-		case <-ctx.Done():
-			return errors.Join(err, ctx.Err())
-		case <-time.After(firstBackoff << (attempt - 1)):
+		if ended := wait.Sleep(ctx, firstBackoff<<(attempt-1)); ended != nil {
+			return errors.Join(err, ended)
 		}
 	}
 }

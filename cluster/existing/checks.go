@@ -21,10 +21,7 @@ import (
 func (p *planner) lacks(grants ...rights.Grant) error {
 	var problems []error
 	for _, grant := range grants {
-		if missing := p.permissions.Missing(grant.Path, grant.Privileges...); len(missing) > 0 {
-			problems = append(problems, fmt.Errorf("token %s lacks %s on %s, which it needs to %s",
-				p.pve.TokenID(), strings.Join(missing, ", "), grant.Path, grant.Why))
-		}
+		problems = append(problems, grant.Check(p.pve.TokenID(), p.permissions))
 	}
 	return errors.Join(problems...)
 }

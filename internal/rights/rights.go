@@ -2,6 +2,7 @@
 package rights
 
 import (
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -13,6 +14,20 @@ type Grant struct {
 	Privileges []string
 	// Why completes "the token needs this to ...".
 	Why string
+}
+
+// Permissions are a token's effective rights, as package proxmox reads them.
+type Permissions interface {
+	Missing(at string, privileges ...string) []string
+}
+
+// Check says what a token lacks of the grant, if anything.
+func (g Grant) Check(tokenID string, held Permissions) error {
+	missing := held.Missing(g.Path, g.Privileges...)
+	if len(missing) == 0 {
+		return nil
+	}
+	return fmt.Errorf("token %s lacks %s on %s, which it needs to %s", tokenID, strings.Join(missing, ", "), g.Path, g.Why)
 }
 
 // Observe returns what reading a cluster takes, for a major version of Proxmox.

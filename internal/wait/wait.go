@@ -34,6 +34,16 @@ type finalError struct{ error }
 // Final marks an error that waiting longer cannot cure.
 func Final(err error) error { return finalError{err} }
 
+// Sleep pauses for d, or returns ctx's error if that ends first.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
 // For calls check until it returns nil or a [Final] error. Any other error is
 // the reason to go on waiting.
 func For(ctx context.Context, timeout time.Duration, what string, check func(context.Context) error) error {
@@ -56,9 +66,7 @@ func For(ctx context.Context, timeout time.Duration, what string, check func(con
 			last = err
 		}
 		// Pausing for a share of the time so far bounds how late a change is seen.
-		select {
-		case <-time.After(min(firstPause+time.Since(start)/20, longestPause)):
-		case <-limited.Done():
+		if Sleep(limited, min(firstPause+time.Since(start)/20, longestPause)) != nil {
 			if ctx.Err() != nil {
 				return fmt.Errorf("waiting for %s: %w", what, context.Cause(ctx))
 			}

@@ -20,6 +20,7 @@ import (
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 
 	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/internal/atomicfile"
 )
 
 // Loader finds charts. The zero value works, and keeps nothing on disk. It is
@@ -110,7 +111,7 @@ func (l *Loader) fromRepository(ctx context.Context, source addons.Chart) (*Char
 		return nil, err
 	}
 	if cached != "" {
-		_ = store(cached, archive) // a read-only cache only costs a download
+		_ = atomicfile.Replace(cached, atomicfile.Bytes(archive)) // a read-only cache only costs a download
 	}
 	return chart, nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/words"
 )
 
 // Plan is what [Client.Apply] would do.
@@ -160,7 +161,7 @@ func (c *Client) planManifest(ctx context.Context, w *work) error {
 	}
 	switch {
 	case len(labelled) == 0 && len(w.step.Fields) > 0:
-		w.step.Action, w.step.Summary = change.Create, "apply its "+count(len(w.objects), "object")
+		w.step.Action, w.step.Summary = change.Create, "apply its "+words.Count(len(w.objects), "object")
 		w.step.Fields = slices.DeleteFunc(w.step.Fields, func(f change.Field) bool { return f.To == present && !strings.HasPrefix(f.Path, "StorageClass ") })
 	case len(w.step.Fields) > 0:
 		w.step.Action, w.step.Summary = change.Update, "apply its objects again"
@@ -229,7 +230,7 @@ func (c *Client) noteRemoved(ctx context.Context, w *work, removed []*unstructur
 		}
 		if n > 0 {
 			w.warn("StorageClass %s goes, but is the class of %s: they keep their data, and can no longer be expanded",
-				object.GetName(), count(n, "volume"))
+				object.GetName(), words.Count(n, "volume"))
 		}
 	}
 	return nil
@@ -270,7 +271,7 @@ func (c *Client) planRemoval(ctx context.Context, w *work) error {
 			return err
 		}
 		if n > 0 {
-			return fmt.Errorf("it is turned off, but still has %s; %s", count(n, "volume"), handOver)
+			return fmt.Errorf("it is turned off, but still has %s; %s", words.Count(n, "volume"), handOver)
 		}
 	}
 	w.step.Action, w.step.Summary = change.Delete, "it is turned off"
@@ -287,11 +288,4 @@ func (c *Client) kubeVersion(preferGiven bool) (string, error) {
 		return "", fmt.Errorf("asking for the version of Kubernetes: %w", err)
 	}
 	return info.GitVersion, nil
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
