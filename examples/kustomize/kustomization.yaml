@@ -6,6 +6,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [app.yaml]
-generators: [storage.yaml]    # the driver, its namespace and its classes
-transformers: [storage.yaml]  # gives the claim its class and autoresizer settings
-validators: [storage.yaml]    # try replicas: 2 in app.yaml
+# Makes the driver, its namespace and its classes.
+generators: [storage.yaml]
+# Gives the claim its class, and then validates: try replicas: 2 in app.yaml.
+transformers: [storage.yaml]

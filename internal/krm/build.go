@@ -1,6 +1,7 @@
 package krm
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,18 +25,19 @@ type build struct {
 	classes      map[string]class
 	defaultClass string
 	// drivers has the CSI driver of each PersistentVolume.
-	drivers     map[string]string
-	claims      []*claim
-	claimsByKey map[key]*claim
-	workloads   []workload
-	autoscalers map[key]resource[autoscalerSpec]
+	drivers map[string]string
+	// secrets has, by name, the namespaces in which the build makes a Secret.
+	secrets       map[string][]string
+	claims        []*claim
+	claimIndex    index[*claim]
+	workloads     []*workload
+	workloadIndex index[*workload]
+	autoscalers   []resource[autoscalerSpec]
 
 	classItems []item[storageClass]
 	volumes    []item[resource[volumeSpec]]
 	nodes      []item[resource[struct{}]]
 }
-
-type key struct{ kind, namespace, name string }
 
 // item is a resource, and the fields that were read from it.
 type item[T any] struct {
@@ -55,16 +57,19 @@ type claim struct {
 
 type workload struct {
 	subject
-	key
-	spec workloadSpec
+	kind     string
+	metadata metadata
+	spec     workloadSpec
 	// path leads from the resource to spec.
 	path []string
+	// autoscaler is zero if the workload has none.
+	autoscaler resource[autoscalerSpec]
 }
 
-func readBuild(items []*yaml.RNode, file *config, found *report) *build {
+func readBuild(items []*yaml.RNode, file *config) *build {
 	b := &build{
-		file: file, classes: map[string]class{}, drivers: map[string]string{},
-		claimsByKey: map[key]*claim{}, autoscalers: map[key]resource[autoscalerSpec]{},
+		file: file, classes: map[string]class{}, drivers: map[string]string{}, secrets: map[string][]string{},
+		claimIndex: index[*claim]{}, workloadIndex: index[*workload]{},
 	}
 	for _, c := range file.classes {
 		b.classes[c.Name] = class{ours: true, autoResize: c.AutoResize || c.Annotations[annotationAutoResize] == "true"}
@@ -73,7 +78,12 @@ func readBuild(items []*yaml.RNode, file *config, found *report) *build {
 		}
 	}
 	for _, node := range items {
-		b.add(found.about(node))
+		b.add(file.report.about(node))
+	}
+	for _, a := range b.autoscalers {
+		if w, ok := b.workloadIndex.find(a.Spec.Target.Kind, a.Spec.Target.Name, a.Metadata); ok {
+			w.autoscaler = a
+		}
 	}
 	return b
 }
@@ -90,8 +100,17 @@ func (b *build) add(s subject) {
 		}
 	case "/PersistentVolume":
 		if v, ok := decode[resource[volumeSpec]](s); ok {
-			b.drivers[v.Metadata.Name] = v.Spec.CSI.Driver
+			for _, name := range v.Metadata.names() {
+				b.drivers[name] = v.Spec.CSI.Driver
+			}
 			b.volumes = append(b.volumes, item[resource[volumeSpec]]{s, v})
+		}
+	case "/Secret":
+		b.secrets[s.node.GetName()] = append(b.secrets[s.node.GetName()], s.node.GetNamespace())
+	case "external-secrets.io/ExternalSecret":
+		if e, ok := decode[resource[externalSecretSpec]](s); ok {
+			name := cmp.Or(e.Spec.Target.Name, e.Metadata.Name)
+			b.secrets[name] = append(b.secrets[name], e.Metadata.Namespace)
 		}
 	case "/Node":
 		if n, ok := decode[resource[struct{}]](s); ok {
@@ -101,7 +120,7 @@ func (b *build) add(s subject) {
 		if r, ok := decode[resource[claimSpec]](s); ok {
 			c := &claim{subject: s, resource: r}
 			b.claims = append(b.claims, c)
-			b.claimsByKey[key{namespace: r.Metadata.namespace(), name: r.Metadata.Name}] = c
+			b.claimIndex.add(kind, r.Metadata, c)
 		}
 	case "/Pod":
 		if pod, ok := decode[resource[podSpec]](s); ok {
@@ -117,7 +136,7 @@ func (b *build) add(s subject) {
 		}
 	case "autoscaling/HorizontalPodAutoscaler":
 		if a, ok := decode[resource[autoscalerSpec]](s); ok {
-			b.autoscalers[key{a.Spec.Target.Kind, a.Metadata.namespace(), a.Spec.Target.Name}] = a
+			b.autoscalers = append(b.autoscalers, a)
 		}
 	}
 }
@@ -135,7 +154,9 @@ func decode[T any](s subject) (T, bool) {
 func (b *build) addClass(s subject, c storageClass) {
 	name := c.Metadata.Name
 	b.classItems = append(b.classItems, item[storageClass]{s, c})
-	b.classes[name] = class{ours: c.Provisioner == csi.DriverName, autoResize: c.Metadata.Annotations[annotationAutoResize] == "true"}
+	for _, known := range c.Metadata.names() {
+		b.classes[known] = class{ours: c.Provisioner == csi.DriverName, autoResize: c.Metadata.Annotations[annotationAutoResize] == "true"}
+	}
 	if c.Metadata.Annotations[annotationDefaultClass] == "true" {
 		b.defaultClass = name
 	} else if b.defaultClass == name {
@@ -144,7 +165,9 @@ func (b *build) addClass(s subject, c storageClass) {
 }
 
 func (b *build) addWorkload(s subject, kind string, owner metadata, spec workloadSpec, path []string) {
-	b.workloads = append(b.workloads, workload{s, key{kind, owner.namespace(), owner.Name}, spec, path})
+	w := &workload{subject: s, kind: kind, metadata: owner, spec: spec, path: path}
+	b.workloads = append(b.workloads, w)
+	b.workloadIndex.add(kind, owner, w)
 	for i, template := range spec.ClaimTemplates {
 		template.Metadata.Namespace = owner.Namespace
 		b.claims = append(b.claims, &claim{s, template, extend(path, "volumeClaimTemplates", strconv.Itoa(i))})

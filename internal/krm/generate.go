@@ -3,10 +3,9 @@ package krm
 import (
 	"context"
 	"slices"
-	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/addons/chart"
@@ -85,6 +84,8 @@ func (f function) deliver(ctx context.Context, file *config, a addons.Addon) []*
 		return objects
 	}
 	// These forms need no chart, so one that is out of reach stops nothing.
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
 	if loaded, err := f.charts.Load(ctx, a.Chart); err != nil {
 		file.warn(file.field(a)+".values", "not checked against the chart: %v", err)
 	} else {
@@ -117,44 +118,4 @@ func warnOfIgnoredValues(file *config, a addons.Addon, loaded *chart.Chart) {
 	for _, warning := range loaded.Warnings(a) {
 		file.warn(file.field(a)+".values", "%s", warning)
 	}
-}
-
-// merge adds generated objects to items. One that an earlier run left there is
-// replaced where it stands, and stays in its file.
-func merge(items []*yaml.RNode, generated []*unstructured.Unstructured, found *report) []*yaml.RNode {
-	places := make(map[yaml.ResourceIdentifier]int, len(items))
-	for i, item := range items {
-		places[identify(item)] = i
-	}
-	for _, object := range generated {
-		node, err := yaml.FromMap(object.Object)
-		if err == nil {
-			if i, there := places[identify(node)]; there {
-				err = copyPlace(items[i], node)
-				items[i] = node
-			} else {
-				items = append(items, node)
-			}
-		}
-		if err != nil {
-			found.about(yaml.NewMapRNode(nil)).fail("", "writing %s: %v", describe(object.GetKind(), object.GetNamespace(), object.GetName()), err)
-		}
-	}
-	return items
-}
-
-// copyPlace copies the annotations by which the caller keeps track of an object.
-func copyPlace(from, to *yaml.RNode) error {
-	annotations := yaml.NewMapRNode(nil)
-	if field := from.Field(yaml.MetadataField).Value.Field(yaml.AnnotationsField); !field.IsNilOrEmpty() {
-		annotations = field.Value
-	}
-	return annotations.VisitFields(func(field *yaml.MapNode) error {
-		key := yaml.GetValue(field.Key)
-		domain, _, _ := strings.Cut(key, "/")
-		if !slices.Contains([]string{"internal.config.kubernetes.io", "config.kubernetes.io", "config.k8s.io", "kustomize.config.k8s.io"}, domain) {
-			return nil
-		}
-		return to.PipeE(yaml.LookupCreate(yaml.MappingNode, yaml.MetadataField, yaml.AnnotationsField), yaml.SetField(key, field.Value))
-	})
 }

@@ -3,6 +3,8 @@ package krm
 import (
 	"cmp"
 	"slices"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
 // These types hold the few fields that the transformer and the validator read.
@@ -22,6 +24,19 @@ func (m metadata) namespace() string { return cmp.Or(m.Namespace, "default") }
 type resource[Spec any] struct {
 	Metadata metadata `yaml:"metadata"`
 	Spec     Spec     `yaml:"spec"`
+}
+
+// list keeps a null element, which the decoder would drop, so that its indexes
+// are those of the resource.
+type list[T any] []T
+
+func (l *list[T]) UnmarshalYAML(node *yaml.Node) error {
+	var elements []*T
+	err := node.Decode(&elements)
+	for _, element := range elements {
+		*l = append(*l, *cmp.Or(element, new(T)))
+	}
+	return err
 }
 
 type storageClass struct {
@@ -60,7 +75,7 @@ func sharedMode(modes []string) string {
 }
 
 type podSpec struct {
-	Volumes []struct {
+	Volumes list[struct {
 		Name  string `yaml:"name"`
 		Claim struct {
 			Name string `yaml:"claimName"`
@@ -68,7 +83,7 @@ type podSpec struct {
 		Ephemeral struct {
 			Template *resource[claimSpec] `yaml:"volumeClaimTemplate"`
 		} `yaml:"ephemeral"`
-	} `yaml:"volumes"`
+	}] `yaml:"volumes"`
 }
 
 // workloadSpec is the spec of any kind that runs pods.
@@ -85,7 +100,7 @@ type workloadSpec struct {
 	Template struct {
 		Spec podSpec `yaml:"spec"`
 	} `yaml:"template"`
-	ClaimTemplates []resource[claimSpec] `yaml:"volumeClaimTemplates"`
+	ClaimTemplates list[resource[claimSpec]] `yaml:"volumeClaimTemplates"`
 }
 
 type cronJobSpec struct {
@@ -98,4 +113,10 @@ type autoscalerSpec struct {
 		Kind string `yaml:"kind"`
 		Name string `yaml:"name"`
 	} `yaml:"scaleTargetRef"`
+}
+
+type externalSecretSpec struct {
+	Target struct {
+		Name string `yaml:"name"`
+	} `yaml:"target"`
 }

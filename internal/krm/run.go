@@ -8,8 +8,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"slices"
 
+	"golang.org/x/term"
 	"sigs.k8s.io/kustomize/kyaml/fn/framework"
 	"sigs.k8s.io/kustomize/kyaml/kio"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
@@ -24,7 +27,8 @@ writes one to standard output. Give a ProxmoxCSI or Cluster file the annotation
 
   config.kubernetes.io/function: "exec: {path: kustomize-fn}"
 
-list it under generators, transformers or validators in kustomization.yaml, and run
+and list it in kustomization.yaml: under generators to generate, and under
+transformers to transform and validate. Then run
 
   kustomize build --enable-alpha-plugins --enable-exec DIR
 
@@ -47,6 +51,9 @@ func Run(ctx context.Context, sh *shell.Shell, args []string) int {
 		return 0
 	case len(args) > 0:
 		fmt.Fprintf(sh.Err, "kustomize-fn: error: unexpected argument %q\n\n%s", args[0], usage)
+		return 1
+	case isTerminal(sh.In):
+		fmt.Fprint(sh.Err, usage)
 		return 1
 	}
 
@@ -71,6 +78,11 @@ func Run(ctx context.Context, sh *shell.Shell, args []string) int {
 	return found.results.ExitCode()
 }
 
+func isTerminal(in io.Reader) bool {
+	file, ok := in.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
 // function holds what the function needs from outside its input.
 type function struct {
 	lookup spec.Lookup
@@ -84,17 +96,18 @@ func (f function) process(ctx context.Context, list *framework.ResourceList, fou
 	}
 	// kustomize does not say under which heading it found the function. It
 	// gives a generator nothing but the function's own configuration.
-	role := roleAuto
+	role := file.function.Role
 	if role == roleAuto && !slices.ContainsFunc(list.Items, isResource) {
 		role = roleGenerator
 	}
 	if role == roleGenerator {
-		if generated := f.generate(ctx, file); !found.failed() {
-			list.Items = merge(list.Items, generated, found)
+		generated := toNodes(f.generate(ctx, file), file)
+		if readBuild(generated, file).validate(); !found.failed() {
+			list.Items = merge(list.Items, generated, file)
 		}
 		return
 	}
-	build := readBuild(list.Items, file, found)
+	build := readBuild(list.Items, file)
 	if role != roleValidator {
 		build.transform(file.function.Claims)
 	}

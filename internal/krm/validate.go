@@ -56,6 +56,7 @@ func (b *build) validate() {
 	for _, c := range b.classItems {
 		if c.read.Provisioner == csi.DriverName {
 			b.checkPassphrase(c)
+			b.checkPassphrasePlace(c)
 		}
 	}
 	for _, n := range b.nodes {
@@ -66,12 +67,12 @@ func (b *build) validate() {
 }
 
 // checkSharing finds pods that may run on two nodes at once and need the same disk.
-func (b *build) checkSharing(w workload) {
+func (b *build) checkSharing(w *workload) {
 	for _, volume := range w.spec.Template.Spec.Volumes {
-		c := b.claimsByKey[key{namespace: w.namespace, name: volume.Claim.Name}]
+		c, found := b.claimIndex.find("PersistentVolumeClaim", volume.Claim.Name, w.metadata)
 		// A StatefulSet's template takes the place of the volume of its name.
 		replaced := slices.ContainsFunc(w.spec.ClaimTemplates, func(t resource[claimSpec]) bool { return t.Metadata.Name == volume.Name })
-		if c == nil || replaced || len(c.Spec.AccessModes) == 0 || sharedMode(c.Spec.AccessModes) != "" {
+		if !found || replaced || len(c.Spec.AccessModes) == 0 || sharedMode(c.Spec.AccessModes) != "" {
 			continue
 		}
 		severity := framework.Error
@@ -80,7 +81,7 @@ func (b *build) checkSharing(w workload) {
 		} else if !ours {
 			continue
 		}
-		if field, cause, remedy := b.overlap(w); cause != "" {
+		if field, cause, remedy := w.overlap(); cause != "" {
 			w.find(checkSharedClaim, severity, field, "%s the %s claim %s, which only one node can attach; %s",
 				cause, c.Spec.AccessModes[0], c.Metadata.Name, remedy)
 		}
@@ -88,13 +89,12 @@ func (b *build) checkSharing(w workload) {
 }
 
 // overlap says why a workload may have two pods at once. The cause is empty if it cannot.
-func (b *build) overlap(w workload) (field, cause, remedy string) {
+func (w *workload) overlap() (field, cause, remedy string) {
 	const ownClaims = "run one, or give each its own claim with a StatefulSet's volumeClaimTemplates"
 	replicas, parallel := count(w.spec.Replicas), count(w.spec.Parallelism)
 	if w.spec.Completions != "" {
 		parallel = min(parallel, count(w.spec.Completions))
 	}
-	autoscaler := b.autoscalers[w.key]
 	switch {
 	case w.kind == "DaemonSet":
 		return fieldPath(w.path, "template", "spec", "volumes"), "the pods of all nodes would share", "give each its own with an ephemeral volume"
@@ -102,9 +102,9 @@ func (b *build) overlap(w workload) (field, cause, remedy string) {
 		return fieldPath(w.path, "replicas"), fmt.Sprintf("%d replicas would share", replicas), ownClaims
 	case parallel > 1:
 		return fieldPath(w.path, "parallelism"), fmt.Sprintf("%d pods would share", parallel), "run one at a time"
-	case count(autoscaler.Spec.MaxReplicas) > 1:
+	case count(w.autoscaler.Spec.MaxReplicas) > 1:
 		return fieldPath(w.path, "replicas"), fmt.Sprintf("HorizontalPodAutoscaler %s may have %s replicas share",
-			autoscaler.Metadata.Name, autoscaler.Spec.MaxReplicas), ownClaims
+			w.autoscaler.Metadata.Name, w.autoscaler.Spec.MaxReplicas), ownClaims
 	case w.kind == "Deployment" && replicas > 0 && surges(w.spec):
 		return fieldPath(w.path, "strategy"), "a rollout starts the new pod while the old one holds", "set type: Recreate, or maxSurge: 0 with maxUnavailable: 1"
 	}
@@ -159,6 +159,18 @@ func (b *build) checkPassphrase(c item[storageClass]) {
 	if sign != "" {
 		c.find(checkEncryption, framework.Error, "parameters", "%s that the class is encrypted, but it refers to no Secret with a passphrase; set %s", sign, stage)
 	}
+}
+
+// checkPassphrasePlace finds a Secret that a kustomization's namespace field has
+// moved. kustomize does not know that a class's parameters refer to it.
+func (b *build) checkPassphrasePlace(c item[storageClass]) {
+	name, namespace := c.read.Parameters[csi.ParamStageSecretName], c.read.Parameters[csi.ParamStageSecretNamespace]
+	made := b.secrets[name]
+	if namespace == "" || strings.Contains(namespace, "${") || len(made) == 0 || slices.Contains(made, namespace) || slices.Contains(made, "") {
+		return
+	}
+	c.find(checkEncryption, framework.Warning, "parameters."+csi.ParamStageSecretNamespace,
+		"the class reads Secret %s in %s, but the build makes it in %s; keep the generator out of a kustomization that sets namespace", name, namespace, made[0])
 }
 
 // attachmentLimitProblem returns what is wrong with the limit among a node's labels, if anything.
