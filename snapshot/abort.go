@@ -80,7 +80,7 @@ func (s *survey) interrupted(ctx context.Context, claims []string) ([]*member, e
 	for _, v := range volumes {
 		problems = append(problems, v.pool.err)
 		if id := v.pool.report.Interrupted[v.handle.Disk]; id != "" {
-			m := draft(v, journal.Spec{ID: id, Operation: journal.Restore, Request: "--abort", Claims: []string{v.key}})
+			m := s.draft(v, journal.Spec{ID: id, Operation: journal.Restore, Request: "--abort", Claims: []string{v.key}})
 			// The lost journal's epoch is unknown, so this one outranks any.
 			m.journal.Spec.Epoch, m.journal.Spec.Aborting, m.journal.Spec.Identity = math.MaxInt32, true, ""
 			m.journal.Enter(journal.Working)
@@ -150,10 +150,7 @@ func (r *run) giveUp(ctx context.Context, cause error) error {
 func (r *run) rollBack(ctx context.Context) error {
 	r.report(r.members, progress.Working, "rolling back")
 	if r.members[0].journal.Spec.Operation == journal.Quiesce {
-		if err := r.markAborting(ctx); err != nil {
-			return err
-		}
-		return r.release(ctx, nil)
+		return r.release(ctx, func(j *journal.Journal) { j.Spec.Aborting = true })
 	}
 	reports, err := inspect(ctx, r.members)
 	if err != nil && r.some((*member).needsHostToAbort) {
@@ -170,7 +167,13 @@ func (r *run) rollBack(ctx context.Context) error {
 	if err := r.stopForSwapBack(ctx); err != nil {
 		return err
 	}
-	abort := func(m *member) error { return m.pool.store.Abort(ctx, r.request(m)) }
+	abort := func(m *member) error {
+		request := r.request(m)
+		if !m.journal.Spec.SwapBack {
+			request.Extra[keyRolledBack] = "1"
+		}
+		return m.pool.store.Abort(ctx, request)
+	}
 	if err := onHosts(r.where((*member).atWork), abort); err != nil {
 		return err
 	}
@@ -189,7 +192,7 @@ func (r *run) markAborting(ctx context.Context) error {
 	for _, m := range r.where(func(m *member) bool { return !m.journal.Spec.Aborting }) {
 		err := r.update(ctx, m, func(j *journal.Journal) {
 			j.Spec.Aborting = true
-			if j.Spec.Operation == journal.Restore && j.Spec.Phase.Released() {
+			if j.Spec.Phase.Released() {
 				j.Spec.SwapBack = true
 				j.Enter(journal.Stopping)
 			}

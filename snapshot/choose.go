@@ -52,7 +52,9 @@ func (o RestoreOptions) choose(snapshots map[string][]storage.Snapshot) (name st
 	accepted := map[string][]storage.Snapshot{}
 	var problems []error
 	for _, claim := range claims {
-		accepted[claim] = slices.DeleteFunc(slices.Clone(snapshots[claim]), func(s storage.Snapshot) bool { return !o.accepts(s) })
+		accepted[claim] = slices.DeleteFunc(slices.Clone(snapshots[claim]), func(s storage.Snapshot) bool {
+			return !o.accepts(s) || o.Undo && rolledBack(s, snapshots[claim])
+		})
 		if len(accepted[claim]) == 0 {
 			problems = append(problems, o.noSnapshot(claim, snapshots[claim]))
 		}

@@ -26,6 +26,9 @@ import (
 const (
 	// restoredFrom holds CLAIM@SNAPSHOT.
 	restoredFrom = "kubepve.dev/restored-from"
+	// restoredVolume holds the snapshot's handle, since a claim of one name can
+	// have had several volumes.
+	restoredVolume = "kubepve.dev/restored-from-volume"
 	// restoring holds the request, until the claim is bound.
 	restoring = "kubepve.dev/restoring"
 )
@@ -47,16 +50,19 @@ func (s *survey) planBeside(ctx context.Context, opts RestoreOptions, request st
 	if err := checkObjectName(opts.To); err != nil {
 		return nil, err
 	}
-	namespace, from := opts.scope(), opts.Claims[0]
+	if s.region == "" {
+		return nil, errors.New("no volume is left to tell the driver's region from; give it with --region")
+	}
+	namespace, from, volume := opts.scope(), opts.Claims[0], ""
 	begun := s.claims[key(namespace, opts.To)]
 	if begun != nil {
 		claim, snapshot := cloneSource(begun)
 		if claim != key(namespace, from) || begun.Annotations[restoring] != request && snapshot != opts.Snapshot {
 			return nil, fmt.Errorf("claim %s exists already; give --to a new name", key(namespace, opts.To))
 		}
-		opts = RestoreOptions{Snapshot: snapshot, To: opts.To, StopOptions: opts.StopOptions}
+		opts, volume = RestoreOptions{Snapshot: snapshot, To: opts.To, StopOptions: opts.StopOptions}, begun.Annotations[restoredVolume]
 	}
-	source, err := s.chooseAnywhere(ctx, key(namespace, from), opts)
+	source, err := s.chooseAnywhere(ctx, key(namespace, from), volume, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +80,7 @@ func (s *survey) planBeside(ctx context.Context, opts RestoreOptions, request st
 		claim = &corev1.PersistentVolumeClaim{
 			ObjectMeta: metav1.ObjectMeta{
 				Namespace: namespace, Name: opts.To,
-				Annotations: map[string]string{restoredFrom: from + "@" + source.Name, restoring: request},
+				Annotations: map[string]string{restoredFrom: from + "@" + source.Name, restoredVolume: source.Handle, restoring: request},
 			},
 			Spec: corev1.PersistentVolumeClaimSpec{
 				VolumeName: "pvc-" + string(uuid.NewUUID()), StorageClassName: &pv.Spec.StorageClassName,
@@ -91,12 +97,14 @@ func (s *survey) planBeside(ctx context.Context, opts RestoreOptions, request st
 	}, nil
 }
 
-// chooseAnywhere also considers the volumes that the claim had earlier.
-func (s *survey) chooseAnywhere(ctx context.Context, claim string, opts RestoreOptions) (located, error) {
+// chooseAnywhere also considers the volumes that the claim had earlier, unless
+// a handle names one.
+func (s *survey) chooseAnywhere(ctx context.Context, claim, handle string, opts RestoreOptions) (located, error) {
 	found, err := s.list(ctx)
 	if err != nil {
 		return located{}, err
 	}
+	found = slices.DeleteFunc(found, func(one located) bool { return handle != "" && one.Handle != handle })
 	var candidates []storage.Snapshot
 	for _, one := range found {
 		candidates = append(candidates, one.stored)

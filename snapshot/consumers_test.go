@@ -158,7 +158,11 @@ func TestNoPodIsStoppedIfThatWouldDeleteAClaim(t *testing.T) {
 	l.refused(l.try(opts), nil, "would delete its claims")
 
 	opts.Scale = false
+	earlier, err := l.client.PlanRestore(l.Context(), opts)
+	l.must(err)
 	l.must(l.cluster.Client.CoreV1().PersistentVolumeClaims(l.ns).Delete(l.Context(), claim, metav1.DeleteOptions{}))
+	_, err = l.client.Restore(l.Context(), earlier)
+	l.refused(err, snapshot.ErrRolledBack, "is being deleted")
 	l.refused(l.try(opts), nil, "is being deleted", "--to")
 	l.equal("pods", l.pods(claim), pods...)
 }

@@ -120,7 +120,7 @@ func (plan *CreatePlan) add(ctx context.Context, claims []string, opts CreateOpt
 }
 
 func (plan *CreatePlan) check(v *volume, opts CreateOptions) error {
-	if j := plan.survey.journals[v.key]; j != nil && (opts.Quiesce || !j.Spec.Phase.Released()) {
+	if j := plan.survey.journals[v.key]; j != nil && (!j.Spec.Phase.Released() || opts.Quiesce && j.Spec.Operation == journal.Restore) {
 		return busy(j)
 	}
 	state, err := v.state()
@@ -190,44 +190,4 @@ func (plan *CreatePlan) among(volumes []*volume, stored func(*pool) []storage.Sn
 		}
 	}
 	return snapshots
-}
-
-func (plan *CreatePlan) addQuiesced(ctx context.Context, claims []string, opts CreateOptions) error {
-	s := plan.survey
-	plan.Consistency = Quiesced
-	var members []*member
-	var err error
-	if j := s.sameQuiesce(claims, opts.Name); j != nil {
-		plan.Name, plan.Unfinished = j.Spec.Snapshot, new(operationOf(j))
-		if members, err = s.resume(ctx, j); err != nil {
-			return err
-		}
-		for _, m := range members {
-			plan.volumes = append(plan.volumes, m.volume)
-		}
-		for _, claim := range claims {
-			if !slices.Contains(j.Spec.Claims, claim) {
-				s.warn("%s is left out: it is not in the set that this run finishes", claim)
-			}
-		}
-	} else {
-		if err := plan.add(ctx, claims, opts); err != nil || len(plan.volumes) == 0 {
-			return err
-		}
-		shared := journal.Spec{ID: newID(), Operation: journal.Quiesce, Request: "--quiesce", Snapshot: plan.Name, Claims: keysOf(plan.volumes)}
-		for _, v := range plan.volumes {
-			members = append(members, draft(v, shared))
-		}
-	}
-	plan.run, plan.Stop, err = s.planRun(ctx, members, slices.DeleteFunc(slices.Clone(members), (*member).released), opts.StopOptions)
-	return err
-}
-
-func (s *survey) sameQuiesce(claims []string, name string) *journal.Journal {
-	for _, claim := range claims {
-		if j := s.journals[claim]; j != nil && j.Spec.Operation == journal.Quiesce && (name == "" || name == j.Spec.Snapshot) {
-			return j
-		}
-	}
-	return nil
 }

@@ -124,4 +124,5 @@ func TestASetIsRestoredWholeOrNotAtAll(t *testing.T) {
 	l.holds("evil", claims...)
 	l.awaitServing(claims...)
 	l.finished()
+	l.refused(l.try(l.undo(claims[0])), snapshot.ErrNotFound, "an undo copy")
 }

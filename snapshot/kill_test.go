@@ -167,8 +167,7 @@ func TestAKilledQuiesceIsFinishedByTheSameCommand(t *testing.T) {
 		return err
 	}
 	k.everyStep(8, next, quiescing, func(z *zombie) {
-		// A schedule gives no name, and finishes the one that it finds.
-		result, err := createWith(k.Context(), k.client, snapshot.CreateOptions{Selection: opts.Selection, Quiesce: true})
+		result, err := createWith(k.Context(), k.client, opts)
 		k.must(err)
 		if len(result.Snapshots) != 1 || result.Name != opts.Name || result.Snapshots[0].Consistency != snapshot.Quiesced {
 			t.Fatalf("got %+v, want the quiesced snapshot %s", result, opts.Name)
@@ -176,6 +175,31 @@ func TestAKilledQuiesceIsFinishedByTheSameCommand(t *testing.T) {
 		k.harmless(z)
 	})
 	k.equal("snapshots", k.names(storage.Regular, one.Name), slices.Insert(taken, 0, "s")...)
+}
+
+func TestAScheduleFinishesAKilledQuiesceAndNeverPassesOffAnOldSnapshot(t *testing.T) {
+	l := onDir.lab(t)
+	l.start(one)
+	nightly := snapshot.CreateOptions{Selection: l.choose("app"), Quiesce: true}
+	for _, c := range []struct {
+		step int
+		// same means that the pods were still away, so the name can stand.
+		same bool
+	}{{5, true}, {8, false}} {
+		killed := nightly
+		killed.Name = fmt.Sprint("killed-", c.step)
+		l.freeze(c.step, func(client *snapshot.Client) error {
+			_, err := createWith(l.Context(), client, killed)
+			return err
+		})
+		result, err := createWith(l.Context(), l.client, nightly)
+		l.must(err)
+		if len(result.Snapshots) != 1 || (result.Name == killed.Name) != c.same {
+			t.Errorf("after %s the schedule reports %+v", killed.Name, result)
+		}
+		l.awaitServing("app")
+		l.finished()
+	}
 }
 
 func TestAKilledRestoreToANewClaimIsFinishedByTheSameCommand(t *testing.T) {

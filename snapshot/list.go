@@ -49,6 +49,9 @@ type Snapshot struct {
 	// Detached means that the claim has been deleted, or has another volume by
 	// now. The snapshot can then be restored only to a new claim.
 	Detached bool `json:"detached,omitempty"`
+	// RolledBack marks an undo copy from a restore that was rolled back before
+	// it took effect. RestoreOptions.Undo passes over it.
+	RolledBack bool `json:"rolledBack,omitempty"`
 }
 
 func (s Snapshot) key() string { return key(s.Namespace, s.Claim) }
@@ -67,7 +70,7 @@ func (s *survey) describe(claim string, p *pool, stored storage.Snapshot) Snapsh
 	return Snapshot{
 		Namespace: namespace, Claim: name, Name: stored.Name, Kind: stored.Kind, Created: stored.Time,
 		Size: stored.Size, Consistency: Consistency(stored.Consistency), Host: p.zone, Storage: p.storage,
-		Handle: s.handle(p, stored.Volume).String(),
+		Handle: s.handle(p, stored.Volume).String(), RolledBack: rolledBack(stored, p.snapshots[stored.Volume]),
 	}
 }
 

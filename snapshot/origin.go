@@ -23,6 +23,18 @@ const (
 	keyExpandSecret = "expand"
 )
 
+// keyRolledBack marks the undo copy that an abort makes of a volume which no pod
+// was ever given.
+const keyRolledBack = "rolledback"
+
+// rolledBack reports whether an undo copy, among those of its volume, comes from
+// a restore that never took effect.
+func rolledBack(undo storage.Snapshot, among []storage.Snapshot) bool {
+	return undo.Kind == storage.Undo && slices.ContainsFunc(among, func(other storage.Snapshot) bool {
+		return other.Set == undo.Set && other.Extra[keyRolledBack] != ""
+	})
+}
+
 func (v *volume) origin(clusterID, set string, consistency Consistency) storage.Origin {
 	spec := v.pv.Spec
 	extra := map[string]string{

@@ -64,7 +64,7 @@ func (s *survey) pool(zone, name, sharedHost string) (*pool, error) {
 	store, err := storage.Open(s.client.hosts.Host(k.host), storage.Config{
 		ID: name, Type: config.Type, Shared: zone == "",
 		Path: config.Path, VolumeGroup: config.VolumeGroup, ThinPool: config.ThinPool, Pool: config.Pool,
-		Namespace: config.Namespace, Monitors: config.Monitors, Username: config.Username,
+		DataPool: config.DataPool, Namespace: config.Namespace, Monitors: config.Monitors, Username: config.Username,
 	})
 	if err != nil {
 		return nil, err

@@ -53,7 +53,7 @@ func (c *Client) Restore(ctx context.Context, plan *RestorePlan) (RestoreResult,
 			return err
 		}
 		result = RestoreResult{Volumes: plan.Volumes, Notes: plan.notes, Undo: command("restore", r.claims(), "--undo")}
-		return r.restart(ctx, result.Undo)
+		return r.restart(ctx)
 	})
 	result.Downtime = r.downtime()
 	return result, err
@@ -95,7 +95,7 @@ func (r *run) swap(ctx context.Context) error {
 
 // restart lets the pods back. The journals stay until those are Ready, or a
 // rerun would restore again over what they have written.
-func (r *run) restart(ctx context.Context, undo string) error {
+func (r *run) restart(ctx context.Context) error {
 	if err := r.release(ctx, nil); err != nil {
 		return r.unfinished(ctx, err)
 	}
@@ -103,6 +103,11 @@ func (r *run) restart(ctx context.Context, undo string) error {
 	if _, ok := errors.AsType[*NotReadyError](err); ok {
 		if markErr := r.enter(ctx, r.members, journal.NotReady); markErr != nil {
 			return r.unfinished(ctx, errors.Join(err, markErr))
+		}
+		undo := command("restore", r.claims(), "--undo")
+		if spec := r.members[0].journal.Spec; spec.Request == "--undo" {
+			// That would be this very command, which only waits again.
+			undo = command("restore", r.claims(), "--snapshot "+storage.UndoName(spec.ID))
 		}
 		return fmt.Errorf("the snapshot is restored, but %w\nTo wait again: %s\nTo undo it:    %s", err, operationOf(r.members[0].journal).Finish, undo)
 	}

@@ -92,7 +92,9 @@ func (c *Client) PlanRestore(ctx context.Context, opts RestoreOptions) (*Restore
 	var members []*member
 	if same != nil {
 		plan.Unfinished = new(operationOf(same))
-		members, err = s.resume(ctx, same)
+		if members, err = s.resume(ctx, same); err == nil {
+			err = checkStillMeant(members, opts)
+		}
 	} else {
 		members, err = s.newRestore(ctx, claims, opts, request)
 	}
@@ -153,6 +155,24 @@ func (s *survey) earlierRestores(ctx context.Context, claims []string, opts Rest
 	return nil, replaced, nil
 }
 
+// checkStillMeant refuses to guess. A restore that ended with its pods not Ready
+// can linger for weeks, and by then --latest may be meant as a new one.
+func checkStillMeant(members []*member, opts RestoreOptions) error {
+	j := members[0].journal
+	if j.Spec.Phase != journal.NotReady || !opts.Latest {
+		return nil
+	}
+	candidates := map[string][]storage.Snapshot{}
+	for _, m := range members {
+		candidates[m.key] = m.snapshots()
+	}
+	if newest, _, err := opts.choose(candidates); err == nil && newest != j.Spec.Snapshot {
+		return fmt.Errorf("claim %s: %w: --latest restored %s, and now means %s.\nTo finish that restore: %s\nTo restore the newer:   %s",
+			j.Claim(), ErrBusy, j.Spec.Snapshot, newest, operationOf(j).Finish, command("restore", j.Spec.Claims, "--snapshot "+newest))
+	}
+	return nil
+}
+
 func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOptions, request string) ([]*member, error) {
 	volumes, problems := s.locateAll(claims)
 	s.inspect(ctx)
@@ -176,11 +196,7 @@ func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOp
 	shared := journal.Spec{ID: newID(), Operation: journal.Restore, Request: request, Snapshot: name, Claims: keysOf(volumes)}
 	members := make([]*member, len(volumes))
 	for i, v := range volumes {
-		members[i] = draft(v, shared)
-		if earlier := s.journals[v.key]; earlier != nil {
-			// Its pods may not have been created yet, and are still expected.
-			members[i].journal.Spec.Pods, members[i].journal.Spec.Owners = earlier.Spec.Pods, earlier.Spec.Owners
-		}
+		members[i] = s.draft(v, shared)
 		if err := v.pool.report.Space.Check(DefaultMinFree); err != nil {
 			s.warn("storage %s: %v", v.pool, err)
 		}

@@ -124,7 +124,6 @@ func (l *lab) pathOf(v sandbox.Volume) string {
 func TestPodsThatStayUnreadyAreExplainedAndBlockNothing(t *testing.T) {
 	l := onDir.lab(t)
 	l.spoilt(one)
-	l.snap("other", "app")
 	mend := l.cluster.SetPods(l.ns, "app", sandbox.Crash)
 	opts := l.to("s", "app")
 	l.cutShort("waiting for the pods to start", opts)
@@ -145,10 +144,45 @@ func TestPodsThatStayUnreadyAreExplainedAndBlockNothing(t *testing.T) {
 		t.Errorf("the journal is %+v, want NotReady with no fence", op)
 	}
 
-	_, err = restoreWith(l.Context(), l.when("swapping", mend), l.to("other", "app"))
-	l.must(err)
+	undo := l.undo("app")
+	l.cutShort("waiting for the pods to start", undo)
 	l.holds("evil", "app")
+	undo.Timeout = time.Second
+	err = l.try(undo)
+	l.refused(err, nil, "To undo it:")
+	advice := strings.Fields(err.Error())
+
+	_, err = restoreWith(l.Context(), l.when("swapping", mend), l.to(advice[len(advice)-1], "app"))
+	l.must(err)
+	l.holds("news", "app")
 	l.finished()
+}
+
+func TestOneReadyPodOfTwoIsNoSuccessAndLatestDoesNotGuess(t *testing.T) {
+	l := onDir.lab(t)
+	l.spoilt(one)
+	l.apply(`
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: worker, namespace: $NS}
+spec:
+  selector: {matchLabels: {app: worker}}
+  template:
+    metadata: {labels: {app: worker}}
+    spec:
+      nodeSelector: {nowhere: "true"}
+      containers: [{name: app, image: "app:1"}]
+      volumes: [{name: data, persistentVolumeClaim: {claimName: app}}]
+`)
+	l.eventually("both pods to exist", func() bool { return len(l.pods("app")) == 2 })
+	latest := snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true}
+	l.cutShort("waiting for the pods to start", latest)
+	l.awaitServing("app")
+	latest.Timeout = time.Second
+	l.refused(l.try(latest), nil, "not Ready", "worker")
+
+	l.snap("newer", "app")
+	l.refused(l.try(latest), snapshot.ErrBusy, "--snapshot s\n", "--snapshot newer")
 }
 
 func TestAGrownVolumeKeepsItsSizeAndTheAdviceGrowsItFurther(t *testing.T) {

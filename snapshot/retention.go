@@ -75,13 +75,18 @@ func (r Retention) unkept(snapshots []Snapshot, keepNewest bool, now time.Time) 
 		return true
 	}
 	var names []string
+	counted := 0
 	for i, s := range snapshots {
 		at := s.Created.In(cmp.Or(r.Location, time.UTC))
 		weekYear, week := at.ISOWeek()
 		daily := opens(days, period{at.Year(), at.YearDay()}, r.Daily)
 		weekly := opens(weeks, period{weekYear, week}, r.Weekly)
 		young := r.Within > 0 && now.Sub(at) < r.Within
-		if kept := i == 0 && keepNewest || i < r.Last || young || daily || weekly; !kept {
+		recent := !s.RolledBack && counted < r.Last
+		if recent {
+			counted++
+		}
+		if kept := i == 0 && keepNewest || recent || young || daily || weekly; !kept {
 			names = append(names, s.Name)
 		}
 	}

@@ -59,6 +59,14 @@ func TestRetention(t *testing.T) {
 	}
 }
 
+func TestTheCopiesOfARollbackCrowdOutNoRealUndoCopy(t *testing.T) {
+	_, snapshots := history(t, "01-01T03 u01-02T03 u01-03T03")
+	snapshots[2].RolledBack = true
+	if got := (Retention{UndoLast: 1}).expired(snapshots, time.Now()); !slices.Equal(got, []string{"u01-03T03"}) {
+		t.Errorf("%q expire, want only the copy from the rollback", got)
+	}
+}
+
 func TestPruningLeavesSomethingAndASecondPruneFindsNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		few := rapid.IntRange(0, 3)

@@ -29,7 +29,7 @@ type run struct {
 	method    StopMethod
 	install   bool
 	members   []*member
-	// replaced are journals of restores that only waited for their pods.
+	// replaced are journals of operations that only waited for their pods.
 	replaced []*journal.Journal
 
 	stopWatching func()
@@ -140,7 +140,7 @@ func (r *run) take(ctx context.Context, m *member, aborting bool) error {
 	if m.journal.UID != "" {
 		r.report([]*member{m}, progress.Working, "taking over from %s at %s", m.journal.Spec.Holder, m.phase())
 		return r.client.journals.TakeOver(ctx, m.journal, r.client.holder, func(current *journal.Journal) error {
-			if current.Spec.Aborting && !aborting {
+			if current.Spec.Aborting && !aborting && current.Spec.Operation == journal.Restore {
 				return busy(current)
 			}
 			return nil

@@ -70,13 +70,17 @@ type Pod struct {
 func newID() string { return strings.ToLower(rand.Text()[:12]) }
 
 // draft returns a member whose journal has yet to be written.
-func draft(v *volume, shared journal.Spec) *member {
+func (s *survey) draft(v *volume, shared journal.Spec) *member {
 	j := &journal.Journal{Spec: journal.Spec{
 		ID: shared.ID, Operation: shared.Operation, Request: shared.Request, Snapshot: shared.Snapshot, Claims: shared.Claims,
 		Phase: journal.Preparing, PersistentVolume: v.pv.Name, Handle: v.handle.String(), Host: v.pool.host,
 		Identity: v.pool.report.Volumes[v.handle.Disk].Identity,
 	}}
 	j.Namespace, j.Name = split(v.key)
+	if replaced := s.journals[v.key]; replaced != nil {
+		// Its pods may not have been created yet, and are still expected.
+		j.Spec.Pods, j.Spec.Owners = replaced.Spec.Pods, replaced.Spec.Owners
+	}
 	return &member{volume: v, journal: j}
 }
 
@@ -132,7 +136,7 @@ func (s *survey) resume(ctx context.Context, j *journal.Journal) ([]*member, err
 	var members []*member
 	begun, released := false, true
 	for _, one := range present {
-		if one.Spec.Aborting {
+		if one.Spec.Aborting && one.Spec.Operation == journal.Restore {
 			return nil, busy(one)
 		}
 		begun, released = begun || one.Spec.Phase != journal.Preparing, released && one.Spec.Phase.Released()
@@ -165,7 +169,7 @@ func (s *survey) resume(ctx context.Context, j *journal.Journal) ([]*member, err
 		if _, err := v.state(); err != nil {
 			return nil, err
 		}
-		members = append(members, draft(v, j.Spec))
+		members = append(members, s.draft(v, j.Spec))
 	}
 	slices.SortFunc(members, func(a, b *member) int { return cmp.Compare(a.key, b.key) })
 	return members, nil
@@ -238,12 +242,6 @@ func (s *survey) planPods(ctx context.Context, r *run, members []*member, stop *
 			stop.Pods, problems = append(stop.Pods, planned), append(problems, err)
 			if planned.Owner == "" {
 				s.warn("pod %s/%s has no owner: it is deleted, and nothing brings it back", pod.Namespace, pod.Name)
-			}
-			for _, name := range workload.ClaimsOf(pod.Spec) {
-				if claim := s.claims[key(pod.Namespace, name)]; claim != nil && claim.DeletionTimestamp != nil {
-					problems = append(problems, fmt.Errorf("claim %s/%s is being deleted, and only pod %s keeps it: stopping that pod could destroy the volume; use restore --to",
-						pod.Namespace, name, pod.Name))
-				}
 			}
 		}
 	}

@@ -80,7 +80,7 @@ type expectation func(journal.Spec) int
 
 // serving is what a restore must reach, even if the pods were failing before:
 // that may be why it was asked for.
-func serving(spec journal.Spec) int { return max(spec.ReadyPods, 1) }
+func serving(spec journal.Spec) int { return spec.Pods }
 
 func asBefore(spec journal.Spec) int { return spec.ReadyPods }
 

@@ -72,21 +72,25 @@ func (r *run) raiseFence(ctx context.Context, members []*member) error {
 // it fails in a run that has been taken over.
 func (r *run) record(ctx context.Context, m *member, pods []*corev1.Pod) error {
 	var owners []journal.Owner
-	ready := 0
+	live, ready := 0, 0
 	for _, pod := range pods {
 		owner, err := r.admit(ctx, pod)
 		if err != nil {
 			return err
 		}
-		if workload.Managed(pod) {
-			owners = append(owners, owner)
-			if workload.Ready(pod) {
-				ready++
-			}
+		if !workload.Managed(pod) {
+			continue
+		}
+		owners = append(owners, owner)
+		if pod.DeletionTimestamp == nil {
+			live++
+		}
+		if workload.Ready(pod) {
+			ready++
 		}
 	}
 	return r.update(ctx, m, func(j *journal.Journal) {
-		j.Spec.Pods = max(j.Spec.Pods, len(owners))
+		j.Spec.Pods = max(j.Spec.Pods, live, min(len(owners), 1))
 		if j.Spec.Phase == journal.Preparing {
 			j.Spec.ReadyPods = ready
 			j.Spec.Phase = journal.Stopping
@@ -105,6 +109,9 @@ func (r *run) record(ctx context.Context, m *member, pods []*corev1.Pod) error {
 func (r *run) admit(ctx context.Context, pod *corev1.Pod) (journal.Owner, error) {
 	namespace := r.client.workloads(pod.Namespace)
 	owner, err := namespace.OwnerOf(ctx, pod)
+	if err == nil {
+		err = namespace.CheckClaimsSurvive(ctx, pod)
+	}
 	unmanaged := !workload.Managed(pod)
 	switch {
 	case err != nil:

@@ -44,6 +44,9 @@ func (t table) print(w io.Writer, snapshots []snapshot.Snapshot) error {
 		if s.Kind == storage.Regular {
 			kind = string(s.Consistency)
 		}
+		if s.RolledBack {
+			kind += ",rolled-back"
+		}
 		if s.Detached {
 			kind += ",detached"
 		}

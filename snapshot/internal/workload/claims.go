@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -27,7 +28,7 @@ func (n Namespace) Claims(ctx context.Context, workload string, existing []strin
 	template.Volumes = slices.DeleteFunc(template.Volumes, func(v corev1.Volume) bool {
 		return slices.ContainsFunc(perReplica, func(c corev1.PersistentVolumeClaim) bool { return c.Name == v.Name })
 	})
-	claims := ClaimsOf(template)
+	claims := claimsOf(template)
 	for _, stem := range perReplica {
 		for _, claim := range existing {
 			ordinal, found := strings.CutPrefix(claim, stem.Name+"-"+name+"-")
@@ -59,4 +60,20 @@ func (n Namespace) templates(ctx context.Context, kind, name string) (corev1.Pod
 		return set.Spec.Template.Spec, nil, err
 	}
 	return corev1.PodSpec{}, nil, fmt.Errorf("the kind %q is not statefulset, deployment, daemonset or replicaset; name the claims or select them by label", kind)
+}
+
+// CheckClaimsSurvive objects if one of the pod's claims is being deleted.
+// Kubernetes holds that off only for as long as the pod is there.
+func (n Namespace) CheckClaimsSurvive(ctx context.Context, pod *corev1.Pod) error {
+	for _, name := range claimsOf(pod.Spec) {
+		claim, err := n.Kube.CoreV1().PersistentVolumeClaims(n.Name).Get(ctx, name, metav1.GetOptions{})
+		switch {
+		case apierrors.IsNotFound(err):
+		case err != nil:
+			return fmt.Errorf("reading claim %s/%s: %w", n.Name, name, err)
+		case claim.DeletionTimestamp != nil:
+			return fmt.Errorf("claim %s/%s is being deleted, and only pod %s keeps it: stopping that pod could destroy the volume; use restore --to", n.Name, name, pod.Name)
+		}
+	}
+	return nil
 }

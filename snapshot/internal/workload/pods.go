@@ -67,15 +67,14 @@ func Using(pods []*corev1.Pod, claim string) []*corev1.Pod {
 	var using []*corev1.Pod
 	for _, pod := range pods {
 		ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-		if !ended && slices.Contains(ClaimsOf(pod.Spec), claim) {
+		if !ended && slices.Contains(claimsOf(pod.Spec), claim) {
 			using = append(using, pod)
 		}
 	}
 	return using
 }
 
-// ClaimsOf returns the names of the claims that a pod mounts.
-func ClaimsOf(spec corev1.PodSpec) []string {
+func claimsOf(spec corev1.PodSpec) []string {
 	var claims []string
 	for _, volume := range spec.Volumes {
 		if volume.PersistentVolumeClaim != nil {
