@@ -24,13 +24,13 @@ func (r *run) bringUp(ctx context.Context, nodes []*node) error {
 	if err := r.provision(ctx, nodes); err != nil {
 		return err
 	}
+	workers, booting, planes := filter(nodes, (*node).worker), controlPlanes(nodes), controlPlanes(r.nodes)
 	group, groupCtx := errgroup.WithContext(ctx)
 	// A worker answers only once a control plane has signed its certificate,
 	// which may take the bootstrap. So the two must not wait for each other.
-	group.Go(func() error { return together(groupCtx, filter(nodes, (*node).worker), r.boot) })
-	planes := controlPlanes(r.nodes)
+	group.Go(func() error { return together(groupCtx, workers, r.boot) })
 	group.Go(func() error {
-		if err := together(groupCtx, controlPlanes(nodes), r.boot); err != nil {
+		if err := together(groupCtx, booting, r.boot); err != nil {
 			return err
 		}
 		return r.bootstrap(groupCtx, planes)
@@ -84,7 +84,7 @@ func (r *run) boot(ctx context.Context, n *node) error {
 				return err
 			}
 		}
-		return r.await(ctx, n, r.bootTimeout(n), "Talos to answer", func(context.Context) error { return configured(n) })
+		return r.awaitTalos(ctx, n)
 	}
 	// Another run may have put the VM on another host than this plan did.
 	if err := r.fetchImage(ctx, n.host); err != nil {
@@ -174,6 +174,10 @@ func (r *run) await(ctx context.Context, n *node, timeout time.Duration, what st
 		}
 		return check(ctx)
 	})
+}
+
+func (r *run) awaitTalos(ctx context.Context, n *node) error {
+	return r.await(ctx, n, r.bootTimeout(n), "Talos to answer", func(context.Context) error { return configured(n) })
 }
 
 func (r *run) awaitBoot(ctx context.Context, n *node, oldBootID string) error {

@@ -54,6 +54,10 @@ func inOrder(ctx context.Context, phases ...phase) error {
 	return nil
 }
 
+func on(n *node, do func(context.Context, *node) error) phase {
+	return func(ctx context.Context) error { return do(ctx, n) }
+}
+
 func when(condition bool, do phase) phase {
 	if condition {
 		return do

@@ -88,9 +88,10 @@ func (r *run) createVMs(ctx context.Context, nodes []*node) error {
 
 // adopt gives nodes the VMs that exist, and returns those that have none.
 func (r *run) adopt(ctx context.Context, nodes []*node) (missing []*node, err error) {
+	untagged := slices.ContainsFunc(r.seen.ours, func(v *vm) bool { return !slices.Contains(v.Tags, r.tag()) })
 	var f *fleet
 	err = wait.For(ctx, creatingPatience, "VMs that are being created", func(context.Context) (err error) {
-		if f, err = r.readVMs(ctx, false); err != nil {
+		if f, err = r.readVMs(ctx, untagged); err != nil {
 			return wait.Final(err)
 		}
 		if len(f.creating) > 0 {
@@ -212,7 +213,7 @@ var errCommitted = errors.New("was started by another run")
 // dropRemains removes the etcd member and the Node of a VM that somebody
 // deleted. Each is named by the ID that the plan saw, so a newer one is safe.
 func (r *run) dropRemains(ctx context.Context, n *node) error {
-	if member := r.seen.member(n.name()); member != nil && n.replaces == "" {
+	if member := memberOf(r.seen.members, n); member != nil && n.replaces == "" {
 		r.report(n, "removing its old etcd member")
 		if err := r.removeMember(ctx, n, member.ID); err != nil {
 			return err

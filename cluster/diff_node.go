@@ -28,6 +28,8 @@ type nodeDiff struct {
 	changes talos.ConfigDiff
 	// unseen is set when the node's config cannot be read, but is known not to be the file's.
 	unseen bool
+	// unconfirmed is set when no run has seen the node healthy with the config that it has.
+	unconfirmed bool
 	// final is the config once Kubernetes is at the file's version too.
 	final talos.Config
 
@@ -72,6 +74,7 @@ func (c *clients) diffTalos(n *node, d *nodeDiff) (err error) {
 		d.fields = append(d.fields, change.Field{Path: "talos.schematic", From: have.Schematic, To: want.Schematic})
 	}
 	d.upgrade = !c.runsImage(n)
+	d.unconfirmed = n.vm.marker.Config != digest(n.talos.Config.Bytes())
 
 	if running := n.talos.Config.Kubernetes(); running != d.final.Kubernetes() {
 		if d.config, err = c.machineConfig(n, running); err != nil {

@@ -86,7 +86,7 @@ func (r *run) confirmMembers(ctx context.Context, joining []*node) error {
 			return err
 		}
 		for _, n := range joining {
-			if member := memberNamed(members, n.name()); member == nil || member.Learner || !n.etcdHealthy() {
+			if member := memberOf(members, n); member == nil || member.Learner || !n.etcdHealthy() {
 				return fmt.Errorf("%s is not a healthy voting member: %w", n.name(), cmp.Or(n.talos.Healthy(), errors.New("the others do not list it")))
 			}
 		}
@@ -110,7 +110,7 @@ func (r *run) readMembers(ctx context.Context) ([]talos.EtcdMember, error) {
 // leaveEtcd takes a control plane out of etcd, and reads back that it is out.
 func (r *run) leaveEtcd(ctx context.Context, n *node) error {
 	members, err := r.checkQuorum(ctx, n)
-	member := memberNamed(members, n.name())
+	member := memberOf(members, n)
 	if err != nil || member == nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -105,12 +106,22 @@ func TestTheCloudIntegrationExample(t *testing.T) {
 	}
 
 	before := r.vm(t, "a-controlplane-example-com").Config["net0"]
+	// Proxmox is asked to shut down only the node whose Talos will not.
+	r.Talos.SetIntercept(func(call talostest.Call) (fault talostest.Fault) {
+		if call.Method == "Shutdown" && strings.HasPrefix(call.Machine.Info().Name, "edge") {
+			fault.Err = errors.New("not now")
+		}
+		return fault
+	})
 	r.carryOut(t, destroying)
+	var shutdowns []string
 	for _, request := range r.Proxmox.Requests() {
 		if strings.HasSuffix(request.Path, "/shutdown") {
-			same(t, "shutdown", "60 1", request.Params.Get("timeout")+" "+request.Params.Get("forceStop"))
+			shutdowns = append(shutdowns, request.Params.Get("timeout")+" "+request.Params.Get("forceStop"))
 		}
 	}
+	same(t, "timeout and forceStop of each shutdown", []string{"60 1"}, shutdowns)
+	same(t, "machines that powered off by themselves", 5, len(r.did(talostest.PoweredOff)))
 	must(t, r.applyUntil(t.Context(), "starting"))
 	same(t, "the card of a node made again", before, r.vm(t, "a-controlplane-example-com").Config["net0"])
 }

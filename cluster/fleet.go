@@ -38,6 +38,8 @@ type fleet struct {
 	foreign []*proxmox.VM
 	// unread guests carry this cluster's tag on a host that does not answer.
 	unread []proxmox.Guest
+	// silent guests are on such a host too, and have no such tag.
+	silent []proxmox.Guest
 	// creating guests have no config yet, so they could turn out to be anybody's.
 	creating []proxmox.Guest
 }
@@ -63,6 +65,8 @@ func (c *clients) readVMs(ctx context.Context, all bool) (*fleet, error) {
 		case errors.Is(err, proxmox.ErrUnreachable), errors.Is(err, proxmox.ErrNotVisible):
 			if slices.Contains(guest.Tags, c.tag()) {
 				f.unread = append(f.unread, guest)
+			} else {
+				f.silent = append(f.silent, guest)
 			}
 		case err != nil:
 			return err

@@ -13,6 +13,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/kube"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/talos"
 )
@@ -86,11 +87,24 @@ func (n *node) registered() error {
 	if err := n.talos.Healthy(); err != nil {
 		return err
 	}
+	if n.misregistered() {
+		return fmt.Errorf("its Node has the provider ID %s, which is not its VM's", n.kube.Spec.ProviderID)
+	}
 	// A Node stays Ready for a while after its machine has gone down.
 	if n.kube == nil || n.kube.Status.NodeInfo.BootID != n.talos.BootID {
 		return errors.New("its kubelet has not reported to Kubernetes since it booted")
 	}
 	return nil
+}
+
+// misregistered reports whether a node's Node names another VM, as one that an
+// etcd restore brought back may. The driver would attach disks to that VM.
+func (n *node) misregistered() bool {
+	if n.kube == nil || n.vm == nil {
+		return false
+	}
+	vmid, known := csi.NodeVMID(n.kube)
+	return known && vmid != n.vm.Ref.VMID
 }
 
 func (n *node) ready() bool { return kube.NodeReady(n.kube) == nil }

@@ -219,9 +219,8 @@ func (c *clients) readVolumes(ctx context.Context) ([]corev1.PersistentVolume, e
 // Nodes' provider IDs or else their last known names. That is enough to leave
 // them in peace, though not to touch them.
 func (c *clients) identifyUnread(o *observation, found *findings) {
-	var unknown []proxmox.Guest
-	for _, guest := range o.unread {
-		n := find(o.nodes, func(n *node) bool {
+	nodeOf := func(guest proxmox.Guest) *node {
+		return find(o.nodes, func(n *node) bool {
 			if n.exists() {
 				return false
 			}
@@ -231,6 +230,14 @@ func (c *clients) identifyUnread(o *observation, found *findings) {
 			}
 			return guest.Name == n.name()
 		})
+	}
+	// Somebody may have taken a node's tag off.
+	o.unread = append(o.unread, filter(o.silent, func(guest proxmox.Guest) bool {
+		return nodeOf(guest) != nil || slices.ContainsFunc(c.allCidata(o), func(iso hostedCidata) bool { return iso.vmid == guest.VMID })
+	})...)
+	var unknown []proxmox.Guest
+	for _, guest := range o.unread {
+		n := nodeOf(guest)
 		if n == nil {
 			unknown = append(unknown, guest)
 			continue

@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/placement"
 	"github.com/kubepve/kubepve/talos"
@@ -17,6 +19,9 @@ type Plan struct {
 	// Steps is empty when there is nothing to do.
 	Steps    []change.Step `json:"steps"`
 	Warnings []string      `json:"warnings,omitempty"`
+	// Partial is set when a part of the cluster is down and could not be compared
+	// with the file. Plan again after applying this plan, which brings it up.
+	Partial bool `json:"partial,omitempty"`
 	// Placement shows how full each host will be, and what its loss would cost.
 	Placement *placement.Plan `json:"placement,omitempty"`
 	// Kept lists what destroying the cluster leaves behind.
@@ -66,6 +71,11 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 		}
 		p.decide(ctx, diffs)
 		p.planServices(ctx)
+		joined := filter(p.nodes, func(n *node) bool { return n.at(marker.Joined) && n.want != nil })
+		p.plan.Partial = slices.ContainsFunc(joined, func(n *node) bool { return p.kubeErr != nil || !n.running })
+		if p.plan.Partial && len(p.plan.Steps) == 0 {
+			return fmt.Errorf("the cluster cannot be compared with its file: %w; see \"kubectl pve status\"", p.kubeErr)
+		}
 		return nil
 	})
 }

@@ -1,8 +1,10 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -24,7 +26,7 @@ const restoreAdvice = `bring control planes back, or run "kubectl pve etcd resto
 
 func (p *planner) planEtcd() {
 	if !p.bootstrapped() {
-		p.step(change.Step{Action: change.Create, Kind: change.Etcd, Name: bootstrapStep, Summary: "start etcd and Kubernetes, once"})
+		p.step(change.Step{Action: change.Create, Kind: change.Etcd, Name: bootstrapStep, Summary: "start a new, empty Kubernetes"})
 		return
 	}
 	planes := controlPlanes(p.nodes)
@@ -32,23 +34,37 @@ func (p *planner) planEtcd() {
 		p.refuse("", "no control plane has etcd's data any more, and bootstrapping again would give an empty cluster: run \"kubectl pve etcd restore\" with a backup, or destroy the cluster")
 		return
 	}
-	for _, member := range p.members {
-		if !slices.ContainsFunc(planes, func(n *node) bool { return n.name() == member.Hostname }) && member.Hostname != "" {
-			p.warn("etcd member %s is no node of this cluster; if it is gone for good, run \"talosctl etcd remove-member %x\"", member.Hostname, member.ID)
-		}
-	}
+	p.warnings = appendNew(p.warnings, p.strangers()...)
 	if p.kubeErr != nil {
 		p.warn("Nodes and add-ons could not be compared with the file: %v", p.kubeErr)
 	}
 }
 
-func (o *observation) member(name string) *talos.EtcdMember { return memberNamed(o.members, name) }
-
-func memberNamed(members []talos.EtcdMember, name string) *talos.EtcdMember {
-	if i := slices.IndexFunc(members, func(m talos.EtcdMember) bool { return m.Hostname == name }); i >= 0 {
+// memberOf returns a node's etcd member, or nil.
+func memberOf(members []talos.EtcdMember, n *node) *talos.EtcdMember {
+	if i := slices.IndexFunc(members, n.is); i >= 0 {
 		return &members[i]
 	}
 	return nil
+}
+
+// is goes by the address for a member that was added and never started, which has no name.
+func (n *node) is(member talos.EtcdMember) bool {
+	if member.Hostname != "" {
+		return member.Hostname == n.name()
+	}
+	return slices.ContainsFunc(append(staticAddresses(n), n.address), func(a netip.Addr) bool { return slices.Contains(member.Addresses, a) })
+}
+
+// strangers describes the members that are no node of the cluster.
+func (o *observation) strangers() (found []string) {
+	for _, member := range o.members {
+		if !slices.ContainsFunc(o.nodes, func(n *node) bool { return n.is(member) }) {
+			found = append(found, fmt.Sprintf("etcd member %s at %v is no node of this cluster; if it is gone for good, run \"talosctl etcd remove-member %x\"",
+				cmp.Or(member.Hostname, "without a name"), member.Addresses, member.ID))
+		}
+	}
+	return found
 }
 
 // checkRemovals refuses a plan that would cost etcd its quorum or strand a volume.
@@ -62,7 +78,7 @@ func (p *planner) checkRemovals() {
 		p.refuse("", "%s cannot be removed safely while Kubernetes is down (%v): %s", names(going), p.kubeErr, restoreAdvice)
 		return
 	}
-	joining := len(filter(controlPlanes(p.nodes), func(n *node) bool { return !n.exists() || !n.running && n.want != nil }))
+	joining := len(filter(controlPlanes(plannedNodes(p.plan.Steps, p.nodes, change.Create, change.Update)), func(n *node) bool { return !n.running }))
 	if planes := controlPlanes(deleted); len(planes) > 0 {
 		p.add(quorumWithout(p.members, p.nodes, joining, planes...))
 	}
@@ -88,7 +104,7 @@ func quorumWithout(members []talos.EtcdMember, nodes []*node, joining int, leavi
 	}
 	voters, healthy := joining, joining
 	for _, member := range members {
-		named := func(n *node) bool { return n.name() == member.Hostname }
+		named := func(n *node) bool { return n.is(member) }
 		if member.Learner || slices.ContainsFunc(leaving, named) {
 			continue
 		}

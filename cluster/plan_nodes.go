@@ -44,7 +44,7 @@ func hasExtraDisks(v *vm) bool {
 func (p *planner) planCreate(n *node) {
 	p.checkVacant(n)
 	summary := p.describeNew(n)
-	if n.kube != nil || p.member(n.name()) != nil {
+	if n.kube != nil || memberOf(p.members, n) != nil {
 		summary += "; its old VM is gone"
 	}
 	p.step(change.Step{Action: change.Create, Kind: change.Node, Name: n.name(), Summary: summary})
@@ -140,6 +140,11 @@ func (p *planner) planUpdate(n *node, d nodeDiff) {
 	case d.upgrade:
 		p.checkTalosUpgrade(n)
 	}
+	if p.mustRegister(n) {
+		step.Summary, step.Reboots = "reboot it, so that it registers again: "+n.registered().Error(), true
+	} else if d.unconfirmed && len(step.Fields) == 0 {
+		step.Summary = "wait for it to be healthy with the config that it has"
+	}
 	if len(step.Fields) == 0 && step.Summary == "" {
 		return
 	}
@@ -147,6 +152,12 @@ func (p *planner) planUpdate(n *node, d nodeDiff) {
 		p.warn("with %s, the Kubernetes API is down while one reboots", words.Count(members, "control plane"))
 	}
 	p.step(step)
+}
+
+// mustRegister reports whether a node that runs well lacks its own Node. A
+// kubelet registers only as it starts, and a provider ID cannot be changed.
+func (o *observation) mustRegister(n *node) bool {
+	return o.kubeErr == nil && n.talos.Healthy() == nil && (n.kube == nil || n.misregistered())
 }
 
 func (p *planner) checkTalosUpgrade(n *node) {

@@ -175,6 +175,8 @@ func TestInvisibleIsNotAbsent(t *testing.T) {
 	t.Run("a tag taken off and a VM renamed", func(t *testing.T) {
 		configure(t, map[string]string{"tags": "", "name": "something-else"})
 		noNewVM(t, r.plan(t))
+		must(t, r.bootstrap(t.Context()))
+		same(t, "VMs", []string{"lab-cp-1", "lab-worker-1"}, r.vmNames())
 	})
 	t.Run("notes that were overwritten", func(t *testing.T) {
 		configure(t, map[string]string{"description": "my notes"})

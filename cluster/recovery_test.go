@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/talos/talostest"
 )
 
@@ -144,7 +146,11 @@ func restoreEtcd(t *testing.T, r *rig) {
 	must(t, err)
 	must(t, r.kube().Apply(ctx, "{apiVersion: v1, kind: ConfigMap, metadata: {name: later, namespace: default}}"))
 	r.kill(t, "lab-cp-1")
-	must(t, r.Proxmox.RemoveGuest(r.vm(t, "lab-cp-2").VMID))
+	// Its VMID passes to a stranger, whom the Node in the backup still names.
+	gone := r.vm(t, "lab-cp-2")
+	must(t, r.Proxmox.RemoveGuest(gone.VMID))
+	must(t, r.Proxmox.AddGuest(proxmoxtest.Guest{Host: gone.Host, VMID: gone.VMID}))
+	defer func() { must(t, r.Proxmox.RemoveGuest(gone.VMID)) }()
 	_, err = r.open(t).PlanReplace(ctx, "lab-cp-1")
 	wantError(t, err, "etcd restore")
 
@@ -158,6 +164,7 @@ func restoreEtcd(t *testing.T, r *rig) {
 		return c.PlanEtcdRestore(ctx, backup.Path)
 	})
 	same(t, "steps", []string{"replace node lab-cp-1", "create node lab-cp-2", "update node lab-cp-3 (reboots)", "replace etcd restore"}, headlines(plan.Steps))
+	same(t, "provider ID", fmt.Sprint("proxmox://sandbox/", r.vm(t, "lab-cp-2").VMID), r.node(t, "lab-cp-2").Spec.ProviderID)
 	r.apply(t)
 	if _, err := r.kube().Client.CoreV1().ConfigMaps("default").Get(ctx, "later", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		t.Errorf("what was made after the backup: %v", err)

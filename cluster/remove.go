@@ -42,12 +42,13 @@ func (r *run) removeNodes(ctx context.Context) error {
 func (r *run) remove(ctx context.Context, n *node) error {
 	r.begin(change.Node, n.name())
 	err := inOrder(ctx,
-		func(ctx context.Context) error { return r.refresh(ctx, n) },
+		on(n, r.refresh),
 		func(context.Context) error { return deletable(n.vm) },
-		when(r.seen.bootstrapped(), func(ctx context.Context) error { return r.withdraw(ctx, n) }),
-		func(ctx context.Context) error { return r.powerOff(ctx, n) },
-		when(r.seen.bootstrapped(), func(ctx context.Context) error { return r.deleteNode(ctx, n) }),
-		func(ctx context.Context) error { return r.deleteVM(ctx, n) },
+		when(r.seen.bootstrapped(), on(n, r.withdraw)),
+		on(n, r.powerOff),
+		when(r.seen.bootstrapped(), on(n, r.freeVolumes)),
+		when(r.seen.bootstrapped(), on(n, r.deleteNode)),
+		on(n, r.deleteVM),
 	)
 	if err != nil && !errors.Is(err, errGone) {
 		return fmt.Errorf("removing %s: %w", n.name(), err)
@@ -61,7 +62,7 @@ func (r *run) withdraw(ctx context.Context, n *node) error {
 		r.hold,
 		when(n.controlPlane(), func(ctx context.Context) error { _, err := r.checkQuorum(ctx, n); return err }),
 		when(n.controlPlane(), r.backUp),
-		func(ctx context.Context) error { return r.drain(ctx, n) },
+		on(n, r.drain),
 		func(ctx context.Context) (err error) {
 			// The volumes of a dead node come free only once its VM is stopped.
 			if n.kube, err = r.kube.Node(ctx, n.name()); err != nil || !n.ready() || !n.running {
@@ -70,7 +71,7 @@ func (r *run) withdraw(ctx context.Context, n *node) error {
 			return r.awaitDetached(ctx, n)
 		},
 		// Again, since claims may have been bound since the plan.
-		func(ctx context.Context) error { return r.recheckStranded(ctx, n) },
+		on(n, r.recheckStranded),
 		r.hold,
 	)
 	if err != nil {
@@ -155,19 +156,20 @@ func (r *run) awaitDetached(ctx context.Context, n *node) error {
 	})
 }
 
-// deleteNode removes the Node of a stopped VM, and frees what a dead node still held.
-func (r *run) deleteNode(ctx context.Context, n *node) error {
-	timeout := r.file.Timeouts.Task.Std()
-	if len(claimDisks(n.vm)) > 0 {
-		err := wait.For(ctx, timeout, "the Node to be marked out of service", func(ctx context.Context) error { return r.kube.DeclareDead(ctx, n.name()) })
-		if err == nil {
-			err = r.awaitDetached(ctx, n)
-		}
-		if err != nil {
-			return err
-		}
+// freeVolumes has Kubernetes detach what a dead node still holds. Its VM must be stopped.
+func (r *run) freeVolumes(ctx context.Context, n *node) error {
+	if len(claimDisks(n.vm)) == 0 {
+		return nil
 	}
-	return wait.For(ctx, timeout, "the Node to be deleted", func(ctx context.Context) error {
+	err := wait.For(ctx, r.file.Timeouts.Task.Std(), "the Node to be marked out of service", func(ctx context.Context) error { return r.kube.DeclareDead(ctx, n.name()) })
+	if err != nil {
+		return err
+	}
+	return r.awaitDetached(ctx, n)
+}
+
+func (r *run) deleteNode(ctx context.Context, n *node) error {
+	return wait.For(ctx, r.file.Timeouts.Task.Std(), "the Node to be deleted", func(ctx context.Context) error {
 		current, err := r.kube.Node(ctx, n.name())
 		if current == nil {
 			return err

@@ -16,9 +16,9 @@ import (
 	"github.com/kubepve/kubepve/talos"
 )
 
-// PlanEtcdRestore plans to put Kubernetes back to a backup. It erases etcd on
-// every control plane, and makes those that are missing or dead again. Workers
-// and the contents of volumes are not touched.
+// PlanEtcdRestore plans to put Kubernetes back to a backup. It erases /var,
+// where etcd is, on every control plane, and makes those that are missing or
+// dead again. Workers and the driver's volumes are not touched.
 func (c *Cluster) PlanEtcdRestore(ctx context.Context, path string) (*Plan, error) {
 	if err := readBackup(path, func(file *os.File) error { return talos.VerifyEtcdSnapshot(file) }); err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func (p *planner) planPlaneRestore(n *node, made bool) {
 	case made:
 		p.planReplace(n, "it does not answer")
 	default:
-		p.step(change.Step{Action: change.Update, Kind: change.Node, Name: n.name(), Summary: "erase its etcd data", Reboots: true})
+		p.step(change.Step{Action: change.Update, Kind: change.Node, Name: n.name(), Summary: "erase its /var: etcd's data, and any hostPath volumes", Reboots: true})
 	}
 }
 
@@ -80,12 +80,10 @@ func readBackup(path string, read func(*os.File) error) error {
 func (r *run) restoreEtcd(ctx context.Context, path string) error {
 	r.begin(change.Etcd, restoreStep)
 	// The restore itself may be the mistake, so what there is now is saved if it can be.
-	if r.seen.kubeErr == nil {
-		if err := inOrder(ctx, r.hold, r.backUp); err != nil {
-			return err
-		}
-		r.release(ctx)
+	if err := inOrder(ctx, when(r.seen.kubeErr == nil, r.hold), when(len(r.seen.members) > 0, r.backUp)); err != nil {
+		return err
 	}
+	r.release(ctx)
 	for _, n := range r.nodesTo(change.Delete, change.Replace) {
 		name := n.name()
 		r.begin(change.Node, name)
@@ -115,6 +113,10 @@ func (r *run) restoreEtcd(ctx context.Context, path string) error {
 		func(ctx context.Context) error { return r.recoverEtcd(ctx, firstControlPlane(planes), path) },
 		func(ctx context.Context) error { return r.confirmMembers(ctx, planes) },
 		r.awaitAPI,
+		// The backup may hold Nodes whose VMs have been made again since.
+		func(ctx context.Context) error {
+			return inTurn(filter(planes, (*node).misregistered), 1, r.registerAgain)(ctx)
+		},
 		func(ctx context.Context) error { return r.admit(ctx, planes) },
 		func(ctx context.Context) error { return r.finishNodes(ctx, planes) },
 	)

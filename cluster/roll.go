@@ -142,7 +142,7 @@ func (r *run) gate(ctx context.Context, n *node, reboots bool) error {
 	defer cancel()
 	if r.health(ask, n) != nil {
 		// Its cure must not wait for others that have the same illness, unless etcd would stop.
-		if reboots && n.etcdHealthy() && len(controlPlanes(r.nodes)) > 2 {
+		if reboots && n.running && (n.etcdHealthy() || !isConfigured(n)) && len(controlPlanes(r.nodes)) > 2 {
 			return r.checkSpare(ctx, n)
 		}
 		return nil
@@ -162,6 +162,10 @@ func (r *run) gate(ctx context.Context, n *node, reboots bool) error {
 func (r *run) checkSpare(ctx context.Context, n *node) error {
 	members, err := r.readMembers(ctx)
 	if err != nil {
+		// A node that does not answer may still vote, but not in an etcd that has stopped already.
+		if !isConfigured(n) {
+			return ctx.Err()
+		}
 		return err
 	}
 	others := filter(controlPlanes(r.nodes), func(other *node) bool { return other != n && other.etcdHealthy() })
@@ -174,6 +178,18 @@ func (r *run) checkSpare(ctx context.Context, n *node) error {
 // restartPatience is how long a control plane's pod may take to be replaced
 // before the change counts as one that did not concern it.
 const restartPatience = time.Minute
+
+// failurePatience is how long a new kubelet or network setting gets to show
+// that it is bad. Just after it is applied, the old one still passes every check.
+const failurePatience = 10 * time.Second
+
+func slowToFail(c talos.FieldChange) bool {
+	section, rest, _ := strings.Cut(c.Path, ".")
+	if section != "machine" {
+		return section != "cluster" // a document of its own, as most network settings are
+	}
+	return strings.HasPrefix(rest, "network") || strings.HasPrefix(rest, "kubelet") && !strings.Contains(rest, "registerWithTaints")
+}
 
 var componentSections = map[kube.Component]string{
 	kube.APIServer:         "cluster.apiServer",
@@ -197,6 +213,13 @@ func (r *run) applyLive(ctx context.Context, n *node, config talos.Config, diff 
 	if err := r.applyConfig(ctx, n, config, talos.ApplyNoReboot); err != nil {
 		return err
 	}
+	if slices.ContainsFunc(diff.Changes, slowToFail) {
+		select {
+		case <-time.After(failurePatience):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	// The wait for health that follows reports an API that does not come back.
 	_ = wait.For(ctx, min(restartPatience, r.file.Timeouts.Ready.Std()), "its pods to restart", func(ctx context.Context) error {
 		for component, old := range before {
@@ -206,7 +229,7 @@ func (r *run) applyLive(ctx context.Context, n *node, config talos.Config, diff 
 		}
 		return nil
 	})
-	return r.await(ctx, n, r.file.Timeouts.Boot.Std(), "Talos to answer", func(context.Context) error { return configured(n) })
+	return r.awaitTalos(ctx, n)
 }
 
 func (r *run) applyConfig(ctx context.Context, n *node, config talos.Config, mode talos.ApplyMode) error {

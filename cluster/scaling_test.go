@@ -28,6 +28,8 @@ func TestScalingAndChanging(t *testing.T) {
 		chapter{"memory and config share one reboot, one control plane at a time", changeWithReboot},
 		chapter{"a shrink that would strand a volume is refused", refuseStranding},
 		chapter{"a shrink waits for a disruption budget", shrinkUnderBudget},
+		chapter{"a worker that a config breaks keeps stopping the roll", breakWorker},
+		chapter{"a node whose Node was deleted registers again", deleteNodeByHand},
 		chapter{"an offline host is left alone", loseHost},
 	)
 	r.checkRequests(t, 8)
@@ -170,8 +172,38 @@ spec:
 	same(t, "cidata ISOs", 5, len(r.cidata()))
 }
 
+func breakWorker(t *testing.T, r *rig) {
+	r.file.Spec.Rollout.MaxUnavailable = 1
+	r.pool("worker").Patches = []spec.Patch{{YAML: "machine: {sysctls: {vm.swappiness: '20'}}"}}
+	broken := r.Machine(r.vm(t, "lab-worker-1").VMID)
+	r.Talos.SetIntercept(func(call talostest.Call) talostest.Fault {
+		if call.Write && call.Machine == broken {
+			broken.SetServiceHealth("kubelet", false)
+		}
+		return talostest.Fault{}
+	})
+	// On the second run its config is the file's, and it is still not healthy.
+	for range 2 {
+		must(t, r.applyUntil(t.Context(), "lab-worker-1: waiting for it to be healthy"))
+		same(t, "configs applied", []string{"lab-worker-1"}, r.did(talostest.Applied))
+	}
+	r.Talos.SetIntercept(nil)
+	broken.SetServiceHealth("kubelet", true)
+	r.apply(t)
+}
+
+func deleteNodeByHand(t *testing.T, r *rig) {
+	must(t, r.kube().Client.CoreV1().Nodes().Delete(t.Context(), "lab-worker-2", metav1.DeleteOptions{}))
+	plan, _ := r.apply(t)
+	same(t, "steps", []string{"update node lab-worker-2 (reboots)"}, headlines(plan.Steps))
+}
+
 func loseHost(t *testing.T, r *rig) {
 	host := r.vm(t, "lab-cp-2").Host
+	guest := r.vm(t, "lab-cp-2")
+	// Without its tag, only its Node says whose VM that is.
+	must(t, r.Proxmox.Configure(guest.VMID, map[string]string{"tags": ""}))
+	defer func() { must(t, r.Proxmox.Configure(guest.VMID, map[string]string{"tags": guest.Config["tags"]})) }()
 	r.Proxmox.SetOnline(host, false)
 	defer r.Proxmox.SetOnline(host, true)
 	plan := r.plan(t)

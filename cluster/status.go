@@ -79,11 +79,7 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 	} else if status.Addons, err = clients.addonStatus(ctx); err != nil {
 		status.Problems = append(status.Problems, fmt.Sprint("reading the add-ons: ", err))
 	}
-	for _, member := range o.members {
-		if find(o.nodes, func(n *node) bool { return n.name() == member.Hostname }) == nil {
-			status.Problems = append(status.Problems, fmt.Sprintf("etcd member %s is no node of this cluster", member.Hostname))
-		}
-	}
+	status.Problems = append(status.Problems, o.strangers()...)
 	status.Healthy = len(status.Problems) == 0 &&
 		!slices.ContainsFunc(status.Nodes, func(n NodeStatus) bool { return !n.Ready }) &&
 		!slices.ContainsFunc(status.Addons, func(a delivery.Status) bool { return !a.Ready })
@@ -93,7 +89,7 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 func (c *clients) nodeStatus(ctx context.Context, o *observation, n *node) NodeStatus {
 	s := NodeStatus{
 		Name: n.name(), Pool: n.id.pool, Role: spec.Worker, Host: n.host, Address: n.address,
-		Talos: n.talos.Image.Version, EtcdMember: o.member(n.name()) != nil,
+		Talos: n.talos.Image.Version, EtcdMember: memberOf(o.members, n) != nil,
 	}
 	if n.controlPlane() {
 		s.Role = spec.ControlPlane

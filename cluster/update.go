@@ -38,7 +38,14 @@ func (r *run) update(ctx context.Context, n *node) error {
 	if err := r.refresh(ctx, n); err != nil {
 		return err
 	}
-	disturbed := !n.running || kube.Cordoned(n.kube) || r.lastHealth(n) != nil && r.mayReboot(n)
+	// Not for a node that has only just started, and may be about to register.
+	if seen := find(r.seen.nodes, func(seen *node) bool { return seen.id == n.id }); r.seen.mustRegister(seen) && r.seen.mustRegister(n) {
+		if err := r.registerAgain(ctx, n); err != nil {
+			return err
+		}
+	}
+	cutShort := kube.Cordoned(n.kube)
+	disturbed := !n.running || cutShort || r.lastHealth(n) != nil && r.mayReboot(n)
 	drained := false
 	for actions := 0; ; actions++ {
 		d, err := r.diffNode(n)
@@ -49,8 +56,14 @@ func (r *run) update(ctx context.Context, n *node) error {
 		switch {
 		case d.replace != "" || d.reboots() && n.running && !r.mayReboot(n):
 			return ErrStalePlan
+		case act == nil && cutShort:
+			// That run may have staged a config for the next boot, which the file has since taken back.
+			if err := r.applyConfig(ctx, n, d.config, talos.ApplyNoReboot); err != nil {
+				return err
+			}
+			fallthrough
 		case act == nil:
-			return r.settle(ctx, n, disturbed)
+			return r.settle(ctx, n, disturbed || d.unconfirmed)
 		case actions == mostActions:
 			return fmt.Errorf("it still differs from the file after every change was made; is something else changing it? First: %+v", d.fields[:min(len(d.fields), 1)])
 		}
@@ -68,24 +81,19 @@ func (r *run) update(ctx context.Context, n *node) error {
 
 // nextAction returns nil for a node that is as the file says.
 func (r *run) nextAction(n *node, d nodeDiff) phase {
-	on := func(do func(context.Context, *node) error) phase {
-		return func(ctx context.Context) error { return do(ctx, n) }
-	}
 	switch {
 	case !n.running:
-		return on(r.powerOn)
+		return on(n, r.powerOn)
 	case d.upgrade:
 		// Before the config, which may hold documents that only the new version knows.
-		return on(r.upgradeTalos)
+		return on(n, r.upgradeTalos)
 	case d.reboots():
 		return func(ctx context.Context) error { return r.restart(ctx, n, d) }
 	case len(d.vm.fields) > 0:
-		return on(r.reconcileVM)
+		return on(n, r.reconcileVM)
 	case n.talos.State != talos.Configured:
-		return func(ctx context.Context) error {
-			r.report(n, "waiting for Talos")
-			return r.await(ctx, n, r.file.Timeouts.Boot.Std(), "Talos to answer", func(context.Context) error { return configured(n) })
-		}
+		r.report(n, "waiting for Talos")
+		return on(n, r.awaitTalos)
 	case len(d.changes.Changes) > 0:
 		return func(ctx context.Context) error {
 			r.report(n, "applying its new config")
@@ -176,6 +184,22 @@ func (r *run) restart(ctx context.Context, n *node, d nodeDiff) error {
 		}
 	}
 	return r.awaitBoot(ctx, n, bootID)
+}
+
+// registerAgain deletes a node's Node, if it has one, and has its kubelet make a new one.
+func (r *run) registerAgain(ctx context.Context, n *node) error {
+	if err := r.gate(ctx, n, true); err != nil {
+		return err
+	}
+	if n.kube != nil {
+		if err := inOrder(ctx, on(n, r.drain), on(n, r.deleteNode)); err != nil {
+			return err
+		}
+	}
+	if n.controlPlane() {
+		r.route(r.nodes, n)
+	}
+	return inOrder(ctx, func(ctx context.Context) error { return r.restart(ctx, n, nodeDiff{}) }, on(n, r.awaitHealthy))
 }
 
 // settle puts a node back in service, and records what it now runs.

@@ -126,7 +126,7 @@ func (r *run) upgradeKubernetes(ctx context.Context) error {
 // upgradePart moves one part on one node. It also waits for a part that an
 // earlier run moved and did not see running.
 func (r *run) upgradePart(ctx context.Context, n *node, part part) error {
-	if err := r.await(ctx, n, r.file.Timeouts.Boot.Std(), "Talos to answer", func(context.Context) error { return configured(n) }); err != nil {
+	if err := r.awaitTalos(ctx, n); err != nil {
 		return err
 	}
 	versions := n.talos.Config.Kubernetes()
@@ -158,10 +158,12 @@ func (r *run) upgradePart(ctx context.Context, n *node, part part) error {
 		}
 		return err
 	})
-	if err != nil || part.name != kubeletPart {
+	if err != nil {
 		return err
 	}
-	r.onEvent.Report(n.name(), progress.Done, "runs Kubernetes %s", target)
+	if part.name == kubeletPart {
+		r.onEvent.Report(n.name(), progress.Done, "runs Kubernetes %s", target)
+	}
 	return r.recordConfig(ctx, n)
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/wait"
+	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/talos"
 )
@@ -150,17 +151,35 @@ func (r *run) powerOff(ctx context.Context, n *node) error {
 	}
 	grace := r.file.Timeouts.Shutdown.Std()
 	err := r.withVM(ctx, n, grace, func(ctx context.Context) error {
-		if state, err := r.pve.VMState(ctx, n.vm.Ref); err != nil || state == proxmox.Stopped {
+		if err := r.stopped(ctx, n); !errors.Is(err, errRunning) {
 			return err
 		}
 		// A node that never came up has nothing to save, and may ignore the button.
-		if n.at(marker.New) && n.talos.State != talos.Configured && !r.seen.bootstrapped() {
+		if n.at(marker.New) && !isConfigured(n) && !r.seen.bootstrapped() {
 			return r.pve.StopVM(ctx, n.vm.Ref)
 		}
-		return r.pve.ShutdownVM(ctx, n.vm.Ref, grace)
+		// Asked through Proxmox, Talos drains first, and could still have volumes mounted when the grace ends.
+		if !isConfigured(n) || r.talos.Shutdown(ctx, n.target()) != nil {
+			return r.pve.ShutdownVM(ctx, n.vm.Ref, grace)
+		}
+		if wait.For(ctx, grace, "it to power off", func(ctx context.Context) error { return r.stopped(ctx, n) }) == nil {
+			return nil
+		}
+		r.onEvent.Report(n.name(), progress.Warning, "it has not shut down in %s, so its VM is stopped", grace)
+		return r.pve.StopVM(ctx, n.vm.Ref)
 	})
 	if err == nil {
 		n.running, n.talos = false, talos.Status{State: talos.Unreachable, Reason: "its VM is stopped"}
+	}
+	return err
+}
+
+var errRunning = errors.New("the VM runs")
+
+func (r *run) stopped(ctx context.Context, n *node) error {
+	state, err := r.pve.VMState(ctx, n.vm.Ref)
+	if err == nil && state != proxmox.Stopped {
+		return errRunning
 	}
 	return err
 }

@@ -70,7 +70,6 @@ func Diff(from, to Config) (ConfigDiff, error) {
 
 // liveFields are the parts of the machine section that a running node takes at
 // once. The list is that of CanApplyImmediate, the same in Talos 1.11 to 1.13.
-// The cluster section and the other documents never need a reboot.
 var liveFields = []string{
 	"ca", "acceptedCAs", "time", "certSANs", "install", "network", "sysfs", "sysctls", "logging",
 	"controlPlane", "kubelet", "kernel", "registries", "pods", "seccompProfiles",
@@ -82,7 +81,8 @@ var liveFields = []string{
 func needsReboot(path string) bool {
 	rest, inMachine := strings.CutPrefix(path, "machine.")
 	if !inMachine {
-		return path == "version" || path == "persist"
+		// Talos takes new etcd settings at once, but etcd reads them only as it starts.
+		return path == "version" || path == "persist" || strings.HasPrefix(path, "cluster.etcd.")
 	}
 	return !slices.ContainsFunc(liveFields, func(live string) bool {
 		return rest == live || strings.HasPrefix(rest, live+".") || strings.HasPrefix(rest, live+"[")

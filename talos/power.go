@@ -16,10 +16,12 @@ func (c *Client) Reboot(ctx context.Context, node Node) error {
 	})
 }
 
-// Shutdown has a node drain itself and power off, and returns before it has.
+// Shutdown has a node end its pods, unmount its volumes and power off, and
+// returns before it has. It does not drain, as the node would for its power
+// button: a disruption budget can hold that up for five minutes.
 func (c *Client) Shutdown(ctx context.Context, node Node) error {
 	return c.call(ctx, node, "shut down", func(ctx context.Context, conn *conn) error {
-		_, err := conn.machine.Shutdown(ctx, &machineapi.ShutdownRequest{})
+		_, err := conn.machine.Shutdown(ctx, &machineapi.ShutdownRequest{Force: true})
 		return err
 	})
 }

@@ -59,6 +59,8 @@ func AcquireLease(ctx context.Context, client kubernetes.Interface, opts LeaseOp
 			return err
 		}
 		if err != nil {
+			// The holder cannot renew either, so an outage does not count as its silence.
+			seenAt = time.Now()
 			return err
 		}
 		if other := holderOf(current); other != "" && other != l.holder {

@@ -45,9 +45,9 @@ func etcdRestoreCommand(sh *shell.Shell) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore BACKUP -f FILE",
 		Short: "Put Kubernetes back to a backup",
-		Long: `Erase etcd on every control plane, and start it again from a backup.
+		Long: `Erase /var on every control plane, with etcd and any hostPath volumes, and start etcd again from a backup.
 
-Control planes that are missing or dead are made again. Workers and the contents of volumes are not touched.`,
+Control planes that are missing or dead are made again. Workers and the CSI driver's volumes are not touched.`,
 		Example: `  kubectl pve etcd restore lab.etcd-backups/lab-1f0c9a7e5b3d2c48-20260105T031500.000Z.snapshot -f cluster.yaml`,
 		Args:    cobra.ExactArgs(1),
 	}

@@ -1,6 +1,7 @@
 package clustercmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,10 +22,19 @@ import (
 type proposal struct {
 	*cluster.Plan
 	apply func(context.Context) (*cluster.Result, error)
+	// again plans what a partial plan could not see.
+	again func(context.Context) (proposal, error)
 }
 
 func propose(c *cluster.Cluster, plan *cluster.Plan) proposal {
-	return proposal{plan, func(ctx context.Context) (*cluster.Result, error) { return c.Apply(ctx, plan) }}
+	return proposal{
+		Plan:  plan,
+		apply: func(ctx context.Context) (*cluster.Result, error) { return c.Apply(ctx, plan) },
+		again: func(ctx context.Context) (proposal, error) {
+			rest, err := c.Plan(ctx)
+			return propose(c, rest), err
+		},
+	}
 }
 
 func (s *source) plan(ctx context.Context, kube *connect.Kube) (proposal, error) {
@@ -62,8 +72,8 @@ func (s *source) planExisting(ctx context.Context, file *spec.ProxmoxCSI, kube *
 		return proposal{}, err
 	}
 	return proposal{
-		&cluster.Plan{Cluster: plan.Cluster, Steps: plan.Steps, Warnings: plan.Warnings},
-		func(ctx context.Context) (*cluster.Result, error) {
+		Plan: &cluster.Plan{Cluster: plan.Cluster, Steps: plan.Steps, Warnings: plan.Warnings},
+		apply: func(ctx context.Context) (*cluster.Result, error) {
 			done, err := c.Apply(ctx, plan)
 			return &cluster.Result{Done: append([]change.Step{}, done...)}, err
 		},
@@ -106,34 +116,48 @@ func (c *changer) run(ctx context.Context, question string, plan func(*cluster.C
 	return c.carryOut(ctx, propose(target, planned), question)
 }
 
-// carryOut shows a plan, asks, applies it, and prints what was done, after a failure too.
+// carryOut applies a plan, and prints what was done, after a failure too.
 func (c *changer) carryOut(ctx context.Context, p proposal, question string) error {
+	result, err := c.askAndApply(ctx, p, question)
+	if err == nil && p.Partial {
+		var rest proposal
+		if rest, err = p.again(ctx); err == nil {
+			var more *cluster.Result
+			if more, err = c.askAndApply(ctx, rest, question); more != nil {
+				result = &cluster.Result{Done: append(result.Done, more.Done...), Unfinished: more.Unfinished, Backup: cmp.Or(result.Backup, more.Backup)}
+			}
+		}
+	}
+	if result == nil {
+		return err
+	}
+	return errors.Join(err, c.output.Print(c.sh.Out, outcome{p.Cluster, result, p.Kept, p.Warnings}, func(io.Writer) error { return nil }))
+}
+
+// askAndApply returns a nil result if it never came to applying.
+func (c *changer) askAndApply(ctx context.Context, p proposal, question string) (*cluster.Result, error) {
 	shown := c.sh.Out
 	if c.output.Structured() {
 		shown = c.sh.Err
 	}
 	if err := printPlan(c.sh, shown, p.Plan); err != nil {
-		return err
+		return nil, err
 	}
-	if len(p.Steps) > 0 {
-		if err := c.confirm(ctx, question, p.Cluster); err != nil {
-			return err
-		}
-		fmt.Fprintln(shown)
+	if len(p.Steps) == 0 {
+		return p.apply(ctx)
 	}
+	if err := c.confirm(ctx, question, p.Cluster); err != nil {
+		return nil, err
+	}
+	fmt.Fprintln(shown)
 	start := time.Now()
 	var result *cluster.Result
 	err := c.withProgress(func() (err error) {
 		result, err = p.apply(ctx)
 		return err
 	})
-	printErr := c.output.Print(c.sh.Out, outcome{p.Cluster, result, p.Kept, p.Warnings}, func(w io.Writer) error {
-		if len(p.Steps) > 0 {
-			printResult(w, p.Plan, result, time.Since(start), err)
-		}
-		return nil
-	})
-	return errors.Join(err, printErr)
+	printResult(shown, p.Plan, result, time.Since(start), err)
+	return result, err
 }
 
 func (c *changer) confirm(ctx context.Context, question, name string) error {
