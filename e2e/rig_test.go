@@ -45,11 +45,7 @@ var build = sync.OnceValue(func() error {
 		_, _ = os.Stat(path)
 		return nil
 	})
-	args := []string{"build", "-o", binDir, "-buildvcs=false", "-ldflags=-s -w"}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
-	}
-	cmd := exec.Command("go", append(args, "./cmd/...", "./examples/sandbox")...)
+	cmd := exec.Command("go", "build", "-o", binDir, "-buildvcs=false", "-ldflags=-s -w", raceFlag(), "./cmd/...", "./examples/...")
 	cmd.Dir = tools.Checkout()
 	if output, failure := cmd.CombinedOutput(); failure != nil {
 		return fmt.Errorf("go build: %w\n%s", failure, output)
@@ -57,12 +53,20 @@ var build = sync.OnceValue(func() error {
 	return err
 })
 
+func raceFlag() string {
+	info, ok := debug.ReadBuildInfo()
+	return fmt.Sprint("-race=", ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
+}
+
 // A user has a home, a working directory and an environment of their own, and
 // remembers all that was printed.
 type user struct {
 	dir  string
 	env  []string
 	seen *transcript
+	// prelude comes before each command, and patience bounds it.
+	prelude  string
+	patience time.Duration
 }
 
 func newUser(t *testing.T, programs ...string) user {
@@ -75,7 +79,7 @@ func newUser(t *testing.T, programs ...string) user {
 		path = append(path, filepath.Dir(testenv.Tool(t, program)))
 	}
 	check(t, build())
-	return user{dir: t.TempDir(), seen: &transcript{}, env: []string{
+	return user{dir: t.TempDir(), seen: &transcript{}, patience: 8 * time.Minute, env: []string{
 		"PATH=" + strings.Join(append(path, os.Getenv("PATH")), ":"),
 		"HOME=" + t.TempDir(),
 		"KUBEPVE_TOOLS=" + os.Getenv("KUBEPVE_TOOLS"),
@@ -115,10 +119,10 @@ type result struct {
 // try runs a shell command, with the sandbox's environment if there is one.
 func (u user) try(t *testing.T, command string) result {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), u.patience)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, "sh", "-c", "if [ -f env ]; then . ./env; fi; "+command)
+	cmd := exec.CommandContext(ctx, "sh", "-c", "if [ -f env ]; then . ./env; fi; "+u.prelude+command)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = u.dir, u.env, &stdout, &stderr, 10*time.Second
 	started := time.Now()
 	if err := cmd.Run(); cmd.ProcessState == nil {
