@@ -49,7 +49,7 @@ func (d disk) newShims(pattern string) shims {
 			exec "$@"
 		SHIM
 		chmod +x shim
-		for program in lvm lvs lvcreate lvextend lvchange lvrename lvremove zfs rbd qemu-img cp ln mv sync truncate flock; do
+		for program in lvm lvs lvcreate lvextend lvchange lvrename lvremove zfs rbd ceph qemu-img cp ln mv sync truncate flock; do
 			case "$program " in %s) ln -s shim $program ;; esac
 		done
 		echo "$dir"`, pattern, programsOf(pattern))

@@ -40,8 +40,8 @@ type Volume struct {
 // Space says how much room a storage has.
 type Space struct {
 	Size, Free int64
-	// MetadataFree is the free share of a thin pool's metadata, from 0 to 1.
-	// It is 1 on other storages.
+	// MetadataFree is the free share, from 0 to 1, of the metadata of a thin
+	// pool or of its volume group, whichever is less. It is 1 on other storages.
 	MetadataFree float64
 	// Instant says that a snapshot of an open volume is of one moment.
 	Instant bool

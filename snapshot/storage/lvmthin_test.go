@@ -63,6 +63,7 @@ func TestAFullPoolIsFoundBeforeTheSwap(t *testing.T) {
 	d.shell(`lvcreate --type thin-pool -L 4m --poolmetadataspare n -n %s pve
 		lvcreate -V 8m -n %s --thinpool pve/%[1]s`, r.config.ThinPool, d.name)
 	d.snapshot("empty")
+	must(t, d.inspect().Space.Check(0.5))
 	d.shell(`dd if=/dev/zero of=/dev/pve/%s bs=1M count=4 oflag=direct`, d.name)
 
 	wantError(t, d.inspect().Space.Check(0), storage.ErrNoSpace)

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"regexp"
 	"strconv"
+	"time"
 
 	"github.com/kubepve/kubepve/snapshot/storage/internal/script"
 )
@@ -66,6 +68,13 @@ func (s *Storage) Swap(ctx context.Context, r Restore) (Swapped, error) {
 	return result, nil
 }
 
+// PrepareAbort is to Abort what Prepare is to Swap. It takes the restore over
+// and, if that has swapped, readies the way back while the volume is still in
+// use. It decides nothing: the restore can still be finished.
+func (s *Storage) PrepareAbort(ctx context.Context, r Restore) error {
+	return s.wrap("preparing to abort the restore of", r.Volume, s.restore(ctx, "prepare_abort", r))
+}
+
 // Abort gives the volume back the contents that it had before the restore,
 // however far that got, and ends the restore for good. It needs only the ID,
 // Epoch and Volume.
@@ -85,18 +94,19 @@ var (
 
 func (s *Storage) restore(ctx context.Context, function string, r Restore, results ...any) error {
 	vars := script.Vars{"volume": r.Volume, "identity": r.Identity, "epoch": strconv.FormatInt(r.Epoch, 10)}
-	problems := []error{s.addRestore(vars, "", r.ID, r)}
+	problems := []error{s.addRescue(vars, r), s.addRestore(vars, "", r.ID, r)}
 	if !restoreID.MatchString(r.ID) {
 		problems = append(problems, fmt.Errorf("restore ID %q must be 1 to 40 lower-case letters, digits and hyphens, and not start with a hyphen", r.ID))
 	}
 	if r.Epoch < 1 {
 		problems = append(problems, fmt.Errorf("epoch %d must be at least 1", r.Epoch))
 	}
-	if !identity.MatchString(r.Identity) && (function != "abort" || r.Identity != "") {
+	aborting := function == "abort" || function == "prepare_abort"
+	if !identity.MatchString(r.Identity) && (!aborting || r.Identity != "") {
 		problems = append(problems, fmt.Errorf("%q is not a volume's identity, as Inspect reports it", r.Identity))
 	}
 	var err error
-	if function == "abort" {
+	if aborting {
 		err = errors.Join(s.checkVolume(r.Volume), s.addRestore(vars, "reverse_", r.ID+reverseSuffix, r))
 	} else {
 		vars["source"], err = s.object(r.Volume, r.Snapshot)
@@ -105,6 +115,16 @@ func (s *Storage) restore(ctx context.Context, function string, r Restore, resul
 		return err
 	}
 	return s.call(ctx, function, vars).scan(results...)
+}
+
+// addRescue names the copy that a storage which swaps in place takes before it
+// overwrites a volume that it finds in mid-swap. It is dated before the real
+// undo copy, so that undoing the newest means that one.
+func (s *Storage) addRescue(vars script.Vars, r Restore) (err error) {
+	name := UndoName(fmt.Sprintf("%s-%05x", r.ID, rand.N(1<<20)))
+	vars["rescue"] = s.kind.Object(r.Volume, name)
+	vars["rescue_record"], err = encodeRecord(Snapshot{Volume: r.Volume, Name: name, Origin: r.Origin, Time: now().Add(-time.Microsecond)})
+	return err
 }
 
 // addRestore sets the variables that depend on a restore's ID.

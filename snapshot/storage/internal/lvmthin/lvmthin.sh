@@ -4,9 +4,9 @@ export LVM_SUPPRESS_FD_WARNINGS=1
 # list reads the volume group into $table. It is one command, and so one
 # consistent view.
 list() {
-	run lvs --noheadings --separator '|' --units b --nosuffix --binary --config 'report/time_format="%s"' \
-		-o lv_name,lv_uuid,lv_size,pool_lv,lv_attr,lv_autoactivation,lv_tags,lv_time,data_percent,metadata_percent \
-		"$group"
+	fields=lv_name,lv_uuid,lv_size,pool_lv,lv_attr,lv_autoactivation,lv_tags,lv_time
+	fields=$fields,data_percent,metadata_percent,vg_mda_free,vg_mda_size
+	run lvs --noheadings --separator '|' --units b --nosuffix --binary --config 'report/time_format="%s"' -o $fields "$group"
 	table=$out
 }
 
@@ -43,7 +43,11 @@ name_holder() {
 survey() {
 	list
 	in_table -v zone="$(date +%z)" -v OFS=' ' '
-		$2 == pool && $6 ~ /^t/ && $10 != "" { printf "space %s %.0f %s true\n", $4, $4 * (100 - $10) / 100, $11 }
+		$2 == pool && $6 ~ /^t/ && $10 != "" {
+			# The volume group has metadata too, in an area that holds two copies.
+			group_used = 100 - 200 * $12 / $13
+			printf "space %s %.0f %.2f true\n", $4, $4 * (100 - $10) / 100, ($11 + 0 > group_used ? $11 : group_used)
+		}
 		$5 != pool { next }
 		$2 ~ /_(snap|pre_restore)_[0-9_]+$/ { print "legacy", $2, $4, $9, zone }
 		{
@@ -93,7 +97,7 @@ create_all() {
 			refuse in-use "it is open on the host"
 		else
 			items="$items$item|$volume|$object|$record|$must_be_closed$newline"
-			commands="${commands}lvcreate -s -pr -ky -n $object --addtag $record $group/$volume$newline"
+			commands="${commands}lvcreate -An -s -pr -ky -n $object --addtag $record $group/$volume$newline"
 		fi
 	done <<-ITEMS
 		$matched
@@ -101,8 +105,9 @@ create_all() {
 	[ -n "$items" ] || return 0
 
 	item=-1
-	# Without a home, lvm keeps no history of these commands.
-	printf '%s' "$commands" | HOME=/dev/null lvm >/dev/null 2>&1
+	# One backup of the metadata does for all. Without a home, lvm keeps no
+	# history of these commands.
+	printf '%s\n' "${commands}vgcfgbackup $group" | HOME=/dev/null lvm >/dev/null 2>&1
 	match_items
 	while IFS='|' read -r item volume object record must_be_closed attr size snapshot; do
 		if [ -n "$must_be_closed" ] && is_open "$attr"; then
@@ -129,6 +134,9 @@ delete() {
 check_not_full() {
 	in_table '$2 == pool && ($10 + 0 >= 100 || $11 + 0 >= 100)'
 	[ -z "$out" ] || fail no-space "the thin pool $group/$pool is full; prune snapshots or extend it"
+	# The undo copy's record must still fit after the swap.
+	in_table '$2 == pool && $12 + 0 < 16384'
+	[ -z "$out" ] || fail no-space "the metadata area of volume group $group is full; prune snapshots"
 }
 
 # copy_source SIZE AUTOACTIVATION TAGS makes $staged a writable copy of $source.

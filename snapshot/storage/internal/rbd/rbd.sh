@@ -105,12 +105,17 @@ list_snapshots() {
 	done
 }
 
-survey() {
+free_space() {
 	run ceph df --format json
-	in_json 'found { printf "space %.0f %s 0 true\n", field("stored") + field("max_avail"), field("max_avail"); exit }
+	in_json 'found { printf "%.0f %s\n", field("stored") + field("max_avail"), field("max_avail"); exit }
 		field("name") == pool { found = 1 }'
 	[ -n "$out" ] || fail not-found "Ceph reports no pool ${data_pool:-$pool}"
-	echo "$out"
+	total=${out% *} free=${out#* }
+}
+
+survey() {
+	free_space
+	echo "space $total $free 0 true"
 
 	list_snapshots
 	run awk '!seen[$1]++ && $1 ~ /^vm-[0-9]+-[A-Za-z0-9_.+-]+$/ { print $1 }' <<-SNAPSHOTS
@@ -187,6 +192,23 @@ look() {
 stage() {
 	size_of "$source" || no_source
 	source_size=$out
+}
+
+# A rollback may write all of the snapshot anew, while the undo copy pins the
+# present objects.
+check_room() {
+	run rbd diff --whole-object --format json "$images/$source"
+	in_json 'field("exists") == "true" { sum += field("length") } END { printf "%.0f", sum }'
+	needed=$out
+	free_space
+	[ "$needed" -lt "$free" ] || fail no-space "the rollback may take $((needed >> 20)) MiB, and $((free >> 20)) MiB are free"
+}
+
+# The image is probably half rolled back, but somebody may have used it since.
+rescue() {
+	check_closed
+	run rbd image-meta set "$images/$volume" "${rescue#*@}" "$rescue_record"
+	run rbd snap create --no-progress "$images/$rescue"
 }
 
 # An undo copy from an earlier attempt may be older than the image's last write.

@@ -7,16 +7,20 @@
 # The ledger cannot change in the same instant as the storage, so every command
 # first looks at the storage. The type supplies these steps, each safe to repeat:
 #
-#   look      sets $holder, $present_identity, $present_size, and $position to
-#             before, between or after the exchange, or to foreign
-#   stage     readies the new contents beside the volume; sets $source_size
-#   keep      saves the old contents, if the exchange itself does not
-#   exchange  moves from before or between to after
-#   put_back  moves from between to before
-#   seal      makes the old contents a listed undo copy
-#   unstage   removes what stage and keep left, in position before or foreign
+#   look        sets $holder, $present_identity, $present_size, and $position to
+#               before, between or after the exchange, or to foreign
+#   stage       readies the new contents beside the volume; sets $source_size
+#   check_room  fails if the exchange needs room that stage has not taken
+#   keep        saves the old contents, if the exchange itself does not
+#   rescue      saves what a volume holds that was found in position between
+#   exchange    moves from before or between to after
+#   put_back    moves from between to before
+#   seal        makes the old contents a listed undo copy
+#   unstage     removes what stage and keep left, in position before or foreign
 
+check_room() { :; }
 keep() { :; }
+rescue() { :; }
 
 check_epoch() {
 	read_entry "$id"
@@ -64,7 +68,7 @@ finish() {
 prepare() {
 	enter
 	resume
-	[ "$state" = swapped ] || [ "$position" = between ] || stage
+	[ "$state" = swapped ] || [ "$position" = between ] || { stage; check_room; }
 	ok "$state"
 }
 
@@ -82,6 +86,8 @@ swap_locked() {
 			keep
 			size=$(larger "$present_size" "$source_size")
 			note swapping
+		else
+			rescue
 		fi
 		exchange_or_put_back
 		finish
@@ -114,6 +120,7 @@ abort() {
 		if [ "$position" = after ]; then
 			finish
 		else
+			[ "$position" != between ] || rescue
 			leave_swap
 			# This comes first because it frees room for the ledger.
 			unstage
@@ -130,12 +137,33 @@ abort() {
 reverse() {
 	look
 	if [ "$state" = swapped ]; then
-		[ -n "$present_identity" ] || no_volume
-		check_no_swap
+		# Until the way back is ready, the way forward stays open.
+		stage_reverse
 		check_closed
 		note reversed
 	fi
+	turn_back
+	swap_locked
+}
+
+prepare_abort() {
+	enter
+	check_epoch
+	raise_epoch
+	if [ "$state" = swapped ]; then
+		look
+		stage_reverse
+	fi
+	ok
+}
+
+stage_reverse() {
+	[ -n "$present_identity" ] || no_volume
+	check_no_swap
+	(turn_back; look; stage; check_room) || exit
+}
+
+turn_back() {
 	source=$undo identity=$present_identity
 	id=$reverse_id undo=$reverse_undo staged=$reverse_staged record=$reverse_record
-	swap_locked
 }

@@ -138,6 +138,15 @@ delete() {
 	tidy
 }
 
+# destroy DATASET waits for udev, which opens each zvol that appears or changes.
+destroy() {
+	for _ in 1 2 3 4 5; do
+		try zfs destroy "$parent/$1" && return
+		case $out in *"is busy"*) sleep 1 ;; *) break ;; esac
+	done
+	give_up
+}
+
 # tidy frees what the volume's retired datasets hold that no snapshot needs.
 # None of its commands is recursive, so ZFS refuses any that would lose one.
 tidy() {
@@ -154,7 +163,10 @@ tidy() {
 			}
 		}' && [ -n "$out" ]; do
 		step=${out%%"$newline"*}
-		run zfs "${step%|*}" "$parent/${step#*|}"
+		case $step in
+		destroy*) destroy "${step#*|}" ;;
+		*) run zfs promote "$parent/${step#*|}" ;;
+		esac
 	done
 
 	# Once its undo copy is gone, a retired dataset is all that holds those blocks.
@@ -236,7 +248,13 @@ stage() {
 # so that is the moment to look for a holder.
 exchange() {
 	[ "$position" = between ] || run zfs rename "$parent/$volume" "$parent/$retired"
-	name_holder
+	# The rename has udev open the device for a moment.
+	for _ in 1 2 3 4 5; do
+		settle
+		name_holder
+		[ -n "$holder" ] || break
+		sleep 1
+	done
 	check_closed
 	run zfs rename "$parent/$staged" "$parent/$volume"
 }
@@ -268,4 +286,4 @@ move_reservation() {
 	try zfs set "refreservation=$reservation" "$parent/$volume" || :
 }
 
-unstage() { ! row "$staged" || run zfs destroy "$parent/$staged"; }
+unstage() { ! row "$staged" || destroy "$staged"; }
