@@ -18,5 +18,5 @@ func (l *Loader) cachePath(source addons.Chart) string {
 	}
 	repository := sha256.Sum256([]byte(strings.TrimSuffix(withoutLogin(source.Repository), "/")))
 	name := url.QueryEscape(source.Name+"-"+strings.TrimPrefix(source.Version, "v")) + ".tgz"
-	return filepath.Join(l.CacheDir, "charts", hex.EncodeToString(repository[:8]), name)
+	return filepath.Join(l.CacheDir, hex.EncodeToString(repository[:8]), name)
 }

@@ -78,7 +78,7 @@ func TestAChartIsDownloadedOnceAndThenWorksOffline(t *testing.T) {
 			if first, second := requests(), requests(); first == 0 || second != 0 {
 				t.Errorf("%d requests, and then %d", first, second)
 			}
-			if err := os.Truncate(must(filepath.Glob(filepath.Join(cache, "charts", "*", "*.tgz")))[0], 100); err != nil {
+			if err := os.Truncate(must(filepath.Glob(filepath.Join(cache, "*", "*.tgz")))[0], 100); err != nil {
 				t.Fatal(err)
 			}
 			if first, second := requests(), requests(); first == 0 || second != 0 {
