@@ -14,15 +14,24 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/libdns/libdns"
+
 	"github.com/kubepve/kubepve/cluster/addons"
-	"github.com/kubepve/kubepve/cluster/addons/chart"
-	"github.com/kubepve/kubepve/cluster/dns"
 	"github.com/kubepve/kubepve/cluster/internal/pve"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/chart"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/talos"
 )
+
+// DNSProvider is a DNS service. Nearly every libdns provider is one.
+type DNSProvider interface {
+	libdns.RecordGetter
+	libdns.RecordAppender
+	libdns.RecordSetter
+	libdns.RecordDeleter
+}
 
 // Options holds what a cluster needs beyond its file. The zero value works.
 type Options struct {
@@ -31,7 +40,7 @@ type Options struct {
 	// ChartCache is a directory that keeps downloaded charts between runs.
 	ChartCache string
 	// DNS keeps the endpoint's records, in place of the provider in the file.
-	DNS dns.Provider
+	DNS DNSProvider
 	// Proxmox adjusts the API client, for example with [proxmox.WithTrace].
 	Proxmox []proxmox.Option
 	// OnEvent hears what happens to each node and add-on.

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/kubepve/kubepve/cluster/change"
-	"github.com/kubepve/kubepve/cluster/dns"
+	"github.com/kubepve/kubepve/cluster/internal/dns"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"

@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/kubepve/kubepve/cluster/addons/delivery"
+	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/spec"
 )
 
@@ -18,11 +18,11 @@ type Status struct {
 	ID       string `json:"id,omitempty"`
 	Endpoint string `json:"endpoint"`
 	// Healthy is set when all nodes and add-ons are, and there are no Problems.
-	Healthy  bool              `json:"healthy"`
-	Nodes    []NodeStatus      `json:"nodes"`
-	Addons   []delivery.Status `json:"addons,omitempty"`
-	Problems []string          `json:"problems,omitempty"`
-	Warnings []string          `json:"warnings,omitempty"`
+	Healthy  bool            `json:"healthy"`
+	Nodes    []NodeStatus    `json:"nodes"`
+	Addons   []addons.Status `json:"addons,omitempty"`
+	Problems []string        `json:"problems,omitempty"`
+	Warnings []string        `json:"warnings,omitempty"`
 }
 
 // NodeStatus is how one node stands. What could not be read is left empty.
@@ -82,7 +82,7 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 	status.Problems = append(status.Problems, o.strangers()...)
 	status.Healthy = len(status.Problems) == 0 &&
 		!slices.ContainsFunc(status.Nodes, func(n NodeStatus) bool { return !n.Ready }) &&
-		!slices.ContainsFunc(status.Addons, func(a delivery.Status) bool { return !a.Ready })
+		!slices.ContainsFunc(status.Addons, func(a addons.Status) bool { return !a.Ready })
 	return status, nil
 }
 
@@ -123,7 +123,7 @@ func (c *clients) nodeStatus(ctx context.Context, o *observation, n *node) NodeS
 	return s
 }
 
-func (c *clients) addonStatus(ctx context.Context) ([]delivery.Status, error) {
+func (c *clients) addonStatus(ctx context.Context) ([]addons.Status, error) {
 	client, err := c.delivery(true)
 	if err != nil {
 		return nil, err

@@ -3,7 +3,7 @@
 // Proxmox tokens that they need, and what they ask of the machine config.
 //
 // Use it to deliver the add-ons in your own way. It is free of Helm and calls
-// nothing; its subpackages chart and delivery render and install what it returns.
+// nothing. To have them installed, use package cluster or cluster/existing.
 package addons
 
 import (
@@ -100,9 +100,15 @@ type Chart struct {
 	Path string
 }
 
-// Manifest is an add-on as an inline manifest of the machine config.
-type Manifest struct {
-	Name, Contents string
+// Status is how one add-on stands in a running cluster.
+type Status struct {
+	Name     string        `json:"name"`
+	Delivery spec.Delivery `json:"delivery"`
+	// Version is the chart's, if it is a Helm release.
+	Version string `json:"version,omitempty"`
+	Ready   bool   `json:"ready"`
+	// Problems says why it is not ready.
+	Problems []string `json:"problems,omitempty"`
 }
 
 // Options holds what the add-ons need beyond their file.

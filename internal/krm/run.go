@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/kio"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
-	"github.com/kubepve/kubepve/cluster/addons/chart"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/chart"
 	"github.com/kubepve/kubepve/internal/cli/shell"
 )
 

@@ -16,7 +16,7 @@ import (
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 
 	"github.com/kubepve/kubepve/cluster/addons"
-	"github.com/kubepve/kubepve/cluster/addons/chart"
+	"github.com/kubepve/kubepve/internal/chart"
 )
 
 const version = "1.2.0+build"

@@ -6,9 +6,9 @@ import (
 	"log"
 
 	"github.com/kubepve/kubepve/cluster/addons"
-	"github.com/kubepve/kubepve/cluster/addons/chart"
-	"github.com/kubepve/kubepve/cluster/addons/delivery"
+	"github.com/kubepve/kubepve/cluster/internal/delivery"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/chart"
 )
 
 // A cluster that is not up yet can be planned for, which checks the charts and

@@ -6,7 +6,7 @@ import (
 	"log"
 
 	"github.com/kubepve/kubepve/cluster/addons"
-	"github.com/kubepve/kubepve/cluster/addons/chart"
+	"github.com/kubepve/kubepve/internal/chart"
 )
 
 func Example() {

@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubepve/kubepve/cluster/addons"
-	"github.com/kubepve/kubepve/cluster/addons/chart"
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/internal/chart"
 )
 
 // How Helm marks an object as a release's.

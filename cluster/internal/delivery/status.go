@@ -10,27 +10,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kubepve/kubepve/cluster/addons"
-	"github.com/kubepve/kubepve/cluster/addons/chart"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/chart"
 )
 
-// Status is how one add-on stands.
-type Status struct {
-	Name     string        `json:"name"`
-	Delivery spec.Delivery `json:"delivery"`
-	// Version is the chart's, if it is a Helm release.
-	Version string `json:"version,omitempty"`
-	Ready   bool   `json:"ready"`
-	// Problems says why it is not ready.
-	Problems []string `json:"problems,omitempty"`
-}
-
 // Status reports on each add-on that is on, whoever delivers it. It loads no chart.
-func (c *Client) Status(ctx context.Context, set addons.Set) ([]Status, error) {
+func (c *Client) Status(ctx context.Context, set addons.Set) ([]addons.Status, error) {
 	if c.config == nil {
 		return nil, errNoCluster
 	}
-	all := make([]Status, len(set.Addons))
+	all := make([]addons.Status, len(set.Addons))
 	err := each(set.Addons, func(i int, a addons.Addon) (err error) {
 		if all[i], err = c.status(ctx, a); err != nil {
 			return fmt.Errorf("add-on %s: %w", a.Name, err)
@@ -43,8 +32,8 @@ func (c *Client) Status(ctx context.Context, set addons.Set) ([]Status, error) {
 	return all, nil
 }
 
-func (c *Client) status(ctx context.Context, a addons.Addon) (Status, error) {
-	status := Status{Name: a.Name, Delivery: a.Delivery}
+func (c *Client) status(ctx context.Context, a addons.Addon) (addons.Status, error) {
+	status := addons.Status{Name: a.Name, Delivery: a.Delivery}
 	h, err := c.history(ctx, a)
 	if err != nil {
 		return status, err

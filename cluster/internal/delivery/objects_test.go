@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/kubepve/kubepve/cluster/addons/chart"
-	"github.com/kubepve/kubepve/cluster/addons/delivery"
+	"github.com/kubepve/kubepve/cluster/internal/delivery"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/chart"
 )
 
 func TestAnInlineAddonIsUpdatedThoughTalosOnlyCreates(t *testing.T) {

@@ -1,8 +1,5 @@
 // Package chart fetches, caches and renders the add-ons' Helm charts.
-//
-// Use it to turn an [addons.Addon] into manifests without a cluster, for an
-// inline manifest or for GitOps. It needs the network only for a chart that is
-// not in its cache.
+// It needs the network only for a chart that is not in its cache.
 package chart
 
 import (

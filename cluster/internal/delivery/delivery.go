@@ -4,8 +4,6 @@
 // back through the Helm SDK, so "helm list" shows it. An inline manifest is
 // applied again, because Talos only ever creates its objects. What is left to
 // GitOps is not touched.
-//
-// Use it to plan and apply an [addons.Set] without the rest of a cluster.
 package delivery
 
 import (
@@ -20,7 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
 
-	"github.com/kubepve/kubepve/cluster/addons/chart"
+	"github.com/kubepve/kubepve/internal/chart"
 	"github.com/kubepve/kubepve/progress"
 )
 

@@ -7,7 +7,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 
-	"github.com/kubepve/kubepve/cluster/dns"
+	"github.com/kubepve/kubepve/cluster/internal/dns"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/dnstest"
 )

@@ -161,11 +161,16 @@ func (l *Loader) Objects(ctx context.Context, a addons.Addon, kubeVersion string
 	return objects, nil
 }
 
+// Manifest is an add-on as an inline manifest of the machine config.
+type Manifest struct {
+	Name, Contents string
+}
+
 // Inline returns the manifests of the add-ons that the machine config carries.
 // It leaves out ExternalSecrets, whose operator cannot be there at bootstrap:
 // Talos would stop at them and apply no manifest that follows.
-func (l *Loader) Inline(ctx context.Context, set addons.Set, kubeVersion string) ([]addons.Manifest, error) {
-	var manifests []addons.Manifest
+func (l *Loader) Inline(ctx context.Context, set addons.Set, kubeVersion string) ([]Manifest, error) {
+	var manifests []Manifest
 	for _, a := range set.Addons {
 		if a.Delivery != spec.DeliveryInline {
 			continue
@@ -178,7 +183,7 @@ func (l *Loader) Inline(ctx context.Context, set addons.Set, kubeVersion string)
 		if err != nil {
 			return nil, fmt.Errorf("writing the manifest of %s: %w", a.Name, err)
 		}
-		manifests = append(manifests, addons.Manifest{Name: a.Name, Contents: text})
+		manifests = append(manifests, Manifest{Name: a.Name, Contents: text})
 	}
 	return manifests, nil
 }

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubepve/kubepve/cluster/dns"
+	"github.com/kubepve/kubepve/cluster/internal/dns"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/wait"
 )

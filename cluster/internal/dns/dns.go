@@ -1,8 +1,5 @@
 // Package dns keeps the A and AAAA records of a cluster's API endpoint.
 //
-// Package cluster calls it when a spec's endpoint has a dns section. Use it
-// directly to publish an endpoint yourself, through any libdns provider.
-//
 // It touches only records that it made. Before it adds an address it writes a
 // TXT record at _kubepve.NAME that claims this address for the cluster, and it
 // deletes a claim only after the address. A run that is killed at any point is
