@@ -20,23 +20,14 @@ import (
 // changed that it would have had to do more than its plan said.
 var ErrStalePlan = errors.New("the cluster has changed since the plan was made; plan again")
 
-// Result says how far an Apply came.
-type Result struct {
-	Done []change.Step `json:"done"`
-	// Unfinished steps were begun. The next plan picks them up.
-	Unfinished []change.Step `json:"unfinished,omitempty"`
-	// Backup is the etcd backup that was taken before a risky step.
-	Backup string `json:"backup,omitempty"`
-}
-
 // Apply carries out a plan that this Cluster made. The result is never nil, and
 // after an error says what was changed before it.
 //
 // Apply reads each object again before it changes it. It may turn out to have
 // less to do than the plan said, but never reboots, replaces or deletes a node
 // that the plan left alone.
-func (c *Cluster) Apply(ctx context.Context, plan *Plan) (*Result, error) {
-	result := &Result{Done: []change.Step{}}
+func (c *Cluster) Apply(ctx context.Context, plan *Plan) (*change.Result, error) {
+	result := &change.Result{Done: []change.Step{}}
 	if plan == nil || plan.work == nil || plan.work.of != c {
 		return result, errors.New("the plan was not made by this Cluster")
 	}
@@ -87,7 +78,7 @@ type run struct {
 	lease   *kube.Lease
 
 	resultMu sync.Mutex
-	result   *Result
+	result   *change.Result
 }
 
 func (r *run) openSecrets() (err error) {

@@ -67,7 +67,7 @@ func (r *rig) checkQuorumKept(tb testing.TB) {
 	}
 }
 
-func checkBackup(tb testing.TB, result *cluster.Result) {
+func checkBackup(tb testing.TB, result *change.Result) {
 	tb.Helper()
 	info, err := os.Stat(result.Backup)
 	must(tb, err)

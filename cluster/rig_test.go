@@ -136,7 +136,7 @@ func (r *rig) refuses(tb testing.TB, texts ...string) error {
 type planFunc func(*cluster.Cluster, context.Context) (*cluster.Plan, error)
 
 // try plans and applies.
-func (r *rig) try(ctx context.Context, makePlan planFunc, onEvent progress.Func) (*cluster.Plan, *cluster.Result, error) {
+func (r *rig) try(ctx context.Context, makePlan planFunc, onEvent progress.Func) (*cluster.Plan, *change.Result, error) {
 	c, err := r.openWith(onEvent)
 	if err != nil {
 		return nil, nil, err
@@ -150,7 +150,7 @@ func (r *rig) try(ctx context.Context, makePlan planFunc, onEvent progress.Func)
 }
 
 // carryOut plans and applies, and checks that every step is reported done.
-func (r *rig) carryOut(tb testing.TB, makePlan planFunc) (*cluster.Plan, *cluster.Result) {
+func (r *rig) carryOut(tb testing.TB, makePlan planFunc) (*cluster.Plan, *change.Result) {
 	tb.Helper()
 	plan, result, err := r.try(tb.Context(), makePlan, r.onEvent)
 	must(tb, err)
@@ -159,7 +159,7 @@ func (r *rig) carryOut(tb testing.TB, makePlan planFunc) (*cluster.Plan, *cluste
 }
 
 // apply also checks that a second plan finds nothing to do.
-func (r *rig) apply(tb testing.TB) (*cluster.Plan, *cluster.Result) {
+func (r *rig) apply(tb testing.TB) (*cluster.Plan, *change.Result) {
 	tb.Helper()
 	plan, result := r.carryOut(tb, (*cluster.Cluster).Plan)
 	same(tb, "steps of a second plan", nil, r.plan(tb).Steps)

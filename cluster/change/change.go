@@ -1,4 +1,4 @@
-// Package change describes the steps of a plan.
+// Package change describes the steps of a plan, and how far applying it came.
 //
 // The plans of cluster and cluster/existing are lists of [Step]; use this
 // package to print, filter or approve them.
@@ -58,4 +58,13 @@ const Hidden = "(hidden)"
 // String returns the step's headline, such as "create node lab-cp-1".
 func (s Step) String() string {
 	return string(s.Action) + " " + string(s.Kind) + " " + s.Name
+}
+
+// Result says how far an Apply came.
+type Result struct {
+	Done []Step `json:"done"`
+	// Unfinished steps were begun. The next plan picks them up.
+	Unfinished []Step `json:"unfinished,omitempty"`
+	// Backup is the etcd backup that was taken before a risky step, if any.
+	Backup string `json:"backup,omitempty"`
 }

@@ -32,8 +32,8 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	done, err := cluster.Apply(ctx, plan)
-	fmt.Println(done, err)
+	result, err := cluster.Apply(ctx, plan)
+	fmt.Println(result.Done, err)
 }
 
 // New finds what the chart or the driver would only fail at much later.

@@ -83,29 +83,30 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 	return &p.plan, nil
 }
 
-// Apply carries out a plan, and returns the steps that it finished, on failure
-// too. If the driver does not come up within the file's timeout, an upgrade is
-// rolled back and a first install is removed.
-func (c *Cluster) Apply(ctx context.Context, plan *Plan) ([]change.Step, error) {
+// Apply carries out a plan that this Cluster made. The result is never nil, and
+// after an error says what was changed before it. If the driver does not come up
+// within the file's timeout, an upgrade is rolled back and a first install is removed.
+func (c *Cluster) Apply(ctx context.Context, plan *Plan) (*change.Result, error) {
+	result := &change.Result{Done: []change.Step{}}
 	if plan == nil || plan.of != c {
-		return nil, errors.New("the plan was not made by this Cluster's Plan")
+		return result, errors.New("the plan was not made by this Cluster's Plan")
 	}
 	if len(plan.tasks) == 0 {
-		return nil, nil
+		return result, nil
 	}
 	clients, err := c.connect(ctx)
 	if err != nil {
-		return nil, err
+		return result, err
 	}
 	defer clients.pve.Close()
-	var done []change.Step
 	for _, t := range plan.tasks {
 		if err := t.do(ctx, clients); err != nil {
-			return done, err
+			result.Unfinished = slices.Clone(t.steps)
+			return result, err
 		}
-		done = append(done, t.steps...)
+		result.Done = append(result.Done, t.steps...)
 	}
-	return done, nil
+	return result, nil
 }
 
 func (p *planner) add(do func(context.Context, *clients) error, steps ...change.Step) {

@@ -146,7 +146,7 @@ func printKept(w io.Writer, kept []cluster.Kept) error {
 	return table.Flush()
 }
 
-func printResult(w io.Writer, plan *cluster.Plan, result *cluster.Result, took time.Duration, err error) {
+func printResult(w io.Writer, plan *cluster.Plan, result *change.Result, took time.Duration, err error) {
 	fmt.Fprintln(w)
 	if result.Backup != "" {
 		fmt.Fprintln(w, "etcd was backed up to", result.Backup)

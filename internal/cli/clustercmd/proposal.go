@@ -21,7 +21,7 @@ import (
 // proposal is a plan for either kind of file, and the way to carry it out.
 type proposal struct {
 	*cluster.Plan
-	apply func(context.Context) (*cluster.Result, error)
+	apply func(context.Context) (*change.Result, error)
 	// again plans what a partial plan could not see.
 	again func(context.Context) (proposal, error)
 }
@@ -29,7 +29,7 @@ type proposal struct {
 func propose(c *cluster.Cluster, plan *cluster.Plan) proposal {
 	return proposal{
 		Plan:  plan,
-		apply: func(ctx context.Context) (*cluster.Result, error) { return c.Apply(ctx, plan) },
+		apply: func(ctx context.Context) (*change.Result, error) { return c.Apply(ctx, plan) },
 		again: func(ctx context.Context) (proposal, error) {
 			rest, err := c.Plan(ctx)
 			return propose(c, rest), err
@@ -72,11 +72,8 @@ func (s *source) planExisting(ctx context.Context, file *spec.ProxmoxCSI, kube *
 		return proposal{}, err
 	}
 	return proposal{
-		Plan: &cluster.Plan{Cluster: plan.Cluster, Steps: plan.Steps, Warnings: plan.Warnings},
-		apply: func(ctx context.Context) (*cluster.Result, error) {
-			done, err := c.Apply(ctx, plan)
-			return &cluster.Result{Done: append([]change.Step{}, done...)}, err
-		},
+		Plan:  &cluster.Plan{Cluster: plan.Cluster, Steps: plan.Steps, Warnings: plan.Warnings},
+		apply: func(ctx context.Context) (*change.Result, error) { return c.Apply(ctx, plan) },
 	}, nil
 }
 
@@ -98,7 +95,7 @@ func addChanger(sh *shell.Shell, cmd *cobra.Command) *changer {
 // outcome is the result of a command that changes a cluster.
 type outcome struct {
 	Cluster string `json:"cluster"`
-	*cluster.Result
+	*change.Result
 	Kept     []cluster.Kept `json:"kept,omitempty"`
 	Warnings []string       `json:"warnings,omitempty"`
 }
@@ -122,9 +119,9 @@ func (c *changer) carryOut(ctx context.Context, p proposal, question string) err
 	if err == nil && p.Partial {
 		var rest proposal
 		if rest, err = p.again(ctx); err == nil {
-			var more *cluster.Result
+			var more *change.Result
 			if more, err = c.askAndApply(ctx, rest, question); more != nil {
-				result = &cluster.Result{Done: append(result.Done, more.Done...), Unfinished: more.Unfinished, Backup: cmp.Or(result.Backup, more.Backup)}
+				result = &change.Result{Done: append(result.Done, more.Done...), Unfinished: more.Unfinished, Backup: cmp.Or(result.Backup, more.Backup)}
 			}
 		}
 	}
@@ -135,7 +132,7 @@ func (c *changer) carryOut(ctx context.Context, p proposal, question string) err
 }
 
 // askAndApply returns a nil result if it never came to applying.
-func (c *changer) askAndApply(ctx context.Context, p proposal, question string) (*cluster.Result, error) {
+func (c *changer) askAndApply(ctx context.Context, p proposal, question string) (*change.Result, error) {
 	shown := c.sh.Out
 	if c.output.Structured() {
 		shown = c.sh.Err
@@ -151,7 +148,7 @@ func (c *changer) askAndApply(ctx context.Context, p proposal, question string) 
 	}
 	fmt.Fprintln(shown)
 	start := time.Now()
-	var result *cluster.Result
+	var result *change.Result
 	err := c.withProgress(func() (err error) {
 		result, err = p.apply(ctx)
 		return err
