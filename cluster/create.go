@@ -152,7 +152,7 @@ func (r *run) freeVMIDs(ctx context.Context, count int) ([]int, error) {
 	allowed := r.file.Proxmox.VMIDs
 	vmids := make([]int, count)
 	for i, from := 0, allowed.From; i < count; i++ {
-		vmid, err := r.pve.NextVMID(ctx, from, r.file.Addons.CSI.ControllerVMID)
+		vmid, err := r.pve.NextVMID(ctx, from, r.file.Addons.CSI.OwnerVMID)
 		if err != nil {
 			return nil, err
 		}

@@ -92,7 +92,7 @@ func (p *planner) kept() []Kept {
 			for _, volume := range h.volumes[storage] {
 				switch {
 				// Without Kubernetes to ask, any disk of the driver's could be this cluster's.
-				case p.kubeErr != nil && volume.Owner == p.file.Addons.CSI.ControllerVMID:
+				case p.kubeErr != nil && volume.Owner == p.file.Addons.CSI.OwnerVMID:
 					keep("volume", volume.ID, h.Name, "")
 				case volume.ID == p.bootImage():
 					keep("image", volume.ID, h.Name, "")

@@ -112,7 +112,7 @@ func (p *planner) checkResources() bool {
 	if iso := proxmox.VolumeID(p.file.Talos.ISO); iso != "" && !slices.ContainsFunc(online, func(h *host) bool { return h.holds(iso) }) {
 		p.warn("%v", p.file.Problem("spec.talos.iso", "no online host has %s, so no node can be made", iso))
 	}
-	owner := p.file.Addons.CSI.ControllerVMID
+	owner := p.file.Addons.CSI.OwnerVMID
 	if p.file.Addons.CSI.On() && slices.ContainsFunc(p.guests, func(g proxmox.Guest) bool { return g.VMID == owner }) {
 		p.warn("%v", p.file.Problem("spec.addons.csi.controllerVMID", "VM %d exists, and Proxmox takes it for the owner of every PVC's disk: destroying it can erase them all", owner))
 	}

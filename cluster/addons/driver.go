@@ -81,7 +81,7 @@ func (b *builder) addDriver(field string, settings spec.CSI, d csi.Driver, crede
 	}
 	if credential != nil {
 		credential.Name, credential.Namespace, credential.Secret = driverCredential, d.Namespace, csi.ChartName
-		credential.Config = csi.Config{OwnerVMID: settings.ControllerVMID, Clusters: []csi.Connection{b.connection}}
+		credential.Config = csi.Config{OwnerVMID: settings.OwnerVMID, Clusters: []csi.Connection{b.connection}}
 		credential.replication = slices.ContainsFunc(d.Classes, func(c csi.StorageClass) bool { return c.Replication != nil })
 		if namespace, _ := d.NamespaceObject(); namespace != nil { // Objects has checked it
 			credential.NamespaceLabels = namespace.Labels

@@ -108,7 +108,7 @@ type CSI struct {
 	// The most volumes on one node, up to 29. Default: the driver's 24.
 	AttachmentLimit int `json:"attachmentLimit,omitempty"`
 	// The VM ID that owns the volumes. No VM may ever have it.
-	ControllerVMID int `json:"controllerVMID,omitempty" jsonschema:"default=9999"`
+	OwnerVMID int `json:"controllerVMID,omitempty" jsonschema:"default=9999"`
 }
 
 // Namespace is the CSI driver's Kubernetes namespace.

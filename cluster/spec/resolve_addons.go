@@ -67,7 +67,7 @@ func checkCSI(c *checker, field string, a CSI) {
 	} else if a.AttachmentLimit > maxAttachments {
 		c.fail(field+".attachmentLimit", "the driver has only %d slots, scsi1 to scsi%[1]d; got %d", maxAttachments, a.AttachmentLimit)
 	}
-	c.between(field+".controllerVMID", a.ControllerVMID, minVMID+1, maxVMID)
+	c.between(field+".controllerVMID", a.OwnerVMID, minVMID+1, maxVMID)
 }
 
 // quantities checks a container's requests or limits. Memory is read as every
