@@ -102,7 +102,7 @@ func checkPoolData(e *examination) {
 			mend = command("lvextend", "--extents", "+20%LV", storage.VolumeGroup+"/"+storage.ThinPool)
 		}
 		evidence := fmt.Sprintf("%s of %s are used on %s", gibibytes(status.Used), gibibytes(status.Total), at.host)
-		e.poolLow(at, "space", float64(status.Available)/float64(status.Total), evidence, mend)
+		e.poolLow(at, "space", float64(status.Free)/float64(status.Total), evidence, mend)
 	}
 }
 
@@ -121,8 +121,8 @@ func checkPoolMetadata(e *examination) {
 func (e *examination) metadataFree(at place, storage proxmox.Storage) (float64, error) {
 	pools := e.setup.thinPools[at.host]
 	for _, pool := range pools.value {
-		if pool.VolumeGroup == storage.VolumeGroup && pool.Name == storage.ThinPool && pool.MetadataSize > 0 {
-			return 1 - float64(pool.MetadataUsed)/float64(pool.MetadataSize), nil
+		if pool.VolumeGroup == storage.VolumeGroup && pool.Name == storage.ThinPool && pool.MetadataTotal > 0 {
+			return 1 - float64(pool.MetadataUsed)/float64(pool.MetadataTotal), nil
 		}
 	}
 	measured := e.setup.hostPools.value

@@ -54,11 +54,11 @@ func (c *clients) diffVM(n *node) (vmDiff, error) {
 		}
 	}
 	for _, option := range v.Diff(settings) {
-		d.set[option.Key] = option.New
+		d.set[option.Key] = option.To
 		drift := d.marker.Settings[option.Key] == v.marker.Settings[option.Key]
-		d.fields = append(d.fields, change.Field{Path: "vm." + option.Key, From: option.Old, To: option.New, Drift: drift})
-		newDisk := option.Old == "" && strings.HasPrefix(option.Key, "virtio")
-		withdrawsPending := proxmox.SameOption(option.Key, option.New, v.Options[option.Key])
+		d.fields = append(d.fields, change.Field{Path: "vm." + option.Key, From: option.From, To: option.To, Drift: drift})
+		newDisk := option.From == "" && strings.HasPrefix(option.Key, "virtio")
+		withdrawsPending := proxmox.SameOption(option.Key, option.To, v.Options[option.Key])
 		d.powerCycle = d.powerCycle || !newDisk && !withdrawsPending && !slices.Contains(liveOptions, option.Key)
 	}
 	for _, pending := range v.Pending {

@@ -48,9 +48,9 @@ type Option func(*settings)
 // keeps its own in /etc/pve/pve-root-ca.pem.
 func WithCA(pem []byte) Option { return func(s *settings) { s.ca = pem } }
 
-// WithInsecureTLS accepts any certificate, and so lets anyone on the path read
+// WithInsecure accepts any certificate, and so lets anyone on the path read
 // the token.
-func WithInsecureTLS() Option { return func(s *settings) { s.insecure = true } }
+func WithInsecure() Option { return func(s *settings) { s.insecure = true } }
 
 // WithProxy chooses a proxy for each request, as [http.Transport.Proxy] does.
 // By default there is none.

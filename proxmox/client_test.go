@@ -74,7 +74,7 @@ func TestCertificatesAreVerifiedUnlessTheCallerSaysOtherwise(t *testing.T) {
 	says(t, err, endpoints...)
 	equal(t, strings.Count(err.Error(), "pve-root-ca.pem"), 1)
 	equal(t, sim.Requests(), nil)
-	ok(t, second(sim.Client("", proxmox.WithCA(other.CA()), proxmox.WithInsecureTLS()).Version(t.Context())))
+	ok(t, second(sim.Client("", proxmox.WithCA(other.CA()), proxmox.WithInsecure()).Version(t.Context())))
 }
 
 func TestAnEndpointThatIsDownIsPassedOverAndThenAvoided(t *testing.T) {
@@ -161,7 +161,7 @@ func stub(t *testing.T, replies func(r *http.Request) (status int, body string))
 		fmt.Fprint(w, body)
 	}))
 	t.Cleanup(server.Close)
-	return must(proxmox.New([]string{server.URL}, must(proxmox.ParseToken("a@pve!tt=s")), proxmox.WithInsecureTLS(), proxmox.WithRetry(1, time.Millisecond)))
+	return must(proxmox.New([]string{server.URL}, must(proxmox.ParseToken("a@pve!tt=s")), proxmox.WithInsecure(), proxmox.WithRetry(1, time.Millisecond)))
 }
 
 func TestScalarsAreReadInEveryFormThatPerlSends(t *testing.T) {

@@ -27,10 +27,10 @@ var diskDefaults = Properties{
 // OptionChange is one difference between a VM and what is wanted of it.
 type OptionChange struct {
 	Key string
-	// Old is empty if the option is not set.
-	Old string
-	// New is the value to give [Client.UpdateVM]. It is empty to delete the option.
-	New string
+	// From is empty if the option is not set.
+	From string
+	// To is the value to give [Client.UpdateVM]. It is empty to delete the option.
+	To string
 }
 
 // Diff returns, by key, the options of want that the VM does not have and is not
@@ -45,7 +45,7 @@ func (vm *VM) Diff(want Options) []OptionChange {
 	var changes []OptionChange
 	for _, key := range slices.SortedFunc(maps.Keys(want), compareSlots) {
 		if !SameOption(key, want[key], have[key]) {
-			changes = append(changes, OptionChange{Key: key, Old: have[key], New: keepChosen(key, want[key], have[key])})
+			changes = append(changes, OptionChange{Key: key, From: have[key], To: keepChosen(key, want[key], have[key])})
 		}
 	}
 	return changes

@@ -46,7 +46,7 @@ func Example() {
 	fmt.Println("proved gone:", errors.Is(err, proxmox.ErrNotFound))
 	// Output:
 	// VM 200 on pve2 boots from local-lvm:vm-200-disk-0
-	// [{Key:cores Old:2 New:4}]
+	// [{Key:cores From:2 To:4}]
 	// proved gone: true
 }
 

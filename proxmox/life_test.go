@@ -48,8 +48,8 @@ func readInventory(t *testing.T, pve *proxmox.Client) {
 	equal(t, must(pve.Hosts(ctx))[2], proxmox.Host{Name: "pve3", Online: true, CPUs: 16, Memory: 64 * gib, MemoryUsed: gib})
 	equal(t, must(pve.Bridges(ctx, "pve2")), []proxmox.Bridge{{Name: "vmbr0", Active: true, VLANAware: true, CIDR: "192.0.2.2/24", Gateway: "192.0.2.1"}})
 	equal(t, must(pve.Storages(ctx))[1], proxmox.Storage{Name: "local-lvm", Type: "lvmthin", Content: []string{"images", "rootdir"}, VolumeGroup: "pve", ThinPool: "data"})
-	equal(t, must(pve.HostStorages(ctx, "pve1"))[1].Available, 1024*gib)
-	equal(t, must(pve.ThinPools(ctx, "pve1")), []proxmox.ThinPool{{VolumeGroup: "pve", Name: "data", Size: 1024 * gib, MetadataSize: gib, MetadataUsed: 16 << 20}})
+	equal(t, must(pve.HostStorages(ctx, "pve1"))[1].Free, 1024*gib)
+	equal(t, must(pve.ThinPools(ctx, "pve1")), []proxmox.ThinPool{{VolumeGroup: "pve", Name: "data", Total: 1024 * gib, MetadataTotal: gib, MetadataUsed: 16 << 20}})
 }
 
 func storeImages(t *testing.T, pve *proxmox.Client) proxmox.VolumeID {
@@ -57,7 +57,7 @@ func storeImages(t *testing.T, pve *proxmox.Client) proxmox.VolumeID {
 	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "abc") }))
 	defer mirror.Close()
 	image := must(pve.DownloadISO(ctx, "pve1", "local", proxmox.DownloadOptions{
-		URL: mirror.URL, Filename: "talos.iso", InsecureTLS: true,
+		URL: mirror.URL, Filename: "talos.iso", Insecure: true,
 		SHA256: "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
 	}))
 	ok(t, pve.DeleteVolume(ctx, "pve1", must(pve.UploadISO(ctx, "pve1", "local", "seed.iso", []byte("seed")))))

@@ -138,3 +138,23 @@ func FuzzATaskIDNamesAHostThatIsSafeInAPath(f *testing.F) {
 		}
 	})
 }
+
+func FuzzATokenIsOneWordAndReadsBack(f *testing.F) {
+	for _, seed := range []string{
+		"root@pam!ci=0f8a", " PVEAPIToken=a!b@pve!ci=x=y\n", "root@pam=x", "root@pam!ci=", "root@pam!ci=a\r\nHost: b", "",
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, s string) {
+		token, err := ParseToken(s)
+		if err != nil {
+			return
+		}
+		header := "PVEAPIToken=" + token.ID() + "=" + token.Secret()
+		again, err := ParseToken(header)
+		if err != nil || again.ID() != token.ID() || again.Secret() != token.Secret() ||
+			strings.ContainsAny(header, " \r\n") || !strings.HasPrefix(token.ID(), token.User()+"!") {
+			t.Errorf("%q read as %s of %s, and back as %s, %v", s, token, token.User(), again, err)
+		}
+	})
+}

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	pve "github.com/luthermonson/go-proxmox"
+
+	"github.com/kubepve/kubepve/internal/wait"
 )
 
 const longestDelay = 8 * time.Second
@@ -78,7 +80,7 @@ func (c *Client) do(ctx context.Context, r request, reply any) error {
 		uncertain = uncertain || got.mayHaveActed && r.method != http.MethodGet
 		again := got.transient && attempt+1 < c.attempts && (!got.mayHaveActed || r.safeToRepeat())
 		if again {
-			err := sleep(ctx, delay/2+rand.N(delay)) //nolint:gosec // Jitter needs no secrecy.
+			err := wait.Sleep(ctx, delay/2+rand.N(delay)) //nolint:gosec // Jitter needs no secrecy.
 			if err == nil {
 				delay = min(2*delay, longestDelay)
 				continue
@@ -202,13 +204,4 @@ func (c *Client) translate(r request, err error) (status int, _ error) {
 		return 0, e.Err
 	}
 	return 0, fmt.Errorf("the reply is cut short, or not Proxmox's: %w", err)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -89,10 +89,10 @@ type StorageStatus struct {
 	Content []string
 	Shared  bool
 	// Active is false when the host cannot use the storage. Its sizes are then zero.
-	Active    bool
-	Total     int64
-	Used      int64
-	Available int64
+	Active bool
+	Total  int64
+	Used   int64
+	Free   int64
 }
 
 // Holds reports whether the storage accepts the kind of content.
@@ -114,7 +114,7 @@ func (c *Client) HostStorages(ctx context.Context, host string) ([]StorageStatus
 		return StorageStatus{
 			Name: r.Storage, Host: host, Type: r.Type, Content: sortedList(r.Content),
 			Shared: r.Shared != 0, Active: r.Active != 0,
-			Total: int64(r.Total), Used: int64(r.Used), Available: int64(r.Avail),
+			Total: int64(r.Total), Used: int64(r.Used), Free: int64(r.Avail),
 		}
 	}), nil
 }
@@ -122,12 +122,12 @@ func (c *Client) HostStorages(ctx context.Context, host string) ([]StorageStatus
 // ThinPool is an LVM thin pool. It stops taking writes when either its data or
 // its metadata is full.
 type ThinPool struct {
-	VolumeGroup  string
-	Name         string
-	Size         int64
-	Used         int64
-	MetadataSize int64
-	MetadataUsed int64
+	VolumeGroup   string
+	Name          string
+	Total         int64
+	Used          int64
+	MetadataTotal int64
+	MetadataUsed  int64
 }
 
 // ThinPools lists a host's LVM thin pools. It needs Sys.Audit on /.
@@ -145,8 +145,8 @@ func (c *Client) ThinPools(ctx context.Context, host string) ([]ThinPool, error)
 	}
 	return convert(rows, func(r row) ThinPool {
 		return ThinPool{
-			VolumeGroup: string(r.VG), Name: string(r.LV), Size: int64(r.Size), Used: int64(r.Used),
-			MetadataSize: int64(r.MetadataSize), MetadataUsed: int64(r.MetadataUsed),
+			VolumeGroup: string(r.VG), Name: string(r.LV), Total: int64(r.Size), Used: int64(r.Used),
+			MetadataTotal: int64(r.MetadataSize), MetadataUsed: int64(r.MetadataUsed),
 		}
 	}), nil
 }

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/kubepve/kubepve/internal/wait"
 )
 
 const (
@@ -170,7 +172,7 @@ func (c *Client) poll(ctx context.Context, look func() (done bool, err error)) e
 		if done, err := look(); done || err != nil {
 			return err
 		}
-		if err := sleep(ctx, min(max(time.Since(start)/10, firstPoll), c.pollInterval)); err != nil {
+		if err := wait.Sleep(ctx, min(max(time.Since(start)/10, firstPoll), c.pollInterval)); err != nil {
 			return err
 		}
 	}

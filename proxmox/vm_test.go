@@ -102,7 +102,7 @@ func TestApplyingADiffKeepsTheDiskTheMACAndTheUUID(t *testing.T) {
 	spec.Extra["smbios1"] = "serial=aGk=,base64=1"
 	set := proxmox.Options{}
 	for _, change := range before.Diff(spec.Options()) {
-		set[change.Key] = change.New
+		set[change.Key] = change.To
 	}
 	equal(t, len(set), 3)
 	ok(t, pve.UpdateVM(ctx, vm100, proxmox.UpdateOptions{Set: set}))

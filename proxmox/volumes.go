@@ -96,8 +96,8 @@ type DownloadOptions struct {
 	Filename string
 	// SHA256, in hex, is checked if given, also against a file that is there already.
 	SHA256 string
-	// InsecureTLS has the host accept any certificate from the URL.
-	InsecureTLS bool
+	// Insecure has the host accept any certificate from the URL.
+	Insecure bool
 }
 
 // DownloadISO has a host fetch an ISO image. A file of that name that is there
@@ -107,7 +107,7 @@ func (c *Client) DownloadISO(ctx context.Context, host, storage string, opts Dow
 	if opts.SHA256 != "" {
 		p["checksum-algorithm"], p["checksum"] = "sha256", opts.SHA256
 	}
-	if opts.InsecureTLS {
+	if opts.Insecure {
 		p["verify-certificates"] = "0"
 	}
 	r := request{method: http.MethodPost, path: route("nodes", host, "storage", storage, "download-url"), params: p}

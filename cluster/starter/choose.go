@@ -82,7 +82,7 @@ func (s *site) storagesFor(content string) []offer {
 		return slices.Contains(blockTypes, o.Type)
 	}
 	return slices.SortedFunc(maps.Values(byName), func(a, b offer) int {
-		return cmp.Or(b.hosts-a.hosts, trueFirst(suits(a), suits(b)), cmp.Compare(b.Available, a.Available), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(b.hosts-a.hosts, trueFirst(suits(a), suits(b)), cmp.Compare(b.Free, a.Free), cmp.Compare(a.Name, b.Name))
 	})
 }
 

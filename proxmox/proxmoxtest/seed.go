@@ -101,19 +101,6 @@ func (s *Simulator) Clone(from, to int) error {
 	})
 }
 
-// Migrate moves a guest to another host without stopping it. Only its config
-// moves: disks on local storage stay where they are.
-func (s *Simulator) Migrate(vmid int, host string) error {
-	return s.lockAndEdit(vmid, func(g *guest) error {
-		h := s.host(host)
-		if h == nil {
-			return fmt.Errorf("there is no host %q", host)
-		}
-		g.host = h
-		return nil
-	})
-}
-
 // RemoveGuest stops a guest and destroys it with the disks that it owns.
 func (s *Simulator) RemoveGuest(vmid int) error {
 	return s.lockAndEdit(vmid, func(g *guest) error {

@@ -31,7 +31,7 @@ func Connect(conn spec.Connection, lookup spec.Lookup, at Locate, opts ...proxmo
 		opts = append([]proxmox.Option{proxmox.WithCA(pem)}, opts...)
 	}
 	if conn.Insecure {
-		opts = append([]proxmox.Option{proxmox.WithInsecureTLS()}, opts...)
+		opts = append([]proxmox.Option{proxmox.WithInsecure()}, opts...)
 	}
 	if len(problems) > 0 {
 		return nil, &spec.Error{Problems: problems}

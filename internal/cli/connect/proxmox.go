@@ -177,7 +177,7 @@ func newClient(sh *shell.Shell, conn spec.Connection, ca []byte) (*proxmox.Clien
 	}
 	opts := ProxmoxOptions(sh)
 	if conn.Insecure {
-		opts = append(opts, proxmox.WithInsecureTLS())
+		opts = append(opts, proxmox.WithInsecure())
 	} else if len(ca) > 0 {
 		opts = append(opts, proxmox.WithCA(ca))
 	}
