@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/words"
 )
 
 // slotsLowShare is the share of a node's slots from which it counts as near full.
@@ -150,7 +151,7 @@ func describeTenants(tenants []*tenant) string {
 		pods[i] = t.pod.Namespace + "/" + t.pod.Name
 	}
 	slices.Sort(pods)
-	return count(len(pods), "pod") + ": " + some(pods)
+	return words.Count(len(pods), "pod") + ": " + some(pods)
 }
 
 // some lists the first few names.

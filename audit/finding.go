@@ -159,11 +159,4 @@ func command(words ...any) string {
 	return strings.Join(quoted, " ")
 }
 
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
-
 func gibibytes(size int64) string { return fmt.Sprintf("%.1f GiB", float64(size)/(1<<30)) }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 )
@@ -170,10 +171,8 @@ func (f *fixer) label(ctx context.Context, n *node, repair Repair) error {
 }
 
 func (f *fixer) detachAfterWait(ctx context.Context, ghosts []Repair) error {
-	select {
-	case <-ctx.Done():
-		return fmt.Errorf("waiting to see that the ghosts stay; none was detached: %w", ctx.Err())
-	case <-time.After(f.opts.Wait):
+	if err := wait.Sleep(ctx, f.opts.Wait); err != nil {
+		return fmt.Errorf("waiting to see that the ghosts stay; none was detached: %w", err)
 	}
 	for _, repair := range ghosts {
 		s, err := f.look(ctx)

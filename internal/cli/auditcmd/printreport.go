@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubepve/kubepve/audit"
 	"github.com/kubepve/kubepve/internal/cli/shell"
+	"github.com/kubepve/kubepve/internal/words"
 )
 
 // shownOfEach keeps one check from burying the others.
@@ -53,7 +54,7 @@ func printReport(sh *shell.Shell, w io.Writer, report *audit.Report, all bool) e
 		fmt.Fprintf(&out, "%s %s\n\n", sh.Paint(w, shell.Green, "passed"), joinChecks(report.Passed, ", "))
 	}
 
-	fmt.Fprintf(&out, "%s, %s; %s passed", plural(report.Count(audit.Error), "error"), plural(report.Count(audit.Warning), "warning"), plural(len(report.Passed), "check"))
+	fmt.Fprintf(&out, "%s, %s; %s passed", words.Count(report.Count(audit.Error), "error"), words.Count(report.Count(audit.Warning), "warning"), words.Count(len(report.Passed), "check"))
 	if len(incomplete) > 0 {
 		fmt.Fprintf(&out, ", %d not checked in full", len(incomplete))
 	}
@@ -67,13 +68,6 @@ func printReport(sh *shell.Shell, w io.Writer, report *audit.Report, all bool) e
 	}
 	_, err := io.WriteString(w, out.String())
 	return err
-}
-
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }
 
 func joinChecks(checks []audit.Check, separator string) string {
