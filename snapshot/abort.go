@@ -153,6 +153,11 @@ func (r *run) rollBack(ctx context.Context) error {
 		return r.release(ctx, func(j *journal.Journal) { j.Spec.Aborting = true })
 	}
 	reports, err := inspect(ctx, r.members)
+	if err == nil {
+		// The way back takes room, and time that need not be downtime.
+		swapped := r.where(func(m *member) bool { return m.needsHostToAbort() && m.mayHaveSwapped(reports[m.pool]) })
+		err = onHosts(swapped, func(m *member) error { return m.pool.store.PrepareAbort(ctx, r.request(m)) })
+	}
 	if err != nil && r.some((*member).needsHostToAbort) {
 		// Nothing is marked yet, so it can still be finished instead.
 		return err

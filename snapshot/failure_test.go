@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -18,11 +19,11 @@ import (
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
-// sabotaged returns a client whose scripts for one function begin with prelude.
-func (l *lab) sabotaged(function, prelude string) *snapshot.Client {
+// sabotaged returns a client whose scripts for those functions begin with prelude.
+func (l *lab) sabotaged(functions, prelude string) *snapshot.Client {
 	return l.connect(l.cluster.Config, hostsFunc(func(name string) host.Runner {
 		return runnerFunc(func(ctx context.Context, script string) ([]byte, error) {
-			if strings.Contains(function, functionOf(script)) {
+			if slices.Contains(strings.Fields(functions), functionOf(script)) {
 				script = prelude + "\n" + script
 			}
 			return l.hosts.Host(name).Run(ctx, script)
@@ -39,6 +40,13 @@ func TestAFullPoolIsFoundBeforeAnythingStops(t *testing.T) {
 	l.refused(err, storage.ErrNoSpace)
 	l.equal("pods", l.pods("app"), pods...)
 	l.finished()
+
+	l.cutShort("waiting for the pods to start", l.to("s", "app"))
+	l.awaitServing("app")
+	pods = l.pods("app")
+	l.refused(abortWith(l.Context(), l.sabotaged("prepare_abort", full), l.choose("app"), snapshot.StopOptions{}), storage.ErrNoSpace)
+	l.restore(l.to("s", "app"))
+	l.equal("pods after an abort that had no room", l.pods("app"), pods...)
 }
 
 func TestAVolumeCaughtBetweenTwoRenamesStaysFencedUntilItIsMended(t *testing.T) {
