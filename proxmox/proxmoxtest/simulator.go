@@ -1,5 +1,6 @@
-// Package proxmoxtest is a stateful simulator of the Proxmox VE API, for testing
-// programs that drive Proxmox without having a host.
+// Package proxmoxtest is a stateful simulator of the Proxmox VE API.
+//
+// Use it to test programs that drive Proxmox without having a host.
 //
 // It is written from Proxmox's source and is awkward where Proxmox is. Tasks take
 // time and can fail. VMs have locks and pending changes. Values are rewritten.
