@@ -1,9 +1,9 @@
 package proxmox
 
 import (
-	"errors"
-	"regexp"
 	"strings"
+
+	"github.com/kubepve/kubepve/internal/pvetoken"
 )
 
 // Token is a Proxmox API token. However it is printed or marshalled, only its
@@ -15,15 +15,13 @@ type Token struct {
 	secret func() string
 }
 
-var tokenPattern = regexp.MustCompile(`^([^\s:/=]+@[A-Za-z][\w.-]+![A-Za-z][\w.-]+)=([!-~]+)$`)
-
 // ParseToken reads a token written as user@realm!name=secret.
 func ParseToken(s string) (Token, error) {
-	m := tokenPattern.FindStringSubmatch(strings.TrimPrefix(strings.TrimSpace(s), "PVEAPIToken="))
-	if m == nil {
-		return Token{}, errors.New("the Proxmox API token must look like user@realm!name=secret; in a shell, put it in single quotes")
+	id, secret, err := pvetoken.Split(s)
+	if err != nil {
+		return Token{}, err
 	}
-	return Token{id: m[1], secret: func() string { return m[2] }}, nil
+	return Token{id: id, secret: func() string { return secret }}, nil
 }
 
 // ID returns the token's public name, user@realm!name.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/csi"
-	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/internal/pvetoken"
 )
 
 // tokenSecret returns the Secret with an add-on's Proxmox token, if the file
@@ -34,11 +34,11 @@ func (f function) secretData(credential addons.Credential) (map[string][]byte, e
 	if err != nil {
 		return nil, err
 	}
-	token, err := proxmox.ParseToken(text)
+	id, secret, err := pvetoken.Split(text)
 	if err != nil {
 		return nil, err
 	}
-	return credential.SecretData(token.ID(), csi.Secret(token.Secret()))
+	return credential.SecretData(id, csi.Secret(secret))
 }
 
 // holdsSecret is false for a Secret that the cluster fills, such as a ServiceAccount's token.
