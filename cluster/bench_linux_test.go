@@ -50,7 +50,7 @@ func BenchmarkBringUp(b *testing.B) {
 				}}
 			},
 			Talos: func(o *talostest.Options) {
-				o.Delays = talostest.Delays{Request: requestTime, Boot: boot, Install: install, EtcdJoin: etcdJoin}
+				o.Timing = talostest.Timing{Latency: requestTime, Boot: boot, Install: install, EtcdJoin: etcdJoin}
 			},
 			Delays: sandbox.Delays{PodStart: podStart},
 		}, sandbox.FileOptions{Workers: nodes - 3})
@@ -82,7 +82,7 @@ func BenchmarkPlanWithNoChanges(b *testing.B) {
 			path := filepath.Join(r.dir, "cluster.yaml")
 			must(b, os.WriteFile(path, text, 0o600))
 			r.Proxmox.SetTiming(proxmoxtest.Timing{Latency: requestTime})
-			r.Talos.SetIntercept(func(talostest.Call) talostest.Fault { return talostest.Fault{Delay: requestTime} })
+			r.Talos.SetIntercept(func(talostest.Request) talostest.Fault { return talostest.Fault{Delay: requestTime} })
 
 			var peak int64
 			for b.Loop() {

@@ -107,7 +107,7 @@ func TestTheCloudIntegrationExample(t *testing.T) {
 
 	before := r.vm(t, "a-controlplane-example-com").Config["net0"]
 	// Proxmox is asked to shut down only the node whose Talos will not.
-	r.Talos.SetIntercept(func(call talostest.Call) (fault talostest.Fault) {
+	r.Talos.SetIntercept(func(call talostest.Request) (fault talostest.Fault) {
 		if call.Method == "Shutdown" && strings.HasPrefix(call.Machine.Info().Name, "edge") {
 			fault.Err = errors.New("not now")
 		}
@@ -149,7 +149,7 @@ func TestTheMultiSiteExample(t *testing.T) {
 		return slices.DeleteFunc(zone.Lines(), func(line string) bool { return !strings.HasPrefix(line, "k8s") })
 	}
 	var atBootstrap []string
-	r.Talos.SetIntercept(func(call talostest.Call) talostest.Fault {
+	r.Talos.SetIntercept(func(call talostest.Request) talostest.Fault {
 		if call.Method == "Bootstrap" {
 			atBootstrap = records()
 		}

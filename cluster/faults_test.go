@@ -38,7 +38,9 @@ func (r *rig) checkMadeOnce(tb testing.TB, names ...string) {
 // onWrite calls strike for each change that the product asks of Proxmox or
 // Talos, once it has taken effect. If strike returns true, the reply is lost.
 func (r *rig) onWrite(strike func() (loseReply bool)) (remove func()) {
-	r.Talos.SetIntercept(func(call talostest.Call) talostest.Fault { return talostest.Fault{LoseReply: call.Write && strike()} })
+	r.Talos.SetIntercept(func(call talostest.Request) talostest.Fault {
+		return talostest.Fault{LoseReply: call.Write && strike()}
+	})
 	removeFault := r.Proxmox.Inject(proxmoxtest.Fault{
 		When: func(request proxmoxtest.Request) bool {
 			return request.IsWrite() && request.Token == operatorID && strike()

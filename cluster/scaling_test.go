@@ -176,7 +176,7 @@ func breakWorker(t *testing.T, r *rig) {
 	r.file.Spec.Rollout.MaxUnavailable = 1
 	r.pool("worker").Patches = []spec.Patch{{YAML: "machine: {sysctls: {vm.swappiness: '20'}}"}}
 	broken := r.Machine(r.vm(t, "lab-worker-1").VMID)
-	r.Talos.SetIntercept(func(call talostest.Call) talostest.Fault {
+	r.Talos.SetIntercept(func(call talostest.Request) talostest.Fault {
 		if call.Write && call.Machine == broken {
 			broken.SetServiceHealth("kubelet", false)
 		}

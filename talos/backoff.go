@@ -3,6 +3,8 @@ package talos
 import (
 	"context"
 	"time"
+
+	"github.com/kubepve/kubepve/internal/wait"
 )
 
 // backoff paces a loop. Its pauses grow slowly, so that the end of a wait is
@@ -12,13 +14,7 @@ type backoff struct {
 }
 
 func (b *backoff) sleep(ctx context.Context) error {
-	timer := time.NewTimer(min(b.next, b.limit))
-	defer timer.Stop()
+	pause := min(b.next, b.limit)
 	b.next = min(b.next+b.next/10, b.limit)
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return wait.Sleep(ctx, pause)
 }

@@ -50,7 +50,7 @@ func TestNothingIsAskedOfAMachineWithAnotherUUID(t *testing.T) {
 	var writes atomic.Int32
 	r := newRig(t, v113, talostest.Options{})
 	fresh, configured := r.powerOn(r.newVM("new", true)), r.cluster(1)[0]
-	r.lab.SetIntercept(func(call talostest.Call) talostest.Fault {
+	r.lab.SetIntercept(func(call talostest.Request) talostest.Fault {
 		if call.Write {
 			writes.Add(1)
 		}
@@ -88,7 +88,7 @@ func TestACallNeverMovesToTheMachineThatTookOverTheAddress(t *testing.T) {
 		if second.machine.Info().Phase == talostest.Off {
 			first.machine.PowerOff()
 			r.wait(r.install(second), "its first boot", etcdEmpty)
-			r.lab.SetIntercept(func(talostest.Call) talostest.Fault { asked.Add(1); return talostest.Fault{} })
+			r.lab.SetIntercept(func(talostest.Request) talostest.Fault { asked.Add(1); return talostest.Fault{} })
 		}
 		return len(p), nil
 	}))

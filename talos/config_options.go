@@ -25,7 +25,7 @@ type ConfigOptions struct {
 	Hostname     string
 	// InstallDisk is the device that Talos is installed on, such as /dev/vda.
 	InstallDisk string
-	// InstallerImage is usually from [Factory.Installer].
+	// InstallerImage is usually from [Factory.InstallerImage].
 	InstallerImage string
 
 	// APIServerPort is where a control plane's API server listens. The default

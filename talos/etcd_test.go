@@ -20,7 +20,7 @@ func TestBootstrapWaitsForTheClockAndHappensOnce(t *testing.T) {
 	r.wait(v, "its first boot", etcdEmpty)
 	v.machine.SetFaults(talostest.Faults{ClockUnsynced: true})
 	var tries atomic.Int32
-	r.lab.SetIntercept(func(call talostest.Call) talostest.Fault {
+	r.lab.SetIntercept(func(call talostest.Request) talostest.Fault {
 		if call.Method != "Bootstrap" || tries.Add(1) != 3 {
 			return talostest.Fault{}
 		}
@@ -35,7 +35,7 @@ func TestBootstrapWaitsForTheClockAndHappensOnce(t *testing.T) {
 }
 
 func TestBootstrappingAnUnjoinedNodeSplitsTheCluster(t *testing.T) {
-	r := newRig(t, v113, talostest.Options{Delays: talostest.Delays{EtcdJoin: time.Hour}})
+	r := newRig(t, v113, talostest.Options{Timing: talostest.Timing{EtcdJoin: time.Hour}})
 	first, second := r.cluster(1)[0], r.install(r.newVM("cp-2", true))
 	r.wait(second, "its first boot", etcdEmpty)
 	check(t, r.client.Bootstrap(r.ctx, second.Node))
@@ -45,7 +45,7 @@ func TestBootstrappingAnUnjoinedNodeSplitsTheCluster(t *testing.T) {
 }
 
 func TestAMemberWithoutItsDiskMountedIsNotTakenForEmpty(t *testing.T) {
-	r := newRig(t, v113, talostest.Options{Delays: talostest.Delays{Shutdown: time.Hour}})
+	r := newRig(t, v113, talostest.Options{Timing: talostest.Timing{Shutdown: time.Hour}})
 	v := r.newVM("cp-1", true)
 	v.machine.PowerOn(v.hardware)
 	r.wait(v, "maintenance mode", inMaintenance)

@@ -31,7 +31,7 @@ func Example() {
 		ControlPlane:   true,
 		Hostname:       "cp-1",
 		InstallDisk:    "/dev/vda",
-		InstallerImage: factory.Installer(image),
+		InstallerImage: factory.InstallerImage(image),
 	}
 	before, err := talos.NewConfig(secrets, node)
 	if err != nil {
@@ -62,13 +62,13 @@ func ExampleCheckUpgrade() {
 	// Output: Talos v1.13.9 is more than one minor version after v1.11.6: upgrade to 1.12 first
 }
 
-func ExampleFactory_Installer() {
+func ExampleFactory_InstallerImage() {
 	factory, err := talos.NewFactory("https://factory.example.com")
 	if err != nil {
 		log.Fatal(err)
 	}
 	image := talos.Image{Schematic: talos.Schematic{}.ID(), Version: "1.13.9"}
-	fmt.Println(factory.Installer(image))
+	fmt.Println(factory.InstallerImage(image))
 	fmt.Println(factory.ISOURL(image))
 	// Output:
 	// factory.example.com/nocloud-installer/376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba:v1.13.9

@@ -57,10 +57,10 @@ func (f *Factory) ISOURL(image Image) string {
 	return f.url.JoinPath("image", image.Schematic, tag(image.Version), "nocloud-amd64.iso").String()
 }
 
-// Installer returns the container image that installs, or upgrades to, an
+// InstallerImage returns the container image that installs, or upgrades to, an
 // image. It is the nocloud one: after the factory's plain installer a node is
 // bare metal, and no longer reads its [Nocloud] data.
-func (f *Factory) Installer(image Image) string {
+func (f *Factory) InstallerImage(image Image) string {
 	return fmt.Sprintf("%s/nocloud-installer/%s:%s", f.url.Host, image.Schematic, tag(image.Version))
 }
 

@@ -100,7 +100,7 @@ func loopbackNetwork() netip.Addr {
 
 func (r *rig) installer(version string, extensions ...string) string {
 	id := must(r.factory.Register(r.ctx, talos.Schematic{Extensions: append([]string{talos.GuestAgent}, extensions...)}))
-	return r.factory.Installer(talos.Image{Schematic: id, Version: version})
+	return r.factory.InstallerImage(talos.Image{Schematic: id, Version: version})
 }
 
 // newVM returns a machine that is off, with a static address in its cidata.

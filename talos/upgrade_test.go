@@ -46,7 +46,7 @@ func TestAnUpgradeThatEtcdCannotSpareIsRefused(t *testing.T) {
 func TestAMemberThatFailsDuringTheInstallationStopsTheReboot(t *testing.T) {
 	r := newRig(t, v113, talostest.Options{})
 	nodes := r.cluster(3)
-	r.lab.SetIntercept(func(call talostest.Call) talostest.Fault {
+	r.lab.SetIntercept(func(call talostest.Request) talostest.Fault {
 		if call.Method == "Upgrade" {
 			nodes[1].machine.PowerOff()
 		}
@@ -61,7 +61,7 @@ func TestAFailedUpgradeLeavesTheOldImage(t *testing.T) {
 		r := newRig(t, version, talostest.Options{})
 		v := r.cluster(1)[0]
 		before := r.wait(v, "health", healthy)
-		unregistered := r.factory.Installer(talos.Image{Schematic: talos.Schematic{KernelArgs: []string{"quiet"}}.ID(), Version: version})
+		unregistered := r.factory.InstallerImage(talos.Image{Schematic: talos.Schematic{KernelArgs: []string{"quiet"}}.ID(), Version: version})
 		fails(t, r.client.Upgrade(r.ctx, v.Node, unregistered), nil, "not found")
 
 		v.machine.SetFaults(talostest.Faults{InstallerFails: true})
@@ -78,7 +78,7 @@ func TestAFailedUpgradeLeavesTheOldImage(t *testing.T) {
 func TestAFailedPullNamesItsImage(t *testing.T) {
 	r := newRig(t, v112, talostest.Options{})
 	v := r.cluster(1)[0]
-	r.lab.SetIntercept(func(call talostest.Call) talostest.Fault {
+	r.lab.SetIntercept(func(call talostest.Request) talostest.Fault {
 		if call.Write {
 			return talostest.Fault{Err: errors.New("manifest unknown")}
 		}

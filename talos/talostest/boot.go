@@ -26,7 +26,7 @@ type boot struct {
 	image    image
 	hardware Hardware
 	metadata Metadata
-	links    []Link
+	links    []Interface
 	wake     chan struct{}
 
 	// config is nil in maintenance mode.
@@ -77,7 +77,7 @@ func (m *Machine) start(ctx context.Context) (*boot, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !sleep(ctx, l.delays.Boot*3/4) {
+	if !sleep(ctx, l.timing.Boot*3/4) {
 		return nil, ctx.Err()
 	}
 	var cloud nocloud
@@ -153,7 +153,7 @@ func (b *boot) nudge() {
 }
 
 func (b *boot) enterMaintenance() error {
-	if !sleep(b.ctx, b.lab.delays.Boot/4) {
+	if !sleep(b.ctx, b.lab.timing.Boot/4) {
 		return b.ctx.Err()
 	}
 	if err := b.serveMaintenance(); err != nil {
@@ -218,7 +218,7 @@ func (b *boot) runInstaller(ctx context.Context, installer image) error {
 	if err := installer.replaces(b.image); err != nil {
 		return err
 	}
-	if !sleep(ctx, b.lab.delays.Install) {
+	if !sleep(ctx, b.lab.timing.Install) {
 		return ctx.Err()
 	}
 	if read(b.lab, func() bool { return b.machine.faults.InstallerFails }) {
@@ -231,7 +231,7 @@ func (b *boot) startServices() error {
 	if err := b.serveConfigured(); err != nil {
 		return err
 	}
-	if !sleep(b.ctx, b.lab.delays.Boot/4) {
+	if !sleep(b.ctx, b.lab.timing.Boot/4) {
 		return b.ctx.Err()
 	}
 	var info Info
@@ -280,7 +280,7 @@ func (b *boot) finish(how ending) (reboot bool, err error) {
 		}
 	}
 	b.stopServices()
-	if !sleep(b.ctx, b.lab.delays.Shutdown) {
+	if !sleep(b.ctx, b.lab.timing.Shutdown) {
 		return false, b.ctx.Err()
 	}
 	if how.work != nil {

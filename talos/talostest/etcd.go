@@ -164,7 +164,7 @@ func (b *boot) joinEtcd() {
 		return
 	}
 	b.joining = true
-	time.AfterFunc(b.lab.delays.EtcdJoin/2, func() {
+	time.AfterFunc(b.lab.timing.EtcdJoin/2, func() {
 		if b.ctx.Err() != nil {
 			return
 		}

@@ -102,14 +102,14 @@ func (g gate) pass(ctx context.Context, fullMethod, node string, handle func(con
 
 	l := target.lab
 	var fault Fault
-	if intercept := read(l, func() func(Call) Fault { return l.intercept }); intercept != nil {
+	if intercept := read(l, func() func(Request) Fault { return l.intercept }); intercept != nil {
 		write := !slices.Contains(readerMethods, method) && !slices.Contains(adminReads, method)
-		fault = intercept(Call{Machine: target.machine, Method: method, Write: write})
+		fault = intercept(Request{Machine: target.machine, Method: method, Write: write})
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(target.ctx, cancel)()
-	if !sleep(ctx, l.delays.Request+fault.Delay) {
+	if !sleep(ctx, l.timing.Latency+fault.Delay) {
 		return errGone
 	}
 	if fault.Err != nil {

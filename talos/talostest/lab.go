@@ -12,14 +12,14 @@ type Options struct {
 	// Factory is where machines find installer images. Without it they find only
 	// Talos's plain one.
 	Factory *Factory
-	Delays  Delays
+	Timing  Timing
 	Hooks   Hooks
 	// Intercept is asked about each request, and may be called concurrently.
-	Intercept func(Call) Fault
+	Intercept func(Request) Fault
 }
 
-// Delays says how long things take. The zero value takes no time.
-type Delays struct {
+// Timing says how long things take. The zero value takes no time.
+type Timing struct {
 	// Boot runs from power on until maintenance mode, or until the services are
 	// up. A configured machine answers during the last quarter of it.
 	Boot time.Duration
@@ -29,8 +29,8 @@ type Delays struct {
 	// EtcdJoin is the time from when a control plane could join until it votes.
 	// For the second half it is a learner.
 	EtcdJoin time.Duration
-	// Request is added to every request.
-	Request time.Duration
+	// Latency is added to every request.
+	Latency time.Duration
 }
 
 // Hooks tells the owner of a lab what its machines do. Each is optional.
@@ -64,8 +64,8 @@ type Hooks struct {
 	Quorum func(info Info, has bool)
 }
 
-// Call is a request to a machine.
-type Call struct {
+// Request is one call of a machine's API.
+type Request struct {
 	Machine *Machine
 	// Method is the gRPC method, such as "Bootstrap". Reads of resources are
 	// "GetResource" and "ListResources".
@@ -88,12 +88,12 @@ type Fault struct {
 // methods and those of its machines are safe for concurrent use.
 type Lab struct {
 	factory *Factory
-	delays  Delays
+	timing  Timing
 	hooks   Hooks
 
 	// mu guards the lab, and all of its machines, boots and etcd clusters.
 	mu        sync.Mutex
-	intercept func(Call) Fault
+	intercept func(Request) Fault
 	machines  []*Machine
 	clusters  []*etcdCluster
 	history   History
@@ -103,7 +103,7 @@ type Lab struct {
 
 // NewLab returns a lab without machines. Close it to stop those that it gets.
 func NewLab(o Options) *Lab {
-	l := &Lab{factory: o.Factory, delays: o.Delays, hooks: o.Hooks, intercept: o.Intercept, lastNotice: make(chan struct{})}
+	l := &Lab{factory: o.Factory, timing: o.Timing, hooks: o.Hooks, intercept: o.Intercept, lastNotice: make(chan struct{})}
 	close(l.lastNotice)
 	if l.factory == nil {
 		l.factory = NewFactory()
@@ -127,7 +127,7 @@ func (l *Lab) Machines() []*Machine {
 }
 
 // SetIntercept replaces [Options.Intercept].
-func (l *Lab) SetIntercept(intercept func(Call) Fault) {
+func (l *Lab) SetIntercept(intercept func(Request) Fault) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.intercept = intercept

@@ -11,8 +11,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
 )
 
-// Link is a network interface as the guest agent reports it.
-type Link struct {
+// Interface is a network interface as the guest agent reports it.
+type Interface struct {
 	Name, MAC string
 	Addresses []netip.Prefix
 }
@@ -21,14 +21,14 @@ type Link struct {
 // both its port and its extension. As on a real node the list has more than a
 // caller wants: the loopback link, link-local addresses, Tailscale's link, and
 // the VIP on the control plane that holds it.
-func (m *Machine) Agent() ([]Link, bool) {
+func (m *Machine) Agent() ([]Interface, bool) {
 	m.lab.mu.Lock()
 	defer m.lab.mu.Unlock()
 	b := m.boot
 	if b == nil || !b.hardware.GuestAgent || !slices.Contains(b.image.Extensions, "siderolabs/qemu-guest-agent") {
 		return nil, false
 	}
-	links := []Link{{Name: "lo", MAC: "00:00:00:00:00:00", Addresses: []netip.Prefix{
+	links := []Interface{{Name: "lo", MAC: "00:00:00:00:00:00", Addresses: []netip.Prefix{
 		netip.MustParsePrefix("127.0.0.1/8"), netip.MustParsePrefix("::1/128"),
 	}}}
 	vipLink, vip := b.vip()
@@ -47,17 +47,17 @@ func (m *Machine) Agent() ([]Link, bool) {
 		slices.ContainsFunc(b.config.ExtensionServiceConfigs(), func(c config.ExtensionServiceConfig) bool { return c.Name() == "tailscale" }) {
 		n := slices.Index(m.lab.machines, m) + 1
 		address := netip.AddrFrom4([4]byte{100, 64, byte(n >> 8), byte(n)})
-		links = append(links, Link{Name: "tailscale0", Addresses: []netip.Prefix{netip.PrefixFrom(address, 32)}})
+		links = append(links, Interface{Name: "tailscale0", Addresses: []netip.Prefix{netip.PrefixFrom(address, 32)}})
 	}
 	return links, true
 }
 
 // links addresses the cards. One that the network config leaves out runs DHCP.
-func (c nocloud) links(nics []NIC, platform string) []Link {
-	var links []Link
+func (c nocloud) links(nics []NIC, platform string) []Interface {
+	var links []Interface
 	for i, nic := range nics {
 		// Only nocloud images turn off predictable interface names.
-		link := Link{Name: fmt.Sprintf("eth%d", i), MAC: strings.ToLower(nic.MAC)}
+		link := Interface{Name: fmt.Sprintf("eth%d", i), MAC: strings.ToLower(nic.MAC)}
 		if platform != "nocloud" {
 			link.Name = fmt.Sprintf("ens%d", 18+i)
 		}

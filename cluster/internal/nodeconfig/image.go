@@ -33,5 +33,5 @@ func Installer(file *spec.Resolved) (string, error) {
 	if err != nil {
 		return "", file.Problem("spec.talos.factoryURL", "%v", err)
 	}
-	return factory.Installer(Image(file)), nil
+	return factory.InstallerImage(Image(file)), nil
 }

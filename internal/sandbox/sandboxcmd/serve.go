@@ -58,7 +58,7 @@ func paced(o sandbox.Options) sandbox.Options {
 		c.Timing = proxmoxtest.Timing{Task: 150 * ms, Lag: 2000 * ms, Tasks: map[string]time.Duration{"download": 800 * ms}}
 	}
 	o.Talos = func(t *talostest.Options) {
-		t.Delays = talostest.Delays{Boot: 600 * ms, Install: 800 * ms, Shutdown: 200 * ms, EtcdJoin: 200 * ms}
+		t.Timing = talostest.Timing{Boot: 600 * ms, Install: 800 * ms, Shutdown: 200 * ms, EtcdJoin: 200 * ms}
 	}
 	o.Delays = sandbox.Delays{PodStart: 100 * ms, PodStop: 100 * ms, Attach: 200 * ms, Detach: 200 * ms}
 	return o
