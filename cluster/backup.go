@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"io"
 	"path/filepath"
 	"time"
 
+	"github.com/kubepve/kubepve/internal/atomicfile"
 	"github.com/kubepve/kubepve/progress"
 )
 
@@ -60,7 +61,7 @@ func (c *clients) saveEtcd(ctx context.Context, nodes []*node, path string) (Bac
 	ctx, cancel := context.WithTimeout(ctx, c.file.Timeouts.Image.Std())
 	defer cancel()
 	backup := Backup{Path: path, Node: source.name()}
-	err := writeNew(path, func(file *os.File) (err error) {
+	err := atomicfile.Create(path, func(file io.Writer) (err error) {
 		backup.Bytes, err = c.talos.EtcdSnapshot(ctx, source.target(), file)
 		return err
 	})
@@ -69,26 +70,4 @@ func (c *clients) saveEtcd(ctx context.Context, nodes []*node, path string) (Bac
 	}
 	c.onEvent.Report("etcd", progress.Done, "backed up to %s", path)
 	return backup, nil
-}
-
-// writeNew gives a file its name only once it is whole, and replaces none.
-func writeNew(path string, write func(*os.File) error) error {
-	if _, err := os.Lstat(path); err == nil {
-		return os.ErrExist
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".partial-*")
-	if err != nil {
-		return err
-	}
-	err = errors.Join(write(file), file.Sync(), file.Close())
-	if err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(file.Name())
-	}
-	return err
 }

@@ -30,11 +30,11 @@ func (c *clients) checkSight(d *datacenter, found *findings) (sees bool) {
 
 // require reports whether the token has a grant, and records a problem if not.
 func (c *clients) require(d *datacenter, grant rights.Grant, found *findings) bool {
-	missing := d.permissions.Missing(grant.Path, grant.Privileges...)
-	if len(missing) > 0 {
-		found.refuse("", "token %s lacks %s on %s, which it needs to %s", c.pve.TokenID(), strings.Join(missing, ", "), grant.Path, grant.Why)
+	err := grant.Check(c.pve.TokenID(), d.permissions)
+	if err != nil {
+		found.refuse("", "%v", err)
 	}
-	return len(missing) == 0
+	return err == nil
 }
 
 // checkRights asks for no more than the plan's steps take, so that a token

@@ -20,6 +20,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 )
@@ -80,10 +81,7 @@ func (m *Manager) Ensure(ctx context.Context, c addons.Credential) error {
 		if last = err; ctx.Err() != nil || !worthAnotherLook(err) {
 			break
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Duration(round) * 50 * time.Millisecond):
-		}
+		_ = wait.Sleep(ctx, time.Duration(round)*50*time.Millisecond) // The next round notices an end.
 	}
 	m.OnEvent.Report(subject, progress.Failed, "%v", last)
 	return fmt.Errorf("%s: %w", subject, last)
