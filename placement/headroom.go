@@ -23,8 +23,8 @@ type Room struct {
 
 // Headroom returns how many more VMs of a group fit, with no existing VM moved.
 // If the problem has no plan as it is, the error is a [*Refusal].
-func Headroom(ctx context.Context, p Problem, group string, o Options) (Room, error) {
-	c, budget, err := prepare(ctx, p, o)
+func Headroom(ctx context.Context, p Problem, group string, opts Options) (Room, error) {
+	c, budget, err := prepare(ctx, p, opts)
 	if err != nil {
 		return Room{}, err
 	}

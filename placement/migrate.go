@@ -32,14 +32,14 @@ type Move struct {
 // were new, and the new VMs fit too. To drain a host, exclude it and repair.
 //
 // If no layout keeps the rules, the [*Refusal] is that of the problem with no Current.
-func Repair(ctx context.Context, p Problem, o Options) (*Migration, error) {
-	return migrate(ctx, p, o, false)
+func Repair(ctx context.Context, p Problem, opts Options) (*Migration, error) {
+	return migrate(ctx, p, opts, false)
 }
 
 // Rebalance is like [Repair], but the layout must also follow the strategies as
 // well as one that is made from nothing.
-func Rebalance(ctx context.Context, p Problem, o Options) (*Migration, error) {
-	return migrate(ctx, p, o, true)
+func Rebalance(ctx context.Context, p Problem, opts Options) (*Migration, error) {
+	return migrate(ctx, p, opts, true)
 }
 
 func migrate(ctx context.Context, p Problem, o Options, rebalance bool) (*Migration, error) {

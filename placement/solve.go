@@ -26,8 +26,8 @@ type Options struct {
 //
 // If there is no plan, the error is a [*Refusal]. A problem that makes no sense
 // gets [*InputError] values, and a cancelled call the context's error.
-func Solve(ctx context.Context, p Problem, o Options) (*Plan, error) {
-	c, budget, err := prepare(ctx, p, o)
+func Solve(ctx context.Context, p Problem, opts Options) (*Plan, error) {
+	c, budget, err := prepare(ctx, p, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -25,10 +25,10 @@ import (
 // NewConfig writes a node's machine config in the form that its Talos version
 // reads, and validates it as that node would. The same inputs give the same
 // bytes. The error matches [ErrInvalidConfig] and lists every problem found.
-func NewConfig(s *Secrets, o ConfigOptions) (Config, error) {
-	data, err := render(s, &o)
+func NewConfig(s *Secrets, opts ConfigOptions) (Config, error) {
+	data, err := render(s, &opts)
 	if err != nil {
-		return Config{}, &configError{hostname: o.Hostname, err: err}
+		return Config{}, &configError{hostname: opts.Hostname, err: err}
 	}
 	return configOf(data), nil
 }

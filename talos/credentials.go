@@ -32,11 +32,11 @@ type TalosconfigOptions struct {
 
 // Talosconfig returns a client config for talosctl, with a new administrator's
 // certificate.
-func (s *Secrets) Talosconfig(o TalosconfigOptions) ([]byte, error) {
-	if o.Cluster == "" {
+func (s *Secrets) Talosconfig(opts TalosconfigOptions) ([]byte, error) {
+	if opts.Cluster == "" {
 		return nil, errors.New("a talosconfig needs the cluster's name")
 	}
-	admin, err := s.talosAdmin(cmp.Or(o.Lifetime, defaultLifetime))
+	admin, err := s.talosAdmin(cmp.Or(opts.Lifetime, defaultLifetime))
 	if err != nil {
 		return nil, err
 	}
@@ -50,9 +50,9 @@ func (s *Secrets) Talosconfig(o TalosconfigOptions) ([]byte, error) {
 	return yaml.Marshal(struct {
 		Context  string             `yaml:"context"`
 		Contexts map[string]context `yaml:"contexts"`
-	}{o.Cluster, map[string]context{o.Cluster: {
-		Endpoints: o.Endpoints,
-		Nodes:     o.Nodes,
+	}{opts.Cluster, map[string]context{opts.Cluster: {
+		Endpoints: opts.Endpoints,
+		Nodes:     opts.Nodes,
 		CA:        encode(s.bundle.Certs.OS.Crt),
 		Crt:       encode(admin.CrtPEM),
 		Key:       encode(admin.KeyPEM),
@@ -72,14 +72,14 @@ type KubeconfigOptions struct {
 
 // Kubeconfig returns a kubeconfig with a new certificate in the group
 // system:masters. It signs it here, so no node has to be up.
-func (s *Secrets) Kubeconfig(o KubeconfigOptions) ([]byte, error) {
-	if o.Cluster == "" {
+func (s *Secrets) Kubeconfig(opts KubeconfigOptions) ([]byte, error) {
+	if opts.Cluster == "" {
 		return nil, errors.New("a kubeconfig needs the cluster's name")
 	}
-	if err := checkEndpoint(o.Server); err != nil {
+	if err := checkEndpoint(opts.Server); err != nil {
 		return nil, err
 	}
-	admin, err := issue(s.bundle.Certs.K8s, cmp.Or(o.Lifetime, defaultLifetime),
+	admin, err := issue(s.bundle.Certs.K8s, cmp.Or(opts.Lifetime, defaultLifetime),
 		x509.CommonName(constants.KubernetesAdminCertCommonName),
 		x509.Organization(constants.KubernetesAdminCertOrganization))
 	if err != nil {
@@ -91,7 +91,7 @@ func (s *Secrets) Kubeconfig(o KubeconfigOptions) ([]byte, error) {
 		User    map[string]string `yaml:"user,omitempty"`
 		Context map[string]string `yaml:"context,omitempty"`
 	}
-	user := "admin@" + o.Cluster
+	user := "admin@" + opts.Cluster
 	return yaml.Marshal(struct {
 		APIVersion     string  `yaml:"apiVersion"`
 		Kind           string  `yaml:"kind"`
@@ -102,8 +102,8 @@ func (s *Secrets) Kubeconfig(o KubeconfigOptions) ([]byte, error) {
 	}{
 		APIVersion: "v1",
 		Kind:       "Config",
-		Clusters: []entry{{Name: o.Cluster, Cluster: map[string]string{
-			"server":                     o.Server,
+		Clusters: []entry{{Name: opts.Cluster, Cluster: map[string]string{
+			"server":                     opts.Server,
 			"certificate-authority-data": encode(s.bundle.Certs.K8s.Crt),
 		}}},
 		Users: []entry{{Name: user, User: map[string]string{
@@ -111,7 +111,7 @@ func (s *Secrets) Kubeconfig(o KubeconfigOptions) ([]byte, error) {
 			"client-key-data":         encode(admin.KeyPEM),
 		}}},
 		Contexts: []entry{{Name: user, Context: map[string]string{
-			"cluster": o.Cluster, "user": user, "namespace": "default",
+			"cluster": opts.Cluster, "user": user, "namespace": "default",
 		}}},
 		CurrentContext: user,
 	})

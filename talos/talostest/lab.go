@@ -102,8 +102,8 @@ type Lab struct {
 }
 
 // NewLab returns a lab without machines. Close it to stop those that it gets.
-func NewLab(o Options) *Lab {
-	l := &Lab{factory: o.Factory, timing: o.Timing, hooks: o.Hooks, intercept: o.Intercept, lastNotice: make(chan struct{})}
+func NewLab(opts Options) *Lab {
+	l := &Lab{factory: opts.Factory, timing: opts.Timing, hooks: opts.Hooks, intercept: opts.Intercept, lastNotice: make(chan struct{})}
 	close(l.lastNotice)
 	if l.factory == nil {
 		l.factory = NewFactory()
