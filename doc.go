@@ -7,7 +7,10 @@
 //   - cluster plans, applies, inspects and destroys a Talos cluster. Its file is
 //     cluster/spec, and the steps of its plans are cluster/change.
 //   - cluster/existing installs the CSI driver on a cluster that something else made.
-//   - snapshot takes, prunes and restores snapshots of claims.
+//   - cluster/starter writes a first file, and cluster/addons works out the add-ons' values.
+//   - snapshot takes, prunes and restores snapshots of claims. It reaches hosts
+//     through snapshot/host, and their volumes through snapshot/storage. What it
+//     needs in a cluster is installed by snapshot/fence, or written by snapshot/manifests.
 //   - audit follows each claim to its disk, and finds what is wrong.
 //
 // Each of these is useful alone, and imports none of the others:
