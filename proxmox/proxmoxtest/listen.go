@@ -3,9 +3,6 @@ package proxmoxtest
 import (
 	"cmp"
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -18,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubepve/kubepve/internal/testcert"
 	"github.com/kubepve/kubepve/proxmox"
 )
 
@@ -102,7 +100,7 @@ func (s *Simulator) URL() string {
 
 // CA returns the cluster's root certificate, as PEM.
 func (s *Simulator) CA() []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.authority.certificate.Raw})
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.authority.pair.Certificate[0]})
 }
 
 // Client returns a client for [Simulator.URL] that trusts the CA and retries
@@ -121,39 +119,25 @@ func (s *Simulator) Client(token string, opts ...proxmox.Option) *proxmox.Client
 	return client
 }
 
-type authority struct {
-	certificate *x509.Certificate
-	key         *ecdsa.PrivateKey
-}
+type authority struct{ pair tls.Certificate }
 
 func newAuthority() (*authority, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	cert, key, err := testcert.NewAuthority("Proxmox Virtual Environment")
 	if err != nil {
 		return nil, err
 	}
-	template := certificateFor("Proxmox Virtual Environment")
-	template.IsCA, template.BasicConstraintsValid, template.KeyUsage = true, true, x509.KeyUsageCertSign
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return nil, err
-	}
-	certificate, err := x509.ParseCertificate(der)
-	return &authority{certificate: certificate, key: key}, err
+	pair, err := tls.X509KeyPair(cert, key)
+	return &authority{pair}, err
 }
 
 func (a *authority) issue(ip net.IP) (*tls.Certificate, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	cert, key, err := testcert.Issue(&a.pair, &x509.Certificate{
+		Subject: pkix.Name{CommonName: "pveproxy"}, IPAddresses: []net.IP{ip}, DNSNames: []string{"localhost"},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	})
 	if err != nil {
 		return nil, err
 	}
-	template := certificateFor("pveproxy")
-	template.IPAddresses, template.DNSNames = []net.IP{ip}, []string{"localhost"}
-	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
-	der, err := x509.CreateCertificate(rand.Reader, template, a.certificate, key.Public(), a.key)
-	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
-}
-
-func certificateFor(name string) *x509.Certificate {
-	now := time.Now()
-	return &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotBefore: now.Add(-time.Hour), NotAfter: now.AddDate(1, 0, 0)}
+	pair, err := tls.X509KeyPair(cert, key)
+	return &pair, err
 }

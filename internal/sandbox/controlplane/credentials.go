@@ -1,23 +1,21 @@
 package controlplane
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/base64"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"net"
 	"os"
-	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/kubepve/kubepve/internal/testcert"
 )
 
 const (
@@ -40,21 +38,16 @@ type Identity struct {
 }
 
 func newIdentity() (Identity, error) {
-	authority := func(name string) ([]byte, []byte, error) {
-		return issue(nil, &x509.Certificate{
-			Subject: pkix.Name{CommonName: name}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-		})
-	}
 	var id Identity
 	var err error
-	if id.CACert, id.CAKey, err = authority("kubernetes"); err != nil {
+	if id.CACert, id.CAKey, err = testcert.NewAuthority("kubernetes"); err != nil {
 		return id, err
 	}
-	if id.AggregatorCACert, _, err = authority("front-proxy"); err != nil {
+	if id.AggregatorCACert, _, err = testcert.NewAuthority("front-proxy"); err != nil {
 		return id, err
 	}
 	id.SecretboxKey = base64.StdEncoding.EncodeToString([]byte(rand.Text() + rand.Text())[:32])
-	_, id.ServiceAccountKey, err = newKey()
+	_, id.ServiceAccountKey, err = testcert.NewKey()
 	return id, err
 }
 
@@ -70,7 +63,7 @@ func (c *ControlPlane) writeCredentials(o Options) error {
 	if err != nil {
 		return fmt.Errorf("the cluster's CA: %w", err)
 	}
-	servingCert, servingKey, err := issue(&ca, servingTemplate(append(o.Names, c.Address.Addr().String())))
+	servingCert, servingKey, err := testcert.Issue(&ca, servingTemplate(append(o.Names, c.Address.Addr().String())))
 	if err != nil {
 		return err
 	}
@@ -106,7 +99,7 @@ func encryptionConfig(secretboxKey string) []byte {
 }
 
 func (c *ControlPlane) writeKubeconfig(ca *tls.Certificate, caPEM []byte) error {
-	cert, key, err := issue(ca, &x509.Certificate{
+	cert, key, err := testcert.Issue(ca, &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "sandbox", Organization: []string{"system:masters"}},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
@@ -142,34 +135,4 @@ func servingTemplate(names []string) *x509.Certificate {
 		}
 	}
 	return template
-}
-
-// issue signs template for a new key: with ca, or by itself if ca is nil.
-func issue(ca *tls.Certificate, template *x509.Certificate) (certPEM, keyPEM []byte, err error) {
-	key, keyPEM, err := newKey()
-	if err != nil {
-		return nil, nil, err
-	}
-	if ca == nil {
-		ca = &tls.Certificate{Leaf: template, PrivateKey: key}
-	}
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0)
-	template.KeyUsage |= x509.KeyUsageDigitalSignature
-	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf, key.Public(), ca.PrivateKey)
-	if err != nil {
-		return nil, nil, err
-	}
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), keyPEM, nil
-}
-
-func newKey() (*ecdsa.PrivateKey, []byte, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, nil, err
-	}
-	der, err := x509.MarshalECPrivateKey(key)
-	if err != nil {
-		return nil, nil, err
-	}
-	return key, pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}), nil
 }
