@@ -114,7 +114,7 @@ func (c *ControlPlane) start(ctx context.Context, o Options) error {
 // Close ends the programs and waits for them.
 func (c *ControlPlane) Close() {
 	for _, p := range slices.Backward(c.processes) {
-		p.kill()
+		p.Kill()
 	}
 }
 
@@ -145,10 +145,10 @@ func await(ctx context.Context, p *process, client *http.Client, url string) err
 			}
 		}
 		select {
-		case <-p.done:
+		case <-p.Exited:
 			return fmt.Errorf("%s ended while starting:\n%s", p.name, p.logTail())
 		case <-ctx.Done():
-			return fmt.Errorf("waiting for %s (see %s): %w", p.name, p.log, context.Cause(ctx))
+			return fmt.Errorf("waiting for %s (see %s): %w", p.name, p.Log, context.Cause(ctx))
 		case <-time.After(50 * time.Millisecond):
 		}
 	}

@@ -145,7 +145,7 @@ func (c *Ceph) run(ctx context.Context, args ...string) (string, error) {
 // Close ends the cluster.
 func (c *Ceph) Close() error {
 	for _, daemon := range c.daemons {
-		daemon.stop()
+		daemon.Kill()
 	}
 	return nil
 }

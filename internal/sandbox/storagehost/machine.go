@@ -80,7 +80,7 @@ func (m *machine) stop() {
 		_ = m.client.Close() // The host may be gone already.
 	}
 	if m.server != nil {
-		m.server.stop()
+		m.server.Kill()
 	}
 }
 

@@ -3,49 +3,26 @@ package storagehost
 import (
 	"context"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"time"
+
+	"github.com/kubepve/kubepve/internal/sandbox/child"
 )
 
 // startDeadline is long because a guest boots slowly on a busy machine.
 const startDeadline = 5 * time.Minute
 
-// process is a server whose output goes to a log file.
-type process struct {
-	cmd    *exec.Cmd
-	log    string
-	exited chan struct{}
-}
+// process is a server that says in its log when it is ready.
+type process struct{ *child.Process }
 
 func startProcess(cmd *exec.Cmd, log string) (*process, error) {
-	output, err := os.Create(log)
+	started, err := child.Start(cmd, log)
 	if err != nil {
 		return nil, err
 	}
-	defer output.Close()
-	cmd.Stdout, cmd.Stderr = output, output
-	cmd.SysProcAttr = endWithParent()
-
-	p := &process{cmd: cmd, log: log, exited: make(chan struct{})}
-	started := make(chan error)
-	go func() {
-		// The kernel takes the thread that started a child for its parent.
-		runtime.LockOSThread()
-		defer close(p.exited)
-		err := cmd.Start()
-		started <- err
-		if err == nil {
-			_ = cmd.Wait() // It ends by being killed; await reports an early end.
-		}
-	}()
-	if err := <-started; err != nil {
-		return nil, err
-	}
-	return p, nil
+	return &process{started}, nil
 }
 
 // await returns the rest of the first log line that holds marker. If there
@@ -53,29 +30,19 @@ func startProcess(cmd *exec.Cmd, log string) (*process, error) {
 func (p *process) await(ctx context.Context, marker string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, startDeadline)
 	defer cancel()
-	name := filepath.Base(p.cmd.Path)
+	name := filepath.Base(p.Cmd.Path)
 	for {
-		_, rest, _ := strings.Cut(p.output(), marker)
+		_, rest, _ := strings.Cut(p.Output(), marker)
 		if line, _, whole := strings.Cut(rest, "\n"); whole {
 			return strings.TrimSpace(line), nil
 		}
 		select {
-		case <-p.exited:
-			return "", fmt.Errorf("%s ended while starting:\n%s", name, p.output())
+		case <-p.Exited:
+			return "", fmt.Errorf("%s ended while starting:\n%s", name, p.Output())
 		case <-ctx.Done():
-			p.stop()
-			return "", fmt.Errorf("waiting for %s, whose log is %s: %w", name, p.log, ctx.Err())
+			p.Kill()
+			return "", fmt.Errorf("waiting for %s, whose log is %s: %w", name, p.Log, ctx.Err())
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
-}
-
-func (p *process) output() string {
-	data, _ := os.ReadFile(p.log) // A log that cannot be read has no news.
-	return string(data)
-}
-
-func (p *process) stop() {
-	_ = p.cmd.Process.Kill() // It may have ended already.
-	<-p.exited
 }

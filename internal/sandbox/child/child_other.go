@@ -1,6 +1,6 @@
 //go:build !linux
 
-package storagehost
+package child
 
 import "syscall"
 

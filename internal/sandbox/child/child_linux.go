@@ -1,4 +1,4 @@
-package storagehost
+package child
 
 import "syscall"
 
