@@ -46,7 +46,7 @@ type Hooks struct {
 	Up, Down func(Info)
 	// Configured is called when a new config takes effect without a reboot.
 	Configured func(Info)
-	// Drain is called where Talos drains its Node: for a shutdown by the API, a
+	// Drain is called where Talos drains its Node: for an unforced shutdown by the API, a
 	// graceful reset, and an upgrade by the call that 1.13 deprecates. The
 	// machine goes on whatever it returns.
 	Drain func(context.Context, Info) error

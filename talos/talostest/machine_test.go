@@ -152,7 +152,7 @@ func TestHooksFollowAMachineThroughAPowerCycle(t *testing.T) {
 	if info := r.powerOn(talostest.Running); !info.EtcdHealthy || info.Boots != 3 {
 		t.Errorf("after a power cycle: healthy %t, boot %d", info.EtcdHealthy, info.Boots)
 	}
-	check(t, r.client.Shutdown(r.ctx, r.node))
+	must(r.dial(secrets()).Shutdown(r.ctx, &machineapi.ShutdownRequest{})) // Unlike the client's, this one drains.
 	<-off
 
 	want := []string{"up lab", "bootstrapped lab", "configured renamed", "down renamed", "off renamed", "up renamed", "drain renamed", "down renamed", "off renamed"}
