@@ -1,7 +1,11 @@
 GO ?= go
 
-# Each package compiles once, for vet, the linter and the tests alike, if all three ask for the race detector.
-RACE := GOFLAGS="$(shell $(GO) env GOFLAGS) -race"
+# Helm brings in kustomize's Go plugins, which nothing here uses. Without them
+# a program links in a fraction of the time, and is smaller.
+export GOFLAGS := $(shell $(GO) env GOFLAGS) -tags=kustomize_disable_go_plugin_support
+
+# With this, vet and the linter use the packages that were compiled for the tests.
+RACE := GOFLAGS="$(GOFLAGS) -race"
 
 .PHONY: help build tools demo test lint bench dist apidiff
 
@@ -19,7 +23,7 @@ demo: tools build ## Bring up a cluster in the sandbox, spoil a volume, and get 
 	@hack/demo.sh
 
 test: tools ## Run every test, with the race detector; a missing tool is a failure
-	KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -race -p 4 -timeout 20m ./...
+	KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -race -vet=off -p 4 -timeout 20m ./...
 
 lint: tools ## Run go vet and golangci-lint
 	$(RACE) $(GO) vet ./...

@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
@@ -30,6 +33,7 @@ func TestScalingAndChanging(t *testing.T) {
 		chapter{"a shrink waits for a disruption budget", shrinkUnderBudget},
 		chapter{"a worker that a config breaks keeps stopping the roll", breakWorker},
 		chapter{"a node whose Node was deleted registers again", deleteNodeByHand},
+		chapter{"runs take turns by the Lease", shareLease},
 		chapter{"an offline host is left alone", loseHost},
 	)
 	r.checkRequests(t, 8)
@@ -196,6 +200,38 @@ func deleteNodeByHand(t *testing.T, r *rig) {
 	must(t, r.kube().Client.CoreV1().Nodes().Delete(t.Context(), "lab-worker-2", metav1.DeleteOptions{}))
 	plan, _ := r.apply(t)
 	same(t, "steps", []string{"update node lab-worker-2 (reboots)"}, headlines(plan.Steps))
+}
+
+func shareLease(t *testing.T, r *rig) {
+	r.pool("worker").Patches = []spec.Patch{{YAML: "machine: {sysctls: {vm.swappiness: '30'}}"}}
+	leases := r.kube().Client.CoordinationV1().Leases("kube-system")
+	_, _, err := r.try(t.Context(), (*cluster.Cluster).Plan, func(e progress.Event) {
+		if e.State == progress.Done {
+			_, err := leases.Patch(t.Context(), "kubepve", types.MergePatchType, []byte(`{"spec":{"holderIdentity":"laptop"}}`), metav1.PatchOptions{})
+			if err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	wantError(t, err, "another run took over")
+	same(t, "configs applied by the run that was taken over", []string{"lab-worker-1"}, r.did(talostest.Applied))
+
+	// That holder never renews. Of two runs that wait for it, one does the rest.
+	var waits atomic.Int32
+	var applies errgroup.Group
+	for range 2 {
+		applies.Go(func() error {
+			_, _, err := r.try(t.Context(), (*cluster.Cluster).Plan, func(e progress.Event) {
+				if strings.HasPrefix(e.Message, "waiting for laptop") {
+					waits.Add(1)
+				}
+			})
+			return err
+		})
+	}
+	must(t, applies.Wait())
+	same(t, "runs that waited", 2, waits.Load())
+	same(t, "configs applied", []string{"lab-worker-1", "lab-worker-2"}, r.did(talostest.Applied))
 }
 
 func loseHost(t *testing.T, r *rig) {

@@ -23,5 +23,5 @@ func TestAModuleOutsideTheCheckoutBuilds(t *testing.T) {
 	for _, name := range []string{"placer", "cluster", "migration"} {
 		check(t, os.CopyFS(filepath.Join(u.dir, name), os.DirFS(filepath.Join(tools.Checkout(), "examples", name))))
 	}
-	u.run(t, fmt.Sprintf("cp %q . && go build -mod=mod %s ./...", filepath.Join(tools.Checkout(), "go.sum"), raceFlag()))
+	u.run(t, fmt.Sprintf("cp %q . && go build -mod=mod -buildvcs=false %s ./...", filepath.Join(tools.Checkout(), "go.sum"), raceFlag()))
 }
