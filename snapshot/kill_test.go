@@ -125,12 +125,10 @@ func TestAKilledRestoreIsRolledBackByAbort(t *testing.T) {
 	t.Parallel()
 	t.Run("on LVM", func(t *testing.T) {
 		k := newKillings(t, onLVM, one, false)
-		// The other steps leave the host as one of these two does.
-		for n, step := range map[int]string{7: "swap", 8: "PUT restores/app"} {
-			z := k.freeze(n, k.restoring)
-			k.equal("the step", []string{z.step}, step)
-			k.abortAfter(z)
-		}
+		// Package storage aborts at every LVM command. This is the longest way back.
+		z := k.freeze(8, k.restoring)
+		k.holds("good", k.claims...)
+		k.abortAfter(z)
 	})
 	t.Run("of a set", func(t *testing.T) { newKillings(t, onDir, set, false).abortEach(18) })
 	t.Run("by scaling", func(t *testing.T) { newKillings(t, onDir, one, true).abortEach(12) })

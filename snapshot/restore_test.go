@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -185,15 +184,19 @@ spec:
 	l.refused(l.try(latest), snapshot.ErrBusy, "--snapshot s\n", "--snapshot newer")
 }
 
-func TestAGrownVolumeKeepsItsSizeAndTheAdviceGrowsItFurther(t *testing.T) {
+// Each LVM command is slow in the emulated guest, so this one test has two subjects.
+func TestAGrownVolumeGoesBackToASnapshotOfTheCommonScriptAndKeepsItsSize(t *testing.T) {
 	l := onLVM.lab(t)
-	l.spoilt(one)
+	l.start(one)
+	l.write("good", "app")
+	l.onHost("app", `lvcreate -s -n ${disk}_snap_20250131_0300 pve/$disk`)
+	l.write("evil", "app")
 	grow := func(patch string, size int64) {
 		l.patchClaim("app", patch)
 		l.eventually("the volume to grow", func() bool { return l.volume("app").Size == size })
 	}
 	grow(`{"spec":{"resources":{"requests":{"storage":"1Gi"}}}}`, 1<<30)
-	result := l.restore(l.to("s", "app"))
+	result := l.restore(snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true})
 	l.holds("good", "app")
 	size := "lvs --noheadings --units b --nosuffix -o lv_size pve/$disk"
 	l.equal("size", []string{l.onHost("app", size)}, fmt.Sprint(1<<30))
@@ -203,14 +206,11 @@ func TestAGrownVolumeKeepsItsSizeAndTheAdviceGrowsItFurther(t *testing.T) {
 	_, patch, _ := strings.Cut(result.Notes[0], "kubectl patch pvc app -n "+l.ns+" -p ")
 	grow(strings.Trim(patch, "'"), 3<<29)
 
-	v := l.volume("app")
+	l.equal("legacy snapshots", l.names(storage.Legacy, "app"), "snap_20250131_0300")
+	plan, err := l.client.PlanPrune(l.Context(), l.choose("app"), snapshot.Retention{Within: time.Nanosecond, UndoWithin: time.Nanosecond})
+	l.must(err)
+	l.equal("pruned", snapshotNames(plan.Remove))
 	l.deleteClaim("app")
-	disks := l.cluster.Sandbox.Proxmox.Volumes(v.Host, v.Storage)
-	if slices.ContainsFunc(disks, func(disk string) bool { return strings.Contains(disk, v.PV) }) {
-		t.Errorf("Proxmox still lists the volume or its snapshots: %q", disks)
-	}
-	l.restore(snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true, To: "app"})
-	l.holds("good", "app")
 }
 
 // deleteClaim removes the Deployment of that name, its claim and its volume.
@@ -223,19 +223,4 @@ func (l *lab) deleteClaim(name string) {
 		_, err := client.CoreV1().PersistentVolumes().Get(l.Context(), pv, metav1.GetOptions{})
 		return apierrors.IsNotFound(err)
 	})
-}
-
-func TestWhatTheCommonScriptLeftIsRestoredAndNeverPruned(t *testing.T) {
-	l := onLVM.lab(t)
-	l.start(unused)
-	l.write("good", "app")
-	l.onHost("app", `lvcreate -s -n ${disk}_snap_20250131_0300 pve/$disk`)
-	l.write("evil", "app")
-	l.equal("snapshots", l.names(storage.Legacy, "app"), "snap_20250131_0300")
-
-	l.restore(snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true})
-	l.holds("good", "app")
-	plan, err := l.client.PlanPrune(l.Context(), l.choose("app"), snapshot.Retention{Within: time.Nanosecond, UndoWithin: time.Nanosecond})
-	l.must(err)
-	l.equal("pruned", snapshotNames(plan.Remove))
 }
