@@ -17,8 +17,8 @@ import (
 // VolumesOptions chooses the claims for [Client.Volumes]. The zero value is all.
 type VolumesOptions struct {
 	Namespace string
-	// Labels is a selector for the labels of claims.
-	Labels string
+	// Selector chooses claims by their labels, as for kubectl.
+	Selector string
 }
 
 // Inventory is the driver's volumes, and the room that is left for more.
@@ -102,10 +102,10 @@ type StorageUsage struct {
 
 // Volumes follows each chosen claim of the driver to its disk.
 func (c *Client) Volumes(ctx context.Context, opts VolumesOptions) (*Inventory, error) {
-	if _, err := labels.Parse(opts.Labels); err != nil {
-		return nil, fmt.Errorf("the selector %q: %w", opts.Labels, err)
+	if _, err := labels.Parse(opts.Selector); err != nil {
+		return nil, fmt.Errorf("the selector %q: %w", opts.Selector, err)
 	}
-	s, err := c.survey(ctx, scope{namespace: opts.Namespace, selector: opts.Labels, snapshots: true})
+	s, err := c.survey(ctx, scope{namespace: opts.Namespace, selector: opts.Selector, snapshots: true})
 	if err != nil {
 		return nil, err
 	}

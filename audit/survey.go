@@ -134,7 +134,7 @@ func (c *Client) survey(ctx context.Context, scope scope) (*survey, error) {
 }
 
 func (sc scope) selection() snapshot.Selection {
-	selection := snapshot.Selection{Labels: sc.selector}
+	selection := snapshot.Selection{Selector: sc.selector}
 	if sc.namespace != "" {
 		selection.Namespaces = []string{sc.namespace}
 	}

@@ -30,9 +30,9 @@ func TestEachClaimIsFollowedToItsDisk(t *testing.T) {
 	equal(t, inventory.Nodes[1], audit.NodeUsage{Node: "n-2", Host: "pve2", VMID: l.VMID("n-2"), Used: 1, Limit: 24})
 	equal(t, []any{len(inventory.Storages), inventory.Storages[1].Volumes, inventory.Storages[1].Provisioned}, []any{3, 1, int64(gib / 2)})
 
-	equal(t, len(must(l.client.Volumes(t.Context(), audit.VolumesOptions{Labels: "app=idle"})).Volumes), 1)
+	equal(t, len(must(l.client.Volumes(t.Context(), audit.VolumesOptions{Selector: "app=idle"})).Volumes), 1)
 	equal(t, must(l.client.Volumes(t.Context(), audit.VolumesOptions{Namespace: "default"})).Volumes, nil)
-	says(t, second(l.client.Volumes(t.Context(), audit.VolumesOptions{Labels: "a==="})), "the selector")
+	says(t, second(l.client.Volumes(t.Context(), audit.VolumesOptions{Selector: "a==="})), "the selector")
 	equal(t, errors.Is(second(l.client.Chain(t.Context(), "shop", "none")), audit.ErrNotFound), true)
 }
 

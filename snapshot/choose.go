@@ -42,7 +42,7 @@ func (o RestoreOptions) accepts(s storage.Snapshot) bool {
 		// These hold what somebody chose to replace.
 		return false
 	}
-	return o.Latest || s.Time.Before(o.Before)
+	return o.Latest || s.Created.Before(o.Before)
 }
 
 // choose returns the name of the newest acceptable snapshot that every claim

@@ -47,9 +47,9 @@ func WithRegion(region string) Option { return func(c *Client) { c.region = regi
 // an unfinished restore.
 func WithHolder(holder string) Option { return func(c *Client) { c.holder = holder } }
 
-// OnEvent reports progress and warnings to f. Their subject is a claim, as
+// WithOnEvent reports progress and warnings to f. Their subject is a claim, as
 // namespace/name, or a storage.
-func OnEvent(f progress.Func) Option { return func(c *Client) { c.onEvent = f.Serialized() } }
+func WithOnEvent(f progress.Func) Option { return func(c *Client) { c.onEvent = f.Serialized() } }
 
 // New returns a client, and connects to nothing yet. The Proxmox token needs
 // Datastore.Audit on the storages and, to stop pods, VM.Audit on /vms; the

@@ -68,7 +68,7 @@ type located struct {
 func (s *survey) describe(claim string, p *pool, stored storage.Snapshot) Snapshot {
 	namespace, name := split(claim)
 	return Snapshot{
-		Namespace: namespace, Claim: name, Name: stored.Name, Kind: stored.Kind, Created: stored.Time,
+		Namespace: namespace, Claim: name, Name: stored.Name, Kind: stored.Kind, Created: stored.Created,
 		Size: stored.Size, Consistency: Consistency(stored.Consistency), Host: p.zone, Storage: p.storage,
 		Handle: s.handle(p, stored.Volume).String(), RolledBack: rolledBack(stored, p.snapshots[stored.Volume]),
 	}
@@ -124,7 +124,7 @@ func (s *survey) list(ctx context.Context) ([]located, error) {
 	bound := slices.DeleteFunc(slices.Clone(claims), func(claim string) bool { return s.volumeOf(s.claims[claim]) == nil })
 	_, problems := s.locateAll(bound)
 	// A deleted claim has no labels, so no selector matches it.
-	if s.selection.Labels == "" {
+	if s.selection.Selector == "" {
 		if err := s.addEveryPool(ctx); err != nil {
 			return nil, err
 		}
@@ -142,7 +142,7 @@ func (s *survey) list(ctx context.Context) ([]located, error) {
 		for _, stored := range p.report.Snapshots {
 			one, ours := s.attribute(p, stored, owners[s.handle(p, stored.Volume)])
 			_, chosen := slices.BinarySearch(claims, one.key())
-			swept := one.Detached && !s.selection.named() && s.selection.Labels == "" && s.selection.allows(one.Namespace, one.Claim)
+			swept := one.Detached && !s.selection.named() && s.selection.Selector == "" && s.selection.allows(one.Namespace, one.Claim)
 			if ours && (chosen || swept) {
 				found = append(found, one)
 			}

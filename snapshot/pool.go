@@ -62,7 +62,7 @@ func (s *survey) pool(zone, name, sharedHost string) (*pool, error) {
 		return nil, fmt.Errorf("storage %s: this Proxmox cluster has no host %q", name, k.host)
 	}
 	store, err := storage.Open(s.client.hosts.Host(k.host), storage.Config{
-		ID: name, Type: config.Type, Shared: zone == "",
+		Name: name, Type: config.Type, Shared: zone == "",
 		Path: config.Path, VolumeGroup: config.VolumeGroup, ThinPool: config.ThinPool, Pool: config.Pool,
 		DataPool: config.DataPool, Namespace: config.Namespace, Monitors: config.Monitors, Username: config.Username,
 	})

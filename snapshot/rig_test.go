@@ -88,7 +88,7 @@ func (l *lab) connect(config *rest.Config, hosts snapshot.Hosts, opts ...snapsho
 // begins with message.
 func (l *lab) when(message string, f func()) *snapshot.Client {
 	var once sync.Once
-	return l.connect(l.cluster.Config, l.hosts, snapshot.OnEvent(func(e progress.Event) {
+	return l.connect(l.cluster.Config, l.hosts, snapshot.WithOnEvent(func(e progress.Event) {
 		if strings.HasPrefix(e.Message, message) {
 			once.Do(f)
 		}

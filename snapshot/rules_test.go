@@ -27,7 +27,7 @@ func history(t *testing.T, names string) (stored []storage.Snapshot, listed []Sn
 		case 'p':
 			kind, name = storage.Legacy, "pre_restore_"+name
 		}
-		stored = append(stored, storage.Snapshot{Name: name, Kind: kind, Time: at})
+		stored = append(stored, storage.Snapshot{Name: name, Kind: kind, Created: at})
 		listed = append(listed, Snapshot{Name: name, Kind: kind, Created: at})
 	}
 	return stored, listed

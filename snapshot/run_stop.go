@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
 	"github.com/kubepve/kubepve/snapshot/internal/workload"
@@ -228,10 +229,8 @@ func poll(ctx context.Context, done func() (bool, error)) error {
 		if ok || err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if wait.Sleep(ctx, delay) != nil {
 			return context.Cause(ctx)
-		case <-time.After(delay):
 		}
 	}
 }

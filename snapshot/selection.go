@@ -22,8 +22,8 @@ type Selection struct {
 	Claims []string
 	// Workloads are named as for kubectl, as in "statefulset/db".
 	Workloads []string
-	// Labels is a selector for the labels of claims.
-	Labels string
+	// Selector chooses claims by their labels, as for kubectl.
+	Selector string
 	// ExcludeClaims are names, or namespace/name.
 	ExcludeClaims []string
 }
@@ -42,11 +42,11 @@ func (s Selection) check() error {
 	if s.named() && len(s.Namespaces) != 1 {
 		problems = append(problems, errors.New("claims and workloads are named within one namespace"))
 	}
-	if s.named() && s.Labels != "" {
+	if s.named() && s.Selector != "" {
 		problems = append(problems, errors.New("give either names or a label selector"))
 	}
-	if _, err := labels.Parse(s.Labels); err != nil {
-		problems = append(problems, fmt.Errorf("the selector %q: %w", s.Labels, err))
+	if _, err := labels.Parse(s.Selector); err != nil {
+		problems = append(problems, fmt.Errorf("the selector %q: %w", s.Selector, err))
 	}
 	for _, name := range slices.Concat(s.Namespaces, s.ExcludeNamespaces, s.Claims) {
 		problems = append(problems, checkObjectName(name))
@@ -106,7 +106,7 @@ func (s *survey) selected(ctx context.Context) ([]string, error) {
 			keys = append(keys, key(namespace, name))
 		}
 	} else {
-		selector, err := labels.Parse(selection.Labels)
+		selector, err := labels.Parse(selection.Selector)
 		if err != nil {
 			return nil, err
 		}

@@ -32,7 +32,7 @@ func TestASelectionChoosesItsClaims(t *testing.T) {
 	for want, selection := range map[string]snapshot.Selection{
 		"data-db-0 data-db-1":             {Namespaces: here, Workloads: []string{"sts/db"}},
 		"app":                             {Namespaces: []string{other.ns}, Workloads: []string{"deployment.apps/app"}},
-		"app data-db-2-0":                 {Namespaces: both, Labels: "tier=gold"},
+		"app data-db-2-0":                 {Namespaces: both, Selector: "tier=gold"},
 		"data-db-0 data-db-1 data-db-2-0": {Namespaces: both, ExcludeNamespaces: []string{other.ns}},
 		"data-db-1 data-db-2-0":           {Namespaces: here, ExcludeClaims: []string{"data-db-0"}},
 	} {
@@ -51,7 +51,7 @@ func TestASelectionChoosesItsClaims(t *testing.T) {
 		"cannot be the name":   l.choose("a;reboot"),
 		"is not statefulset":   {Namespaces: here, Workloads: []string{"service/db"}},
 		"within one namespace": {Claims: []string{"app"}},
-		"that matches":         {Namespaces: here, Labels: "tier=tin"},
+		"that matches":         {Namespaces: here, Selector: "tier=tin"},
 	} {
 		_, err := l.client.PlanCreate(l.Context(), snapshot.CreateOptions{Selection: selection})
 		l.refused(err, nil, want)

@@ -215,7 +215,7 @@ func (l *lab) storageOf(v sandbox.Volume) *storage.Storage {
 	l.Helper()
 	settings := l.cluster.Sandbox.Storage.Settings()
 	store, err := storage.Open(l.hosts.Host(v.Host), storage.Config{
-		ID: v.Storage, Type: settings["type"], Path: settings["path"], VolumeGroup: settings["vgname"], ThinPool: settings["thinpool"],
+		Name: v.Storage, Type: settings["type"], Path: settings["path"], VolumeGroup: settings["vgname"], ThinPool: settings["thinpool"],
 	})
 	l.must(err)
 	return store

@@ -44,10 +44,10 @@ type Pool struct {
 }
 
 // New returns a Pool. It connects to a host when that is first used.
-func New(options ...Option) (*Pool, error) {
+func New(opts ...Option) (*Pool, error) {
 	p := &Pool{settings: settings{addresses: map[string]address{}}, remotes: map[string]*remote{}}
 	var problems []error
-	for _, apply := range options {
+	for _, apply := range opts {
 		problems = append(problems, apply(&p.settings))
 	}
 	if err := errors.Join(problems...); err != nil {

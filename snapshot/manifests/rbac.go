@@ -33,8 +33,7 @@ const (
 	RoleClone Role = "clone"
 )
 
-// Roles returns every role.
-func Roles() []Role { return []Role{RoleSnapshot, RoleRestore, RoleRestoreScale, RoleClone} }
+var allRoles = []Role{RoleSnapshot, RoleRestore, RoleRestoreScale, RoleClone}
 
 // RBACOptions describes a ServiceAccount and its rights.
 type RBACOptions struct {
@@ -64,8 +63,8 @@ func RBAC(opts RBACOptions) ([]*unstructured.Unstructured, error) {
 	namespace := cmp.Or(opts.Namespace, defaultNamespace)
 	problems := []error{checkName("the account", name), checkName("the namespace", namespace)}
 	for _, role := range roles {
-		if !slices.Contains(Roles(), role) {
-			problems = append(problems, fmt.Errorf("there is no role %q; the roles are %q", role, Roles()))
+		if !slices.Contains(allRoles, role) {
+			problems = append(problems, fmt.Errorf("there is no role %q; the roles are %q", role, allRoles))
 		}
 	}
 	secret := opts.DriverSecret

@@ -29,7 +29,7 @@ func (s *Storage) Create(ctx context.Context, requests ...Request) ([]Snapshot, 
 	taken := now()
 	work := batch{function: "create_all", op: "taking snapshot %s of"}
 	for _, r := range requests {
-		snapshot := Snapshot{Volume: r.Volume, Name: r.Name, Kind: Regular, Origin: r.Origin, Time: taken}
+		snapshot := Snapshot{Volume: r.Volume, Name: r.Name, Kind: Regular, Origin: r.Origin, Created: taken}
 		record, err := encodeRecord(snapshot)
 		work.items = append(work.items, item{
 			snapshot: snapshot, record: record, closed: r.Closed, err: errors.Join(CheckName(r.Name), err),

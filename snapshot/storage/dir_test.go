@@ -14,7 +14,7 @@ func TestAnOpenFileIsCopiedOnlyWhereThatIsInstant(t *testing.T) {
 		t.Run(fs, func(t *testing.T) {
 			t.Parallel()
 			r := lvmRig(t)
-			r.config = storage.Config{ID: fs, Type: "dir", Path: "/mnt/" + r.newName() + "/it's a [$dir]"}
+			r.config = storage.Config{Name: fs, Type: "dir", Path: "/mnt/" + r.newName() + "/it's a [$dir]"}
 			d := r.disk(t, "9999/vm-9999-a.raw")
 			inStorage := func(script string) string {
 				return d.shell("fs=%s path='%s' file=%s\n%s", fs, strings.ReplaceAll(r.config.Path, "'", `'\''`), "images/"+d.name, script)
@@ -102,7 +102,7 @@ func TestStoredFormatsOfVersionOneAreReadAndNewerOnesRefused(t *testing.T) {
 	put("ledger", "1 frozen 3 swapped 1234-1767323045.000000000 8388608 4194304")
 
 	report := d.wantSnapshots("daily")
-	if got := report.Snapshots[0]; got.Claim != "data" || got.Size != 4*mib || got.Time.Unix() != 1767323045 {
+	if got := report.Snapshots[0]; got.Claim != "data" || got.Size != 4*mib || got.Created.Unix() != 1767323045 {
 		t.Errorf("read %+v", got)
 	}
 	wantError(t, errors.Join(report.Unreadable...), storage.ErrNewerFormat)

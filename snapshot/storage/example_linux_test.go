@@ -25,7 +25,7 @@ func Example() {
 	hosts, err := host.New(host.WithLocal("pve1"))
 	check(err)
 	defer hosts.Close()
-	local, err := storage.Open(hosts.Host("pve1"), storage.Config{ID: "local", Type: "dir", Path: dir})
+	local, err := storage.Open(hosts.Host("pve1"), storage.Config{Name: "local", Type: "dir", Path: dir})
 	check(err)
 
 	_, err = local.Create(ctx, storage.Request{Volume: volume, Name: "before-upgrade"})

@@ -102,7 +102,7 @@ func (s *Storage) Inspect(ctx context.Context, volumes ...string) (Report, error
 		}
 	}
 	slices.SortFunc(report.Snapshots, func(a, b Snapshot) int {
-		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Volume, b.Volume), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Volume, b.Volume), cmp.Compare(a.Name, b.Name))
 	})
 	return report, nil
 }
@@ -136,5 +136,5 @@ func legacySnapshot(l script.Legacy) (Snapshot, bool) {
 		(match[3] == "pre_restore" || named.Sub(created).Abs() > 2*time.Hour) {
 		created = named
 	}
-	return Snapshot{Volume: match[1], Name: match[2], Kind: Legacy, Time: created.UTC(), Size: l.Size, Object: l.Object}, true
+	return Snapshot{Volume: match[1], Name: match[2], Kind: Legacy, Created: created.UTC(), Size: l.Size, Object: l.Object}, true
 }

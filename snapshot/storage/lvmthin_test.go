@@ -48,7 +48,7 @@ func TestTheCommonScriptsSnapshotsAreListedAndRestored(t *testing.T) {
 	d.shell(`lvrename pve %s %[1]s_pre_restore_20240210_1415; lvcreate -s -kn -n %[1]s pve/%[1]s_snap_20240105_0300`, d.name)
 
 	newest := d.wantSnapshots("snap_20240105_0300", "pre_restore_20240210_1415").Snapshots[1]
-	if want := time.Date(2024, 2, 10, 14, 15, 0, 0, time.UTC); newest.Kind != storage.Legacy || !newest.Time.Equal(want) {
+	if want := time.Date(2024, 2, 10, 14, 15, 0, 0, time.UTC); newest.Kind != storage.Legacy || !newest.Created.Equal(want) {
 		t.Errorf("listed as %+v", newest)
 	}
 	d.swap(d.plan("r", newest.Name))

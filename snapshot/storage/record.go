@@ -37,7 +37,7 @@ func (s *Snapshot) recordFields() map[string]*string {
 }
 
 func encodeRecord(s Snapshot) (string, error) {
-	values := url.Values{"time": {s.Time.UTC().Format(time.RFC3339Nano)}}
+	values := url.Values{"time": {s.Created.UTC().Format(time.RFC3339Nano)}}
 	for key, value := range s.recordFields() {
 		if *value != "" {
 			values.Set(key, *value)
@@ -86,7 +86,7 @@ func decodeRecord(record string) (Snapshot, error) {
 	if strings.HasPrefix(s.Name, undoPrefix) {
 		s.Kind = Undo
 	}
-	if s.Time, err = time.Parse(time.RFC3339Nano, values.Get("time")); err != nil || s.Volume == "" || s.Name == "" {
+	if s.Created, err = time.Parse(time.RFC3339Nano, values.Get("time")); err != nil || s.Volume == "" || s.Name == "" {
 		return Snapshot{}, errDamagedRecord
 	}
 	return s, nil

@@ -3,10 +3,13 @@ package storage
 import (
 	"errors"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/kubepve/kubepve/snapshot/storage/internal/script"
 )
 
 // frozenRecord is on users' disks. It must be read for ever.
@@ -15,7 +18,7 @@ const frozenRecord = "kubepve.v1:claim=data-db-1&cluster=6f1c0a52&consistency=qu
 
 func TestAVersionOneRecordKeepsItsMeaning(t *testing.T) {
 	want := Snapshot{
-		Volume: "9999/vm-9999-pvc-x.raw", Name: "before-upgrade", Kind: Regular, Time: time.Date(2026, 1, 2, 3, 4, 5, 6000, time.UTC),
+		Volume: "9999/vm-9999-pvc-x.raw", Name: "before-upgrade", Kind: Regular, Created: time.Date(2026, 1, 2, 3, 4, 5, 6000, time.UTC),
 		Origin: Origin{
 			Cluster: "6f1c0a52", Namespace: "shop", Claim: "data-db-1", Set: "nightly", Consistency: "quiesced",
 			Extra: map[string]string{"class": "fast & safe!"},
@@ -39,7 +42,7 @@ func FuzzAnyOriginFitsAnLVMTagAndComesBack(f *testing.F) {
 	f.Add("data", "class", "a b")
 	f.Add("%3A!21~", "=&#", "é\n\x00,|'")
 	f.Fuzz(func(t *testing.T, claim, key, value string) {
-		want := Snapshot{Volume: "vm-1-a", Name: "s", Kind: Regular, Time: now(), Origin: Origin{Claim: claim, Extra: map[string]string{key: value}}}
+		want := Snapshot{Volume: "vm-1-a", Name: "s", Kind: Regular, Created: now(), Origin: Origin{Claim: claim, Extra: map[string]string{key: value}}}
 		record, err := encodeRecord(want)
 		if err != nil {
 			return
@@ -58,6 +61,21 @@ func FuzzARecordIsCompleteOrRefused(f *testing.F) {
 	f.Fuzz(func(t *testing.T, record string) {
 		if s, err := decodeRecord(record); err == nil && (s.Volume == "" || s.Name == "" || s.Kind == "") {
 			t.Errorf("%q was read as %+v", record, s)
+		}
+	})
+}
+
+func FuzzALegacyVolumeIsNamedForItsSnapshot(f *testing.F) {
+	for _, object := range []string{
+		"vm-9999-pvc-x_snap_20240210_1415", "vm-9999-pvc-x_pre_restore_20240210_1415", "vm-1-a_snap_20240210_1415_snap_99999999_9999",
+		"vm-9999-pvc-x", "../x_snap_20240210_1415", "",
+	} {
+		f.Add(object, "+0100")
+	}
+	f.Fuzz(func(t *testing.T, object, zone string) {
+		s, ok := legacySnapshot(script.Legacy{Object: object, Zone: zone})
+		if ok && (s.Volume+"_"+s.Name != object || !legacyName.MatchString(s.Name) || strings.ContainsAny(s.Volume, "/ \n")) {
+			t.Errorf("%q read as %+v", object, s)
 		}
 	})
 }

@@ -123,7 +123,7 @@ func (s *Storage) restore(ctx context.Context, function string, r Restore, resul
 func (s *Storage) addRescue(vars script.Vars, r Restore) (err error) {
 	name := UndoName(fmt.Sprintf("%s-%05x", r.ID, rand.N(1<<20)))
 	vars["rescue"] = s.kind.Object(r.Volume, name)
-	vars["rescue_record"], err = encodeRecord(Snapshot{Volume: r.Volume, Name: name, Origin: r.Origin, Time: now().Add(-time.Microsecond)})
+	vars["rescue_record"], err = encodeRecord(Snapshot{Volume: r.Volume, Name: name, Origin: r.Origin, Created: now().Add(-time.Microsecond)})
 	return err
 }
 
@@ -132,6 +132,6 @@ func (s *Storage) addRestore(vars script.Vars, prefix, id string, r Restore) (er
 	vars[prefix+"id"] = id
 	vars[prefix+"undo"] = s.kind.Object(r.Volume, UndoName(id))
 	vars[prefix+"staged"] = s.stagedObject(r.Volume, id)
-	vars[prefix+"record"], err = encodeRecord(Snapshot{Volume: r.Volume, Name: UndoName(id), Origin: r.Origin, Time: now()})
+	vars[prefix+"record"], err = encodeRecord(Snapshot{Volume: r.Volume, Name: UndoName(id), Origin: r.Origin, Created: now()})
 	return err
 }

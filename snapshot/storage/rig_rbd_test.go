@@ -41,7 +41,7 @@ var ceph = sync.OnceValues(func() (*storagehost.Ceph, error) {
 
 func rbdRig(tb testing.TB) rig {
 	s, cluster := need(tb, dirServer), need(tb, ceph)
-	config := storage.Config{ID: "kubepve-test", Type: "rbd", Pool: cephPool, Monitors: cluster.Monitor, Shared: true}
+	config := storage.Config{Name: "kubepve-test", Type: "rbd", Pool: cephPool, Monitors: cluster.Monitor, Shared: true}
 	return rig{rbdImages{s.hosts, cluster.Monitor}, config, s.runner, "vm-9999-pvc-%d", false}
 }
 

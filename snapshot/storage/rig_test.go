@@ -164,7 +164,7 @@ func (s server) Disks(ctx context.Context) (map[string]int64, error) {
 }
 
 func lvmRigOn(s server) rig {
-	config := storage.Config{ID: "local-lvm", Type: "lvmthin", VolumeGroup: "pve", ThinPool: "data"}
+	config := storage.Config{Name: "local-lvm", Type: "lvmthin", VolumeGroup: "pve", ThinPool: "data"}
 	return rig{s, config, s.runner, "vm-9999-pvc-%d", true}
 }
 
@@ -172,7 +172,7 @@ func lvmRig(tb testing.TB) rig { return lvmRigOn(borrowGuest(tb)) }
 
 func rawRig(tb testing.TB) rig {
 	s := need(tb, dirServer)
-	config := storage.Config{ID: "local", Type: "dir", Path: s.hosts.Settings()["path"]}
+	config := storage.Config{Name: "local", Type: "dir", Path: s.hosts.Settings()["path"]}
 	return rig{s, config, s.runner, "9999/vm-9999-pvc-%d.raw", true}
 }
 

@@ -25,7 +25,7 @@ func zfsRig(tb testing.TB) rig {
 	s := borrowGuest(tb)
 	datasets := zfsDatasets{s.hosts, fmt.Sprint("tank/data", volumeCount.Add(1))}
 	must(tb, errorOf(datasets.run(tb.Context(), "", startZFS+"zfs create $parent", nil)))
-	return rig{datasets, storage.Config{ID: "local-zfs", Type: "zfspool", Pool: datasets.parent}, s.runner, "vm-9999-pvc-%d", false}
+	return rig{datasets, storage.Config{Name: "local-zfs", Type: "zfspool", Pool: datasets.parent}, s.runner, "vm-9999-pvc-%d", false}
 }
 
 // zfsDatasets stands in for zvols, which zfs-fuse lacks: a volume is a file

@@ -26,7 +26,7 @@ import (
 // Config is a storage's entry in the Proxmox configuration. The JSON names are
 // those of the API.
 type Config struct {
-	ID   string `json:"storage"`
+	Name string `json:"storage"`
 	Type string `json:"type"`
 	// Shared says that several hosts reach the same volumes. On ZFS, that
 	// means replication.
@@ -62,9 +62,9 @@ type Storage struct {
 func Open(runner host.Runner, c Config) (*Storage, error) {
 	kind, err := typeOf(c)
 	if err != nil {
-		return nil, fmt.Errorf("storage %s: %w", c.ID, err)
+		return nil, fmt.Errorf("storage %s: %w", c.Name, err)
 	}
-	return &Storage{id: c.ID, runner: runner, kind: kind}, nil
+	return &Storage{id: c.Name, runner: runner, kind: kind}, nil
 }
 
 func typeOf(c Config) (script.Type, error) {
@@ -78,13 +78,13 @@ func typeOf(c Config) (script.Type, error) {
 		return zfs.New(c.Pool)
 	case "rbd":
 		return rbd.New(rbd.Settings{
-			ID: c.ID, Pool: c.Pool, Namespace: c.Namespace, DataPool: c.DataPool, Monitors: c.Monitors, User: c.Username,
+			ID: c.Name, Pool: c.Pool, Namespace: c.Namespace, DataPool: c.DataPool, Monitors: c.Monitors, User: c.Username,
 		})
 	case "dir":
 		return dir.New(c.Path, c.Shared)
 	case "nfs", "cephfs", "glusterfs":
 		if c.Path == "" {
-			c.Path = "/mnt/pve/" + c.ID
+			c.Path = "/mnt/pve/" + c.Name
 		}
 		return dir.New(c.Path, true)
 	case "lvm":

@@ -21,7 +21,7 @@ func (c *canned) Run(context.Context, string) ([]byte, error) {
 	return []byte(c.output), c.err
 }
 
-var thin = rig{config: storage.Config{ID: "local-lvm", Type: "lvmthin", VolumeGroup: "pve", ThinPool: "data"}}
+var thin = rig{config: storage.Config{Name: "local-lvm", Type: "lvmthin", VolumeGroup: "pve", ThinPool: "data"}}
 
 func TestAStorageThatCannotBeRestoredSaysWhy(t *testing.T) {
 	for why, config := range map[string]storage.Config{

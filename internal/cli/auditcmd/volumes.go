@@ -81,7 +81,7 @@ func (v *volumes) chain(ctx context.Context, client *audit.Client, namespace, cl
 }
 
 func (v *volumes) list(ctx context.Context, client *audit.Client, namespace string) error {
-	inventory, err := client.Volumes(ctx, audit.VolumesOptions{Namespace: namespace, Labels: v.selector})
+	inventory, err := client.Volumes(ctx, audit.VolumesOptions{Namespace: namespace, Selector: v.selector})
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubepve/kubepve/internal/cli/shell"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/metrics"
 )
@@ -120,17 +121,17 @@ func (c *create) print(w io.Writer, result created) error {
 		if err := c.table(c.output).print(w, result.Snapshots); err != nil {
 			return err
 		}
-		fmt.Fprintf(w, "\nSnapshot %s of %s is %s.\n", result.Name, count(n, "claim"), explain(result.Consistency, n))
+		fmt.Fprintf(w, "\nSnapshot %s of %s is %s.\n", result.Name, words.Count(n, "claim"), explain(result.Consistency, n))
 	}
 	if len(result.Pruned) > 0 {
-		fmt.Fprintf(w, "Pruned %s.\n", count(len(result.Pruned), "snapshot"))
+		fmt.Fprintf(w, "Pruned %s.\n", words.Count(len(result.Pruned), "snapshot"))
 	}
 	return nil
 }
 
 func printCreatePlan(w io.Writer, plan *snapshot.CreatePlan) {
 	printUnfinished(w, plan.Unfinished)
-	fmt.Fprintf(w, "Take the %s snapshot %s of %s:\n", plan.Consistency, plan.Name, count(len(plan.Claims), "claim"))
+	fmt.Fprintf(w, "Take the %s snapshot %s of %s:\n", plan.Consistency, plan.Name, words.Count(len(plan.Claims), "claim"))
 	for _, claim := range plan.Claims {
 		fmt.Fprintln(w, "  "+claim)
 	}

@@ -11,19 +11,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/kubepve/kubepve/internal/cli/shell"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/internal/yamlfile"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
 func age(created time.Time) string { return duration.HumanDuration(max(time.Since(created), 0)) }
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
 
 // table says which columns a table of snapshots has beyond the usual.
 type table struct{ namespace, wide bool }
@@ -77,9 +71,9 @@ func printStop(w io.Writer, stop *snapshot.Stop) {
 	case len(stop.Pods) == 0:
 		fmt.Fprintln(w, "\nNo pod needs to be stopped.")
 	case stop.Method == snapshot.ByFence:
-		fmt.Fprintf(w, "\nStop %s, and refuse new ones until the work is done:\n", count(len(stop.Pods), "pod"))
+		fmt.Fprintf(w, "\nStop %s, and refuse new ones until the work is done:\n", words.Count(len(stop.Pods), "pod"))
 	default:
-		fmt.Fprintf(w, "\nStop %s, with their workloads scaled to zero until the work is done:\n", count(len(stop.Pods), "pod"))
+		fmt.Fprintf(w, "\nStop %s, with their workloads scaled to zero until the work is done:\n", words.Count(len(stop.Pods), "pod"))
 	}
 	for _, pod := range stop.Pods {
 		fmt.Fprintf(w, "  %s/%s (%s)\n", pod.Namespace, pod.Name, cmp.Or(pod.Owner, "no owner"))

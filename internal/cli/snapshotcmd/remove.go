@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubepve/kubepve/internal/cli/shell"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/metrics"
 )
@@ -116,7 +117,7 @@ func (r *removal) carryOut(ctx context.Context, s *session, plan *snapshot.Remov
 		return 0, err
 	}
 	return len(removed), errors.Join(err, r.output.Print(r.sh.Out, removed, func(w io.Writer) error {
-		_, err := fmt.Fprintf(w, "Deleted %s, and kept %d.\n", count(len(removed), "snapshot"), plan.Kept+len(plan.Remove)-len(removed))
+		_, err := fmt.Fprintf(w, "Deleted %s, and kept %d.\n", words.Count(len(removed), "snapshot"), plan.Kept+len(plan.Remove)-len(removed))
 		return err
 	}))
 }
@@ -136,9 +137,9 @@ func (s *session) confirmAndRemove(ctx context.Context, plan *snapshot.RemovePla
 
 func printRemovePlan(w io.Writer, plan *snapshot.RemovePlan, columns table) error {
 	if len(plan.Remove) == 0 {
-		_, err := fmt.Fprintf(w, "Nothing to delete: %s to keep.\n", count(plan.Kept, "snapshot"))
+		_, err := fmt.Fprintf(w, "Nothing to delete: %s to keep.\n", words.Count(plan.Kept, "snapshot"))
 		return err
 	}
-	fmt.Fprintf(w, "Delete %s, and keep %d:\n", count(len(plan.Remove), "snapshot"), plan.Kept)
+	fmt.Fprintf(w, "Delete %s, and keep %d:\n", words.Count(len(plan.Remove), "snapshot"), plan.Kept)
 	return columns.print(w, plan.Remove)
 }

@@ -63,7 +63,7 @@ func addTarget(sh *shell.Shell, cmd *cobra.Command) *target {
 // selection reads the arguments, which are claims or workloads. Without any it
 // is every claim of the namespace.
 func (t *target) selection(args []string) (snapshot.Selection, error) {
-	selection := snapshot.Selection{Namespaces: t.include, ExcludeNamespaces: t.exclude, Labels: t.selector, ExcludeClaims: t.excludeClaims}
+	selection := snapshot.Selection{Namespaces: t.include, ExcludeNamespaces: t.exclude, Selector: t.selector, ExcludeClaims: t.excludeClaims}
 	for _, arg := range args {
 		switch kind, name, hasKind := strings.Cut(arg, "/"); {
 		case !hasKind:
@@ -128,7 +128,7 @@ func (t *target) connect(ctx context.Context) (*session, error) {
 	machine, _ := hostname()
 	holder := strings.Trim(cmp.Or(t.sh.Getenv("USER"), t.sh.Getenv("USERNAME"))+"@"+machine, "@")
 	s.Client, err = snapshot.New(config, pve, s.hosts,
-		snapshot.WithRegion(cmp.Or(t.region, region)), snapshot.WithHolder(holder), snapshot.OnEvent(s.report))
+		snapshot.WithRegion(cmp.Or(t.region, region)), snapshot.WithHolder(holder), snapshot.WithOnEvent(s.report))
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}

@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/klog/v2"
+
+	"github.com/kubepve/kubepve/internal/wait"
 )
 
 // Collection is a typed or dynamic client for one resource.
@@ -37,10 +39,8 @@ func Until[Item metav1.Object, List runtime.Object](ctx context.Context, from Co
 		if finished || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if wait.Sleep(ctx, reconnectDelay) != nil {
 			return context.Cause(ctx)
-		case <-time.After(reconnectDelay):
 		}
 	}
 }

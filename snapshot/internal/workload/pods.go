@@ -23,7 +23,6 @@ const (
 	deployment  = "Deployment"
 	statefulSet = "StatefulSet"
 	replicaSet  = "ReplicaSet"
-	daemonSet   = "DaemonSet"
 	apps        = "apps/v1"
 )
 
