@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubepve/kubepve/internal/cli/shell"
+	"github.com/kubepve/kubepve/internal/cli/snapshotcmd/metrics"
 	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/snapshot"
-	"github.com/kubepve/kubepve/snapshot/metrics"
 )
 
 type create struct {

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kubepve/kubepve/internal/cli/snapshotcmd/metrics"
 	"github.com/kubepve/kubepve/snapshot"
-	"github.com/kubepve/kubepve/snapshot/metrics"
 )
 
 func ExampleRun_WriteFile() {
