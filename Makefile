@@ -4,8 +4,13 @@ GO ?= go
 # a program links in a fraction of the time, and is smaller.
 export GOFLAGS := $(shell $(GO) env GOFLAGS) -tags=kustomize_disable_go_plugin_support
 
-# With this, vet and the linter use the packages that were compiled for the tests.
-RACE := GOFLAGS="$(GOFLAGS) -race"
+# Under the race detector, the arithmetic of TLS and RSA would take most of the tests' time.
+ARITHMETIC := $(foreach p,bigmod edwards25519/... mlkem nistec/...,-gcflags=crypto/internal/fips140/$(p)=-race=false)
+# Vet, the linter and the tests share these flags, and so their compiled packages.
+RACE := GOFLAGS="$(GOFLAGS) -race -gcflags=all=-dwarf=false $(ARITHMETIC)"
+
+# The slowest packages start first.
+PACKAGES := ./snapshot/storage ./snapshot ./cluster ./e2e ./...
 
 .PHONY: help build tools demo test lint bench dist apidiff
 
@@ -23,7 +28,7 @@ demo: tools build ## Bring up a cluster in the sandbox, spoil a volume, and get 
 	@hack/demo.sh
 
 test: tools ## Run every test, with the race detector; a missing tool is a failure
-	KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -race -vet=off -p 4 -timeout 20m ./...
+	$(RACE) KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -vet=off -p 4 -timeout 40m $(PACKAGES)
 
 lint: tools ## Run go vet and golangci-lint
 	$(RACE) $(GO) vet ./...
