@@ -232,7 +232,7 @@ func (s *survey) lastFailure(ctx context.Context, t trail, row Volume) (*FailedT
 		host = t.node.vm.Ref.Host
 	}
 	if t.volume == nil || t.volume.outside != nil || !s.online(host) {
-		return nil, nil
+		return nil, nil //nolint:nilerr // outside says why there is nothing to look up
 	}
 	tasks, err := s.client.proxmox.Tasks(ctx, host, proxmox.TaskFilter{Failed: true, Limit: tasksListed})
 	if err != nil {

@@ -105,7 +105,7 @@ func TestEachPlantedFaultGetsExactlyItsFinding(t *testing.T) {
 			l.delete("/api/v1/namespaces/shop/persistentvolumeclaims/kept")
 			mend := l.expect("volume-released:" + pv).Mend
 
-			patch := strings.Trim(mend[strings.Index(mend, "'"):], "'")
+			_, patch, _ := strings.Cut(strings.TrimSuffix(mend, "'"), "'")
 			ok(l, second(l.Client.CoreV1().PersistentVolumes().Patch(l.ctx(), pv, types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{})))
 			l.expect()
 		},

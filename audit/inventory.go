@@ -38,8 +38,9 @@ type Status string
 const (
 	// Pending is a claim that has no volume yet.
 	Pending Status = "Pending"
-	// Attaching and Detaching are under way.
+	// Attaching is on its way into a VM.
 	Attaching Status = "Attaching"
+	// Detaching is on its way out of one.
 	Detaching Status = "Detaching"
 	// Attached is in its node's VM.
 	Attached Status = "Attached"

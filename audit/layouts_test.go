@@ -176,9 +176,10 @@ func TestSnapshotsAreJudgedOnlyWhereTheyCouldBeRead(t *testing.T) {
 		handle := w.addGhost(name, 0, slot+1)
 		w.use(name, 0)
 		one := snapshot.Snapshot{Name: name, Host: "pve1", Storage: "lvm", Handle: handle.String(), Created: time.Now()}
-		if name == "undone" {
+		switch name {
+		case "undone":
 			one.Kind = storage.Undo
-		} else if name == "stale" {
+		case "stale":
 			one.Created = one.Created.Add(-2 * time.Hour)
 		}
 		snapshots.list = append(snapshots.list, one)

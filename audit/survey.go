@@ -173,7 +173,7 @@ func (s *survey) readKubernetes(ctx context.Context) error {
 
 // firstIfAll keeps one error of steps that all failed, since they share a cause.
 func firstIfAll(err error, steps int) error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && len(joined.Unwrap()) == steps { //nolint:errorlint // Only the outermost.
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && len(joined.Unwrap()) == steps { // Only the outermost.
 		return joined.Unwrap()[0]
 	}
 	return err

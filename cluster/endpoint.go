@@ -107,7 +107,7 @@ func (r *run) pointDNS(ctx context.Context, nodes []*node) error {
 	err = wait.For(ctx, r.file.Timeouts.Boot.Std(), "the addresses for "+endpoint.Host, func(ctx context.Context) error {
 		var unknown []*node
 		endpoint.Addresses, unknown = r.endpointAddresses(ctx, nodes)
-		if up := filter(unknown, func(n *node) bool { return isConfigured(n) }); len(up) > 0 {
+		if up := filter(unknown, isConfigured); len(up) > 0 {
 			return fmt.Errorf("the guest agents of %s do not tell", names(up))
 		}
 		return nil

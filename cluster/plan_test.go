@@ -59,7 +59,8 @@ func TestOneErrorListsEveryProblemWithItsLine(t *testing.T) {
 	})
 	r.env["TOKEN"] = r.Proxmox.AddToken(operatorID, grants...)
 	at := func(word string) string {
-		return fmt.Sprintf("cluster.yaml:%d: ", 1+strings.Count(text[:strings.Index(text, word)], "\n"))
+		before, _, _ := strings.Cut(text, word)
+		return fmt.Sprintf("cluster.yaml:%d: ", 1+strings.Count(before, "\n"))
 	}
 
 	err := r.refuses(t,

@@ -160,7 +160,7 @@ func restoreEtcd(t *testing.T, r *rig) {
 	_, err = r.open(t).PlanEtcdRestore(ctx, backup.Path+".cut")
 	wantError(t, err, backup.Path+".cut")
 
-	plan, _ := r.carryOut(t, func(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) { //nolint:revive // a planFunc
+	plan, _ := r.carryOut(t, func(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) {
 		return c.PlanEtcdRestore(ctx, backup.Path)
 	})
 	same(t, "steps", []string{"replace node lab-cp-1", "create node lab-cp-2", "update node lab-cp-3 (reboots)", "replace etcd restore"}, headlines(plan.Steps))

@@ -23,7 +23,7 @@ func (c *Cluster) PlanEtcdRestore(ctx context.Context, path string) (*Plan, erro
 	if err := readBackup(path, func(file *os.File) error { return talos.VerifyEtcdSnapshot(file) }); err != nil {
 		return nil, err
 	}
-	carryOut := func(r *run, ctx context.Context) error { return r.restoreEtcd(ctx, path) } //nolint:revive // the shape of a method expression
+	carryOut := func(r *run, ctx context.Context) error { return r.restoreEtcd(ctx, path) }
 	return c.newPlan(ctx, "", carryOut, func(p *planner) error {
 		if _, err := c.requireSecrets(); err != nil {
 			return err

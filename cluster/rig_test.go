@@ -171,7 +171,7 @@ func destroying(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) 
 }
 
 func replacing(name string) planFunc {
-	return func(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) { return c.PlanReplace(ctx, name) } //nolint:revive // a planFunc
+	return func(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) { return c.PlanReplace(ctx, name) }
 }
 
 // applyUntil ends an apply at the first event with the text, and fails if there is none.

@@ -87,7 +87,7 @@ func ReadConfig(ctx context.Context, kube kubernetes.Interface, namespace, name 
 		}
 	}
 	if !ok {
-		return Config{}, fmt.Errorf("Secret %s/%s has no key %s", namespace, name, ConfigKey) //nolint:staticcheck // a kind's name
+		return Config{}, fmt.Errorf("Secret %s/%s has no key %s", namespace, name, ConfigKey)
 	}
 	config, err := ParseConfig(data)
 	if err != nil {

@@ -21,7 +21,7 @@ func TestURLsAreReadAsPeopleWriteThem(t *testing.T) {
 	const usual = "https://pve.example.com:8006/api2/json"
 	for in, want := range map[string]string{
 		"pve.example.com":                        usual,
-		" pve.example.com:8006\n":                usual,
+		" pve.example.com:8006\n":                usual, //nolint:gocritic // as pasted
 		"https://pve.example.com/":               usual,
 		usual + "/":                              usual,
 		"https://pve.example.com:8006/#v1:0:18:": usual,
@@ -193,7 +193,7 @@ func TestAVMUnderHighAvailabilityIsWatchedUntilItHasStopped(t *testing.T) {
 		switch {
 		case r.ContentLength > 0:
 			return 400, `{"errors":{"overrule-shutdown":"Not applicable for HA resources."}}`
-		case r.Method == "POST":
+		case r.Method == http.MethodPost:
 			return 200, `{"data":"UPID:pve1:00000001:00000001:60000000:hastop:100:a@pve!tt:"}`
 		case strings.Contains(r.URL.Path, "/tasks/"):
 			return 200, `{"data":{"status":"stopped","exitstatus":"OK"}}`

@@ -203,6 +203,7 @@ func TestAScheduleFinishesAKilledQuiesceAndNeverPassesOffAnOldSnapshot(t *testin
 func TestAKilledRestoreToANewClaimIsFinishedByTheSameCommand(t *testing.T) {
 	k := newKillings(t, onDir, one, false)
 	next := func() { k.opts.To += "x" }
+	//nolint:gocritic // A method value would copy k before next has changed it.
 	k.everyStep(4, next, func(client *snapshot.Client) error { return k.restoring(client) }, func(z *zombie) {
 		_, err := k.client.PlanDelete(k.Context(), k.opts.Selection, "s")
 		k.refused(err, snapshot.ErrBusy)

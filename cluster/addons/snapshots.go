@@ -72,5 +72,5 @@ func (b *builder) snapshotObjects(file spec.GitOps, driver csi.Driver) {
 		},
 	})
 	b.fail("spec.snapshots", err)
-	b.set.Snapshots.Schedule = append(access, job...)
+	b.set.Snapshots.Schedule = slices.Concat(access, job)
 }

@@ -147,7 +147,7 @@ func (p *planner) oldTokens(ctx context.Context) error {
 		_, err := csi.Find(ctx, p.kube)
 		removed = errors.Is(err, csi.ErrNotInstalled)
 	}
-	if (len(keep) == 0 && !removed) || p.lacks(rights.Tokens()...) != nil {
+	if allowed := p.lacks(rights.Tokens()...) == nil; !allowed || len(keep) == 0 && !removed {
 		return nil
 	}
 	steps, err := p.tokens.PlanRemove(ctx, keep...)

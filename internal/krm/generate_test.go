@@ -179,8 +179,8 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 		"broken YAML":    {"items: [", []string{"failed to read ResourceList"}},
 		"another kind":   {resourceList(object("v1", "ConfigMap", "lab", "data: {}")), []string{"want Cluster or ProxmoxCSI"}},
 		"a newer file":   {resourceList(strings.Replace(csiFile(), "v1alpha1", "v2", 1)), []string{"upgrade kubepve"}},
-		"every problem at once": {resourceList(csiFile("attachmentLimit: 30", "function: {ouput: flux}")), []string{
-			"error: ProxmoxCSI lab: spec.attachmentLimit: ", "error: ProxmoxCSI lab: spec.function.ouput: ",
+		"every problem at once": {resourceList(csiFile("attachmentLimit: 30", "function: {outpt: flux}")), []string{
+			"error: ProxmoxCSI lab: spec.attachmentLimit: ", "error: ProxmoxCSI lab: spec.function.outpt: ",
 		}},
 		"a limit among the labels": {resourceList(csiFile(`nodeLabels: {`+csi.LabelAttachmentLimit+`: "30"}`, "function: {output: none}")), []string{"1 to 29"}},
 		"a limit among a Cluster's labels": {

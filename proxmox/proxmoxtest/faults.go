@@ -45,7 +45,7 @@ func (s *Simulator) ClearRequests() {
 	s.requests = nil
 }
 
-// Forever, as [Fault.Times], keeps a fault until it is removed.
+// Forever is the [Fault.Times] that keeps a fault until it is removed.
 const Forever = -1
 
 // Fault is something that goes wrong with chosen requests.

@@ -80,8 +80,9 @@ func isObject(p cmp.Path) bool { return p.Last().String() == ".Object" }
 
 // stem is the part of the volume's name that its copies' names would share.
 func (d disk) stem() string {
-	stem, _, _ := strings.Cut(d.name[strings.Index(d.name, "pvc-"):], ".")
-	return stem
+	_, id, _ := strings.Cut(d.name, "pvc-")
+	id, _, _ = strings.Cut(id, ".")
+	return "pvc-" + id
 }
 
 func TestOnlyTheLatestRunSwapsAndOnlyOnceWhileClosed(t *testing.T) {

@@ -66,7 +66,7 @@ func TestMain(m *testing.M) {
 }
 
 func sharedTempDir() (string, error) {
-	dir, err := os.MkdirTemp("", "storage") //nolint:usetesting // It outlives the test that first needs it.
+	dir, err := os.MkdirTemp("", "storage") // It outlives the test that first needs it.
 	atExit(func() error { return os.RemoveAll(dir) })
 	return dir, err
 }
