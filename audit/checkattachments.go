@@ -43,6 +43,8 @@ func (s *survey) detachRepair(v *volume, h holder) (repairs []Repair, verdict st
 	switch {
 	case n == nil:
 		verdict = "the VM is no node of this cluster, and may be using the disk"
+	case s.isBoundTwice(v):
+		verdict = "another bound PersistentVolume names the same disk, and may be using it"
 	case !n.isProved():
 		verdict = fmt.Sprintf("node %s and its VM disagree about who they are", n.Name)
 	case !inDriversSlot || slices.Contains(h.vm.BootOrder, h.disk.Slot):
@@ -60,6 +62,13 @@ func (s *survey) detachRepair(v *volume, h holder) (repairs []Repair, verdict st
 		}}, fmt.Sprintf("node %s is Ready, does not use the volume, and has no pod that wants it", n.Name)
 	}
 	return nil, "not safe to detach unseen: " + verdict
+}
+
+func (s *survey) isBoundTwice(v *volume) bool {
+	return slices.ContainsFunc(s.volumes, func(other *volume) bool {
+		return other != v && other.id() == v.id() && other.pv.Status.Phase == corev1.VolumeBound &&
+			(other.handle.Shared() || v.handle.Shared() || s.keyOf(other.handle.Zone, v.id()) == s.keyOf(v.handle.Zone, v.id()))
+	})
 }
 
 func checkGhosts(e *examination) {

@@ -47,11 +47,21 @@ func checkTopology(e *examination) {
 			continue
 		}
 		f.Evidence = append(f.Evidence, "the node runs in "+describeVM(n.vm))
-		if n.isProved() {
+		if n.isProved() && (e.region == "" || e.knowsRegion(n)) {
 			f.Repairs = []Repair{{Action: Label, Subject: n.Name, Node: n.Name, Labels: labels}}
 		}
 		e.found(f)
 	}
+}
+
+// knowsRegion reports whether anything but the caller names the region. A
+// mistyped one, written to every Node, would leave no volume a place to go.
+func (s *survey) knowsRegion(n *node) bool {
+	if driver := s.driver.value; driver != nil {
+		_, known := driver.Config.Region(s.region)
+		return known
+	}
+	return n.claimedRegion() == s.region || slices.ContainsFunc(s.volumes, func(v *volume) bool { return v.handle.Region == s.region })
 }
 
 func checkProviderIDs(e *examination) {

@@ -62,10 +62,22 @@ func (s *survey) status(at place) (proxmox.StorageStatus, error) {
 	return r.value[i], nil
 }
 
-// hiddenStorages says which of the driver's storages the token may not see.
+// hiddenStorages says which of the storages in use the token may not see.
 func (s *survey) hiddenStorages() []error {
 	var reasons []error
-	for _, name := range slices.Sorted(maps.Keys(s.namedStorages())) {
+	used := maps.Clone(s.namedStorages())
+	for _, n := range s.nodes {
+		if n.vm == nil {
+			reasons = append(reasons, n.unknown)
+			continue
+		}
+		for _, disk := range n.vm.Disks {
+			if !disk.CDROM && disk.Storage != "" {
+				used[disk.Storage] = true
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(used)) {
 		if _, listed := s.storage(name); !listed {
 			reasons = append(reasons, fmt.Errorf("storage %s does not exist, or the token lacks Datastore.Audit on it", name))
 		}

@@ -179,7 +179,7 @@ func (e *examination) needs(a *account) []rights.Grant {
 // onNodeVMs asks for a grant on each node's VM, or once on /vms if all lack it.
 func (e *examination) onNodeVMs(a *account, grant rights.Grant) []rights.Grant {
 	var grants []rights.Grant
-	nodes := slices.DeleteFunc(slices.Clone(e.nodes), func(n *node) bool { return n.vm == nil })
+	nodes := e.located()
 	for _, n := range nodes {
 		if grant.Path = vmPath(n.vm.Ref.VMID); len(a.rights.value.Missing(grant.Path, grant.Privileges...)) > 0 {
 			grants = append(grants, grant)

@@ -199,13 +199,17 @@ var errWantedAgain = errors.New("Kubernetes asked for the volume there at the la
 
 func (f *fixer) detach(ctx context.Context, s *survey, v *volume, repair Repair) error {
 	pve, before := f.client.proxmox, s.vms[repair.VMID].value
-	if err := pve.DetachDisk(ctx, before.Ref, repair.Slot, before.Digest); err != nil {
-		return err
+	failure := pve.DetachDisk(ctx, before.Ref, repair.Slot, before.Digest)
+	if errors.Is(failure, proxmox.ErrConflict) {
+		return failure
 	}
+	// A detach that failed, or was interrupted, may still have happened or be pending.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
 	// The driver reports a disk that it finds in place as attached, and changes no
 	// config, so the digest cannot guard against an attachment made just now.
 	if err := s.readAttachments(ctx); err != nil {
-		return fmt.Errorf("the disk is detached, but whether it is wanted again is unknown: %w", err)
+		return fmt.Errorf("the disk may be detached, and whether it is wanted again is unknown: %w", err)
 	}
 	wanted := slices.ContainsFunc(s.attachments, func(a storagev1.VolumeAttachment) bool {
 		return a.Spec.NodeName == repair.Node && *a.Spec.Source.PersistentVolumeName == v.pv.Name
@@ -214,11 +218,11 @@ func (f *fixer) detach(ctx context.Context, s *survey, v *volume, repair Repair)
 	if err != nil {
 		return err
 	}
-	_, held := after.SlotOf(v.id())
+	_, held := after.Next().SlotOf(v.id())
 	switch {
 	case wanted && held:
 		return errWantedAgain
-	case wanted && after.Options[repair.Slot] == "":
+	case wanted && after.Next().Options[repair.Slot] == "":
 		putBack := proxmox.UpdateOptions{Set: proxmox.Options{repair.Slot: before.Options[repair.Slot]}, Digest: after.Digest}
 		if err := pve.UpdateVM(ctx, before.Ref, putBack); err != nil {
 			return fmt.Errorf("the volume is wanted there again, and putting it back failed: %s", err.Error())
@@ -227,8 +231,8 @@ func (f *fixer) detach(ctx context.Context, s *survey, v *volume, repair Repair)
 	case wanted:
 		return errors.New("the volume is wanted there again, and its slot is taken; run the doctor again")
 	}
-	if disk, still := after.Disk(repair.Slot); still && disk.Volume == v.id() {
+	if disk, still := after.Disk(repair.Slot); failure == nil && still && disk.Volume == v.id() {
 		return errors.New("the guest has not let go of the disk, so its removal is pending")
 	}
-	return nil
+	return failure
 }

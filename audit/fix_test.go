@@ -86,6 +86,33 @@ func TestFixPutsBackADiskThatTheDriverTookOverAtTheLastMoment(t *testing.T) {
 	l.expect()
 }
 
+func TestFixTakesBackAPendingRemovalOfADiskThatIsInUseAgain(t *testing.T) {
+	l := newLab(t)
+	repairs := l.haunt()
+	l.sim.HoldDisk(l.VMID("n-1"), "scsi7", true)
+	defer l.sim.HoldDisk(l.VMID("n-1"), "scsi7", false)
+	l.sim.Inject(proxmoxtest.Fault{Method: "POST", Path: configPath, Before: func(proxmoxtest.Request) {
+		l.mount()
+		ok(t, l.WaitReady(t.Context(), "shop", "idle"))
+	}})
+	says(t, must(l.client.Fix(t.Context(), repairs, quickly)).Left[0].Reason, "attached again")
+	guest, _ := l.sim.Guest(l.VMID("n-1"))
+	equal(t, len(guest.Pending), 0)
+	l.expect()
+}
+
+func TestFixWaitsBeforeItDetaches(t *testing.T) {
+	l := newLab(t)
+	repairs := l.haunt()
+	var began time.Time
+	opts := whileWaiting(func() { began = time.Now() })
+	opts.Wait = 2 * time.Second
+	equal(t, len(must(l.client.Fix(t.Context(), repairs, opts)).Done), 1)
+	if waited := time.Since(began); waited < opts.Wait {
+		t.Errorf("it detached after %s", waited)
+	}
+}
+
 func TestFixMakesNoRepairThatItWouldNotPropose(t *testing.T) {
 	l := newLab(t)
 	forged := []audit.Repair{

@@ -112,6 +112,7 @@ func TestAGhostIsNotDetachedUnlessEveryConditionHolds(t *testing.T) {
 		},
 		"wants the volume":        func(w *world, _ csi.Handle) { w.use("db", 0); w.attachments = nil },
 		"disagree about who they": func(w *world, _ csi.Handle) { w.nodes[0].Status.NodeInfo.SystemUUID = "another" },
+		"names the same disk":     func(w *world, h csi.Handle) { h.Zone = ""; w.addVolume("twin", h) },
 		"in the boot order":       func(w *world, _ csi.Handle) { check(w.sim.Configure(100, map[string]string{"boot": "order=scsi1"})) },
 	} {
 		t.Run(reason, func(t *testing.T) {
@@ -122,6 +123,20 @@ func TestAGhostIsNotDetachedUnlessEveryConditionHolds(t *testing.T) {
 			equal(t, report.Repairs(), nil)
 		})
 	}
+}
+
+func TestARegionThatNothingElseNamesIsWrittenToNoNode(t *testing.T) {
+	report := diagnose(t, smallWorld(t), audit.WithRegion("lba"))
+	says(t, report.Findings, "should be lba")
+	equal(t, report.Repairs(), nil)
+}
+
+func TestAVolumeIsEncryptedIfItWasMadeSo(t *testing.T) {
+	w := smallWorld(t)
+	w.addVolume("a", csi.Handle{Region: "lab", Zone: "pve1", Storage: "lvm", Disk: "vm-9999-pvc-a"}).Spec.CSI.NodeStageSecretRef = &corev1.SecretReference{Name: "luks"}
+	w.addGhost("b", 0, 1)
+	rows := must(w.client().Volumes(t.Context(), audit.VolumesOptions{})).Volumes
+	equal(t, []bool{rows[0].Encrypted, rows[1].Encrypted}, []bool{true, false})
 }
 
 func TestARunDetachesAtMostItsNumber(t *testing.T) {

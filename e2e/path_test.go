@@ -87,6 +87,7 @@ var nodes = []string{"lab-cp-1", "lab-cp-2", "lab-cp-3", "lab-worker-1", "lab-wo
 func (j journey) plan(t *testing.T) {
 	plan := j.exits(t, 2, "kubectl pve plan -f cluster.yaml --exit-code -v")
 	contains(t, plan.stdout, nodes...)
+	contains(t, plan.stdout, "others and reserve", "107 GiB of 128 GiB", "keeps quorum (2 of 3)")
 	if trace := plan.stderr; !strings.Contains(trace, "GET ") || strings.Contains(trace, "POST ") || strings.Contains(trace, "PUT ") {
 		t.Errorf("want only reads, got:\n%s", trace)
 	}
