@@ -12,6 +12,9 @@ import (
 
 const driverCredential = "csi"
 
+// LabelCredential marks a Secret that apply may overwrite. Its value is the [Credential]'s name.
+const LabelCredential = "kubepve.dev/credential"
+
 // Credential is a Proxmox token that an add-on needs, and the Secret from which
 // it reads it. The add-on reads it only as it starts.
 type Credential struct {

@@ -37,10 +37,7 @@ func (e unmatchedError) Error() string { return string(e) }
 // evidence conflicts or fits several VMs, it fails: the driver would attach a
 // volume to whichever VM is named here.
 func (inv inventory) match(node *corev1.Node) (_ vm, by string, _ error) {
-	uuid := node.Status.NodeInfo.SystemUUID
-	sameUUID := func(v vm) bool { return uuid != "" && strings.EqualFold(v.uuid, uuid) }
-	otherUUID := func(v vm) bool { return uuid != "" && v.uuid != "" && !sameUUID(v) }
-
+	uuid := nodeUUID(node.Status.NodeInfo.SystemUUID)
 	if id, claimed := csi.NodeVMID(node); claimed {
 		region, _, err := csi.ParseProviderID(node.Spec.ProviderID)
 		if by = "provider ID"; err != nil {
@@ -49,30 +46,46 @@ func (inv inventory) match(node *corev1.Node) (_ vm, by string, _ error) {
 		}
 		found := inv.where(func(v vm) bool { return v.id == id })
 		switch {
-		case region != inv.region && len(found) == 1 && sameUUID(found[0]):
+		case region != inv.region && len(found) == 1 && uuid.agrees(found[0]):
 			return vm{}, "", fmt.Errorf("its provider ID is in region %q, not %q: set spec.proxmox.region to that", region, inv.region)
 		case region != inv.region:
 			return vm{}, "", unmatchedError(fmt.Sprintf("its provider ID is in another region, %q", region))
+		case len(found) == 0 && err != nil && inv.blind == "":
+			// The VM may have been restored under another VMID, and an annotation can follow it.
+			return inv.search(node)
 		case len(found) == 0:
 			return vm{}, "", inv.unmatched(fmt.Sprintf("its %s names VM %d, which was not found", by, id))
-		case otherUUID(found[0]):
+		case uuid.disagrees(found[0]):
 			return vm{}, "", fmt.Errorf("its %s names VM %d, whose SMBIOS UUID is %s and not the node's %s: correct the %[1]s", by, id, found[0].uuid, uuid)
 		}
 		return found[0], by, nil
 	}
+	return inv.search(node)
+}
 
-	by = "SMBIOS UUID"
-	found := inv.where(sameUUID)
-	if named := inv.where(func(v vm) bool { return sameUUID(v) && v.name == node.Name }); len(named) == 1 {
-		found = named
+// nodeUUID is what a Node read from SMBIOS. Empty, it neither agrees nor disagrees.
+type nodeUUID string
+
+func (u nodeUUID) agrees(v vm) bool { return u != "" && strings.EqualFold(v.uuid, string(u)) }
+
+func (u nodeUUID) disagrees(v vm) bool { return u != "" && v.uuid != "" && !u.agrees(v) }
+
+// search looks for the VM of a Node that names none. A restored backup has the
+// UUID of its original, and either may be the one that runs.
+func (inv inventory) search(node *corev1.Node) (_ vm, by string, _ error) {
+	uuid := nodeUUID(node.Status.NodeInfo.SystemUUID)
+	if unread := inv.where(func(v vm) bool { return v.uuid == "" && v.name == node.Name }); len(unread) > 0 && inv.blind != "" {
+		return vm{}, "", inv.unmatched(fmt.Sprintf("VM %d has its name, and no SMBIOS UUID that could be read", unread[0].id))
 	}
+	by = "SMBIOS UUID"
+	found := inv.where(uuid.agrees)
 	if len(found) == 0 {
 		// A name proves something only if no other VM can have it.
 		by, found = "name", inv.where(func(v vm) bool { return v.name == node.Name })
 		switch {
 		case len(found) == 0 || inv.blind != "":
 			return vm{}, "", inv.unmatched("no VM is known to have its SMBIOS UUID or to be alone in having its name")
-		case len(found) == 1 && otherUUID(found[0]):
+		case len(found) == 1 && uuid.disagrees(found[0]):
 			return vm{}, "", unmatchedError(fmt.Sprintf("VM %d has its name, but another SMBIOS UUID", found[0].id))
 		}
 	}

@@ -34,19 +34,21 @@ func TestANodeIsMatchedOnEvidenceAndNeverByAGuess(t *testing.T) {
 		{nodeOf("x", "aaaa", "proxmox://lab/100", ""), false, "100 by provider ID"},
 		{nodeOf("twin", "", "", "104"), false, "104 by annotation"},
 		{nodeOf("x", "AAAA", "k3s://x", ""), true, "100 by SMBIOS UUID"},
-		{nodeOf("b", "bbbb", "", ""), false, "101 by SMBIOS UUID"},
+		{nodeOf("x", "aaaa", "", "999"), false, "100 by SMBIOS UUID"},
 		{nodeOf("a", "", "", ""), false, "100 by name"},
 		{nodeOf("old", "cccc", "", ""), false, "105 by name"},
 
 		{nodeOf("a", "", "", ""), true, "unmatched: no VM is known"},
 		{nodeOf("a", "cccc", "", ""), false, "unmatched: VM 100 has its name, but another SMBIOS UUID"},
+		{nodeOf("old", "aaaa", "", ""), true, "unmatched: VM 105 has its name, and no SMBIOS UUID"},
+		{nodeOf("x", "aaaa", "", "999"), true, "unmatched: its annotation"},
 		{nodeOf("ol", "", "", ""), false, "unmatched: no VM is known"},
 		{nodeOf("a", "cccc", "proxmox://other/100", ""), false, "unmatched: its provider ID is in another region"},
 		{nodeOf("a", "", "proxmox://lab/999", ""), false, "unmatched: its provider ID names VM 999"},
 
 		{nodeOf("a", "aaaa", "proxmox://other/100", ""), false, `error: its provider ID is in region "other"`},
 		{nodeOf("a", "aaaa", "proxmox://lab/101", ""), false, "error: its provider ID names VM 101, whose SMBIOS UUID is bbbb"},
-		{nodeOf("x", "bbbb", "", ""), false, "error: VMs 101 and 102 both have its SMBIOS UUID"},
+		{nodeOf("b", "bbbb", "", ""), false, "error: VMs 101 and 102 both have its SMBIOS UUID"},
 		{nodeOf("twin", "", "", ""), false, "error: VMs 103 and 104 both have its name"},
 	} {
 		inv := lab

@@ -67,8 +67,17 @@ func (s ProxmoxCSISpec) LabelsFor(node, host string) map[string]string {
 	return labels
 }
 
+// topologyLabels are those from which the CSI driver learns where a node is.
+var topologyLabels = []string{
+	"topology.kubernetes.io/region", "topology.kubernetes.io/zone",
+	"topology.proxmox.sinextra.dev/region", "topology.proxmox.sinextra.dev/node",
+}
+
 func (s ProxmoxCSISpec) checkNodeLabels(c *checker) {
 	for _, key := range sortedKeys(s.NodeLabels) {
 		c.label(child("spec.nodeLabels", key), key, s.NodeLabels[key], s.placeholders("node", "host"))
+		if slices.Contains(topologyLabels, key) {
+			c.fail(child("spec.nodeLabels", key), "this label follows the node's VM, since another value would leave its volumes no node")
+		}
 	}
 }

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"cmp"
+	"net/url"
 	"strings"
 )
 
@@ -145,6 +146,9 @@ func resolveGitOps(c *checker, g *GitOps) {
 		c.allMatch("spec.snapshots.namespaces", s.Namespaces, dnsLabel)
 		c.allMatch("spec.snapshots.excludeNamespaces", s.ExcludeNamespaces, dnsLabel)
 		c.url("spec.snapshots.pushgateway", s.Pushgateway, "https", "http")
+		if u, err := url.Parse(s.Pushgateway); err == nil && u.User != nil {
+			c.fail("spec.snapshots.pushgateway", "a login in this URL would be written into the CronJob for all to read")
+		}
 		if s.MaxAge == 0 && s.KeepLast == 0 && s.KeepDaily == 0 && s.KeepWeekly == 0 {
 			c.warn("spec.snapshots", "nothing is ever pruned, so the storage will fill; set maxAge, keepLast, keepDaily or keepWeekly")
 		}

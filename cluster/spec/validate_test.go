@@ -143,6 +143,8 @@ var faults = []struct{ file, want string }{
 	{csiFile("controller: {resources: {limits: {memory: 128}}}"), "128 has no unit"},
 	{csiFile("controller: {resources: {limits: {mem: 128Mi}}}"), "unknown resource"},
 	{csiFile("nodeLabels: {a: '{pool}'}"), "there are {host} {node} {region}"},
+	{csiFile("nodeLabels: {topology.kubernetes.io/zone: rack1}"), "follows the node's VM"},
+	{csiFile("snapshots: {maxAge: 7d, image: i, sshSecret: s, pushgateway: 'https://u:p@example.com'}"), "for all to read"},
 	{csiFile("snapshots: {maxAge: 7d}"), "spec.snapshots.image: is required"},
 	{csiFile("encryption: {secret: {name: '${pvc.name}'}, externalSecret: {store: a, key: b}}"), "cannot be templates"},
 	{csiFile("function: {claims: [{names: [a]}]}"), "changes nothing"},

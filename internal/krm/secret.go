@@ -26,6 +26,7 @@ func (f function) tokenSecret(file *config, a addons.Addon) []*unstructured.Unst
 		data[name] = base64.StdEncoding.EncodeToString(content)
 	}
 	secret := newObject("v1", "Secret", a.Credential.Namespace, a.Credential.Secret, fields{"type": "Opaque", "data": data})
+	secret.SetLabels(map[string]string{addons.LabelCredential: a.Credential.Name})
 	return []*unstructured.Unstructured{secret}
 }
 

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
 )
@@ -17,7 +18,7 @@ import (
 const (
 	fieldManager = "kubepve-credentials"
 	// labelCredential marks a Secret that may be overwritten.
-	labelCredential = "kubepve.dev/credential"
+	labelCredential = addons.LabelCredential
 	// annotationRestart is set by the write that changes the Secret, and removed
 	// once its readers have been restarted.
 	annotationRestart = "kubepve.dev/restart-pending"
