@@ -4,6 +4,10 @@ GO ?= go
 # a program links in a fraction of the time, and is smaller.
 export GOFLAGS := $(shell $(GO) env GOFLAGS) -tags=kustomize_disable_go_plugin_support
 
+# The Proxmox API schemas, chart keys and packing instances are not ours to
+# distribute. The tests that need them skip, and say so, where they are absent.
+export KUBEPVE_DATA ?= $(realpath ../shared/data)
+
 # Under the race detector, the arithmetic of TLS and RSA would take most of the tests' time.
 ARITHMETIC := $(foreach p,bigmod edwards25519/... mlkem nistec/...,-gcflags=crypto/internal/fips140/$(p)=-race=false)
 # Vet, the linter and the tests share these flags, and so their compiled packages.

@@ -218,9 +218,9 @@ func checkOperations(fenced bool) func(*examination) {
 				Evidence: []string{
 					fmt.Sprintf("it is at %s with snapshot %s; %s last worked on it %s ago, and may still be running",
 						op.Phase, op.Snapshot, op.Holder, duration.HumanDuration(e.now.Sub(op.Updated))),
-					"to roll it back instead: " + op.Abort,
+					"to roll it back instead: " + op.AbortCommand,
 				},
-				Mend: op.Finish,
+				Mend: op.FinishCommand,
 			}
 			if fenced {
 				f.Severity, f.Summary = Error, fmt.Sprintf("the fence of an unfinished %s refuses every pod for the claim", op.Kind)

@@ -65,7 +65,7 @@ func (s *survey) readAccount(ctx context.Context, a *account, cloudController *c
 	s.readExpiry(ctx, a)
 	// Asking as the token itself takes no privilege, and tries its secret too.
 	// But a secret is never sent to a Proxmox that is known not to have its token.
-	switch token, err := proxmox.ParseToken(connection.Token()); {
+	switch token, err := proxmox.ParseToken(connection.RevealToken()); {
 	case errors.Is(a.expires.err, proxmox.ErrNotFound):
 		a.rights.err = a.expires.err
 	case err == nil:

@@ -7,6 +7,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubepve/kubepve/internal/restconfig"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot"
 )
@@ -43,10 +44,7 @@ func New(kube *rest.Config, pve *proxmox.Client, opts ...Option) (*Client, error
 	if kube == nil || pve == nil {
 		return nil, errors.New("an audit needs both Kubernetes and Proxmox")
 	}
-	c := &Client{config: rest.CopyConfig(kube), proxmox: pve}
-	if c.config.QPS == 0 {
-		c.config.QPS = -1
-	}
+	c := &Client{config: restconfig.ForLibrary(kube), proxmox: pve}
 	for _, opt := range opts {
 		opt(c)
 	}

@@ -147,7 +147,7 @@ func TestEachPlantedFaultGetsExactlyItsFinding(t *testing.T) {
 		"a VM whose UUID is about to change": func(l *lab) {
 			ref, before := proxmox.VMRef{Host: "pve3", VMID: l.VMID("n-3")}, l.option("n-3", "smbios1")
 			set := func(value string) {
-				ok(l, l.sim.Client("").UpdateVM(l.ctx(), ref, proxmox.UpdateOptions{Set: proxmox.Options{"smbios1": value}}))
+				ok(l, l.sim.Client("").UpdateVM(l.ctx(), ref, proxmox.UpdateOptions{Set: proxmox.VMOptions{"smbios1": value}}))
 			}
 			set("uuid=" + extraUUID)
 			defer set(before)

@@ -223,7 +223,7 @@ func (f *fixer) detach(ctx context.Context, s *survey, v *volume, repair Repair)
 	case wanted && held:
 		return errWantedAgain
 	case wanted && after.Next().Options[repair.Slot] == "":
-		putBack := proxmox.UpdateOptions{Set: proxmox.Options{repair.Slot: before.Options[repair.Slot]}, Digest: after.Digest}
+		putBack := proxmox.UpdateOptions{Set: proxmox.VMOptions{repair.Slot: before.Options[repair.Slot]}, Digest: after.Digest}
 		if err := pve.UpdateVM(ctx, before.Ref, putBack); err != nil {
 			return fmt.Errorf("the volume is wanted there again, and putting it back failed: %s", err.Error())
 		}

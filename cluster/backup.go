@@ -14,8 +14,8 @@ import (
 
 // Backup is a snapshot of etcd in a file. It holds every object of the cluster.
 type Backup struct {
-	Path  string `json:"path"`
-	Bytes int64  `json:"bytes"`
+	Path string `json:"path"`
+	Size int64  `json:"size"`
 	// Node is the control plane that it was taken from.
 	Node string `json:"node"`
 }
@@ -62,7 +62,7 @@ func (c *clients) saveEtcd(ctx context.Context, nodes []*node, path string) (Bac
 	defer cancel()
 	backup := Backup{Path: path, Node: source.name()}
 	err := atomicfile.Create(path, func(file io.Writer) (err error) {
-		backup.Bytes, err = c.talos.EtcdSnapshot(ctx, source.target(), file)
+		backup.Size, err = c.talos.EtcdSnapshot(ctx, source.target(), file)
 		return err
 	})
 	if err != nil {

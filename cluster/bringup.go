@@ -136,7 +136,8 @@ func (r *run) install(ctx context.Context, n *node) error {
 			}
 			sent = true
 		}
-		return fmt.Errorf("it is in maintenance mode; is %s its boot disk? Its console in Proxmox says more", r.file.Talos.InstallDisk)
+		return fmt.Errorf("it is in maintenance mode; can it pull %s, and is %s its boot disk? Its console in Proxmox says more",
+			config.InstallerImage(), r.file.Talos.InstallDisk)
 	})
 	if err != nil {
 		return err
@@ -233,7 +234,7 @@ func (r *run) admit(ctx context.Context, nodes []*node) error {
 			return err
 		}
 		r.report(n, "joined")
-		return r.edit(ctx, n, func(m *marker.Marker, set proxmox.Options) error {
+		return r.edit(ctx, n, func(m *marker.Marker, set proxmox.VMOptions) error {
 			if m.Stage == marker.New {
 				m.Stage, m.Config = marker.Joined, digest(n.talos.Config.Bytes())
 			}

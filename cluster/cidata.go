@@ -42,9 +42,16 @@ func (c *clients) parseCidata(volume proxmox.VolumeID) (cidata, bool) {
 func (c *clients) wantedCidata(n *node) (cidata, talos.Nocloud, error) {
 	data := nodeconfig.Nocloud(c.file, *n.want, n.host, n.vm.Ref.VMID)
 	whole, err := data.Hash()
-	network := digest(fmt.Append(nil, data.Interfaces))[:6]
+	if err != nil {
+		return cidata{}, data, err
+	}
+	network, err := talos.Nocloud{Interfaces: data.Interfaces}.Hash()
+	if err != nil {
+		return cidata{}, data, err
+	}
+	network = network[:6]
 	name := fmt.Sprintf("%s%d-%s%s.iso", c.cidataPrefix(), n.vm.Ref.VMID, network, whole)
-	return cidata{proxmox.ISOVolume(c.file.Proxmox.ISOStorage, name), n.vm.Ref.VMID, network}, data, err
+	return cidata{proxmox.ISOVolume(c.file.Proxmox.ISOStorage, name), n.vm.Ref.VMID, network}, data, nil
 }
 
 // media returns what is in a CD-ROM drive, or "" if it is empty.

@@ -57,7 +57,7 @@ func (c *clients) useSecrets(secrets *talos.Secrets) error {
 		return err
 	}
 	c.secrets, c.clusterID = secrets, secrets.ClusterID()
-	c.talos, err = talos.NewClient(secrets)
+	c.talos, err = talos.New(secrets)
 	return err
 }
 

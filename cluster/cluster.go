@@ -6,18 +6,16 @@
 // are the state, and every step is safe to repeat, so the way to recover from
 // any failure is to plan and apply again.
 //
+// The image factory, chart repositories and DigitalOcean are reached through
+// [net/http.DefaultTransport], and so through the proxy that it is set to use.
+//
 // For the CSI driver on a cluster that something else made, see cluster/existing.
 package cluster
 
 import (
-	"errors"
-	"fmt"
-	"slices"
-
 	"github.com/libdns/libdns"
 
 	"github.com/kubepve/kubepve/cluster/addons"
-	"github.com/kubepve/kubepve/cluster/internal/pve"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/chart"
 	"github.com/kubepve/kubepve/progress"
@@ -88,49 +86,3 @@ func New(file *spec.Cluster, opts Options) (*Cluster, error) {
 
 // Name returns the cluster's name.
 func (c *Cluster) Name() string { return c.file.Name }
-
-// findings gathers problems, so that one error can list them all, and warnings.
-type findings struct {
-	locate   pve.Locate
-	problems []spec.Problem
-	others   []error
-	warnings []string
-}
-
-// refuse records a problem, at a field of the file unless field is empty.
-func (f *findings) refuse(field, format string, args ...any) {
-	problem := spec.Problem{Message: fmt.Sprintf(format, args...)}
-	if field != "" {
-		problem = f.locate(field, format, args...)
-	}
-	f.problems = appendNew(f.problems, problem)
-}
-
-func (f *findings) add(err error) {
-	if listed, ok := errors.AsType[*spec.Error](err); ok {
-		f.problems = appendNew(f.problems, listed.Problems...)
-	} else if err != nil && !slices.ContainsFunc(f.others, func(e error) bool { return e.Error() == err.Error() }) {
-		f.others = append(f.others, err)
-	}
-}
-
-func (f *findings) warn(format string, args ...any) {
-	f.warnings = appendNew(f.warnings, fmt.Sprintf(format, args...))
-}
-
-func (f *findings) err() error {
-	if len(f.problems) == 0 {
-		return errors.Join(f.others...)
-	}
-	return errors.Join(append([]error{&spec.Error{Problems: f.problems}}, f.others...)...)
-}
-
-// appendNew leaves out repeats: a pool's fault is found once for each of its nodes.
-func appendNew[T comparable](list []T, items ...T) []T {
-	for _, item := range items {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
-}

@@ -40,6 +40,7 @@ func (r *run) converge(ctx context.Context) error {
 		when(!addonsFirst, r.applyAddons),
 		r.applyDNS,
 		func(ctx context.Context) error { return r.finishNodes(ctx, added) },
+		r.awaitVIP,
 	)
 }
 

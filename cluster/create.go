@@ -195,7 +195,7 @@ func (r *run) discardTwins(ctx context.Context) error {
 // discard deletes a twin, unless it has been committed meanwhile.
 func (r *run) discard(ctx context.Context, twin *vm) error {
 	loser := &node{vm: twin, host: twin.Ref.Host}
-	err := r.edit(ctx, loser, func(m *marker.Marker, _ proxmox.Options) error {
+	err := r.edit(ctx, loser, func(m *marker.Marker, _ proxmox.VMOptions) error {
 		if loser.vm.committed() {
 			return fmt.Errorf("%s %w", twin, errCommitted)
 		}

@@ -29,7 +29,7 @@ const (
 func diskSlot(i int) string { return "virtio" + strconv.Itoa(i) }
 
 // vmSettings returns the options that kubepve keeps as the file says.
-func (c *Cluster) vmSettings(want *spec.Node) proxmox.Options {
+func (c *Cluster) vmSettings(want *spec.Node) proxmox.VMOptions {
 	settings := proxmox.VMSpec{
 		Name:           want.Name,
 		Tags:           append(slices.Clone(want.Tags), c.tag()),
@@ -43,7 +43,7 @@ func (c *Cluster) vmSettings(want *spec.Node) proxmox.Options {
 		// The Talos ISO halts a machine that is installed already.
 		// Proxmox adds a CD-ROM drive to the order when it is filled, so cidata is named too.
 		BootOrder: []string{diskSlot(0), imageSlot, cidataSlot},
-		Extra:     proxmox.Options{"onboot": flag(want.OnBoot)},
+		Extra:     proxmox.VMOptions{"onboot": flag(want.OnBoot)},
 	}
 	maps.Copy(settings.Extra, want.VMOptions)
 	for i, disk := range want.Disks {
@@ -75,7 +75,7 @@ func (c *clients) newMarker(want *spec.Node, vmid int, uuid string) marker.Marke
 	}
 }
 
-func digests(settings proxmox.Options) map[string]string {
+func digests(settings proxmox.VMOptions) map[string]string {
 	short := map[string]string{}
 	for key, value := range settings {
 		short[key] = digest([]byte(value))[:6]

@@ -20,10 +20,19 @@ type DestroyOptions struct {
 	ClusterID string
 }
 
+// KeptKind is what sort of thing outlives a cluster.
+type KeptKind string
+
+// The disk of a claim, a boot image, and the secrets file.
+const (
+	KeptVolume  KeptKind = "volume"
+	KeptImage   KeptKind = "image"
+	KeptSecrets KeptKind = "secrets"
+)
+
 // Kept is something that outlives a cluster.
 type Kept struct {
-	// Kind is "volume", "image" or "secrets".
-	Kind string `json:"kind"`
+	Kind KeptKind `json:"kind"`
 	// Name is a Proxmox volume ID, or a path.
 	Name string `json:"name"`
 	// Host is empty for what is on a shared storage, or not in Proxmox.
@@ -65,7 +74,7 @@ func (c *Cluster) PlanDestroy(ctx context.Context, opts DestroyOptions) (*Plan, 
 
 func (p *planner) kept() []Kept {
 	var kept []Kept
-	keep := func(kind string, volume proxmox.VolumeID, host, claim string) {
+	keep := func(kind KeptKind, volume proxmox.VolumeID, host, claim string) {
 		if storage, _ := p.storage(volume.Storage()); storage.Shared {
 			host = ""
 		}
@@ -79,12 +88,12 @@ func (p *planner) kept() []Kept {
 			if ref := volume.Spec.ClaimRef; ref != nil {
 				claim = ref.Namespace + "/" + ref.Name
 			}
-			keep("volume", proxmox.VolumeID(handle.VolumeID()), handle.Zone, claim)
+			keep(KeptVolume, proxmox.VolumeID(handle.VolumeID()), handle.Zone, claim)
 		}
 	}
 	for _, v := range p.ours {
 		for _, volume := range claimDisks(v) {
-			keep("volume", proxmox.VolumeID(volume), v.Ref.Host, "")
+			keep(KeptVolume, proxmox.VolumeID(volume), v.Ref.Host, "")
 		}
 	}
 	for _, h := range p.hosts {
@@ -93,15 +102,15 @@ func (p *planner) kept() []Kept {
 				switch {
 				// Without Kubernetes to ask, any disk of the driver's could be this cluster's.
 				case p.kubeErr != nil && volume.Owner == p.file.Addons.CSI.OwnerVMID:
-					keep("volume", volume.ID, h.Name, "")
+					keep(KeptVolume, volume.ID, h.Name, "")
 				case volume.ID == p.bootImage():
-					keep("image", volume.ID, h.Name, "")
+					keep(KeptImage, volume.ID, h.Name, "")
 				}
 			}
 		}
 	}
 	if p.secrets != nil {
-		kept = append(kept, Kept{Kind: "secrets", Name: p.secretsPath()})
+		kept = append(kept, Kept{Kind: KeptSecrets, Name: p.secretsPath()})
 	}
 	slices.SortStableFunc(kept, func(a, b Kept) int { return cmp.Compare(b.Kind, a.Kind) })
 	return kept

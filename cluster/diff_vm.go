@@ -20,7 +20,7 @@ type vmDiff struct {
 	fields   []change.Field
 	warnings []string
 
-	set   proxmox.Options
+	set   proxmox.VMOptions
 	grow  map[string]int64
 	notes string
 	// marker is the VM's marker once the rest is applied.
@@ -41,7 +41,7 @@ var driveKey = regexp.MustCompile(`^(virtio|sata|scsi|ide|efidisk|tpmstate)\d+$`
 
 func (c *clients) diffVM(n *node) (vmDiff, error) {
 	v, settings := n.vm, c.vmSettings(n.want)
-	d := vmDiff{set: proxmox.Options{}, grow: map[string]int64{}, notes: cmp.Or(strings.TrimSpace(n.want.Description), v.notes), marker: v.marker}
+	d := vmDiff{set: proxmox.VMOptions{}, grow: map[string]int64{}, notes: cmp.Or(strings.TrimSpace(n.want.Description), v.notes), marker: v.marker}
 	d.marker.Settings = digests(settings)
 
 	for _, key := range slices.Sorted(maps.Keys(v.marker.Settings)) {

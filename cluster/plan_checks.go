@@ -114,7 +114,7 @@ func (p *planner) checkResources() bool {
 	}
 	owner := p.file.Addons.CSI.OwnerVMID
 	if p.file.Addons.CSI.On() && slices.ContainsFunc(p.guests, func(g proxmox.Guest) bool { return g.VMID == owner }) {
-		p.warn("%v", p.file.Problem("spec.addons.csi.controllerVMID", "VM %d exists, and Proxmox takes it for the owner of every PVC's disk: destroying it can erase them all", owner))
+		p.warn("%v", p.file.Problem("spec.addons.csi.ownerVMID", "VM %d exists, and Proxmox takes it for the owner of every PVC's disk: destroying it can erase them all", owner))
 	}
 	return len(p.problems) == before
 }

@@ -76,7 +76,7 @@ func (p *planner) placementProblem(made []*node) placement.Problem {
 			continue
 		}
 		counted[n.vmid()] = n
-		if moves := slices.Contains(made, n) && (n.want.Host != "" || p.hostSettings(n.host).Exclude); !moves {
+		if moves := slices.Contains(made, n) && (n.want.Host != "" || p.hostSettings(n.host).Excluded); !moves {
 			problem.Current[n.want.Name] = n.host
 		}
 	}
@@ -100,7 +100,7 @@ func (p *planner) hostSettings(name string) spec.Host {
 func (p *planner) placementHost(h *host, counted map[int]*node, problem *placement.Problem, making bool) placement.Host {
 	settings, reserve := p.hostSettings(h.Name), p.file.Placement.ReserveOn(h.Name)
 	out := placement.Host{
-		Name: h.Name, Offline: !h.Online, Excluded: settings.Exclude, Labels: settings.Labels, Bridges: h.bridges,
+		Name: h.Name, Offline: !h.Online, Excluded: settings.Excluded, Labels: settings.Labels, Bridges: h.bridges,
 		MaxCPUPerVM: h.CPUs,
 		Capacity:    placement.Resources{CPU: h.CPUs, Memory: h.Memory, Storage: map[string]int64{}},
 		Used:        placement.Resources{Storage: map[string]int64{}},

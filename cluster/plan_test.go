@@ -204,7 +204,7 @@ func TestSecretsAreSavedFirstPrivatelyAndEncryptedIfAsked(t *testing.T) {
 	identity, err := age.GenerateX25519Identity()
 	must(t, err)
 	r.env["AGE"] = identity.String()
-	r.file.Spec.Secrets.Age = &spec.Age{Identity: spec.SecretRef{Env: "AGE"}}
+	r.file.Spec.Secrets.Age = &spec.Age{Identity: spec.SecretSource{Env: "AGE"}}
 	path := r.secretsPath() + ".age"
 	r.Proxmox.Inject(proxmoxtest.Fault{When: proxmoxtest.Request.IsWrite, Before: func(request proxmoxtest.Request) {
 		if !exists(path) {

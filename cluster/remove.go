@@ -80,7 +80,7 @@ func (r *run) withdraw(ctx context.Context, n *node) error {
 		}
 		return err
 	}
-	err = r.edit(ctx, n, func(m *marker.Marker, _ proxmox.Options) error {
+	err = r.edit(ctx, n, func(m *marker.Marker, _ proxmox.VMOptions) error {
 		m.Stage = marker.Leaving
 		return nil
 	})

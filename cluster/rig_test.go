@@ -66,7 +66,7 @@ func (r *rig) parse(tb testing.TB, text string) {
 	tb.Helper()
 	file, err := spec.ParseCluster("cluster.yaml", []byte(text))
 	must(tb, err)
-	file.Spec.Proxmox.Token = spec.SecretRef{Env: "TOKEN"}
+	file.Spec.Proxmox.Token = spec.SecretSource{Env: "TOKEN"}
 	limit := spec.Duration(patience)
 	file.Spec.Timeouts = spec.Timeouts{Task: limit, Image: limit, Boot: limit, Ready: limit, Drain: limit}
 	r.file = file

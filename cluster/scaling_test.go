@@ -28,6 +28,7 @@ func TestScalingAndChanging(t *testing.T) {
 	live(t, r,
 		chapter{"growing touches no other node", grow},
 		chapter{"labels, taints, tags and disks need no reboot", changeLive},
+		chapter{"a VIP at which the API does not answer is a problem", misplaceVIP},
 		chapter{"drift is shown and mended", mendDrift},
 		chapter{"memory and config share one reboot, one control plane at a time", changeWithReboot},
 		chapter{"a shrink that would strand a volume is refused", refuseStranding},
@@ -82,6 +83,15 @@ func changeLive(t *testing.T, r *rig) {
 	contains(t, strings.Join(r.plan(t).Warnings, "\n"), "lab-worker-1 keeps disk virtio1")
 	contains(t, r.vm(t, "lab-worker-1").Config["virtio1"], "size=20G")
 	same(t, "boots", nil, r.did(talostest.Booted))
+}
+
+func misplaceVIP(t *testing.T, r *rig) {
+	vip, nodes := &r.file.Spec.Kubernetes.Endpoint.VIP, r.status(t).Nodes
+	defer func(good string) { *vip = good }(*vip)
+	*vip = nodes[len(nodes)-1].Address.String() // a worker's
+	status := r.status(t)
+	same(t, "healthy", false, status.Healthy)
+	contains(t, strings.Join(status.Problems, "\n"), "does not answer at the VIP "+*vip)
 }
 
 func mendDrift(t *testing.T, r *rig) {

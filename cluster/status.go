@@ -76,8 +76,13 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 	}
 	if o.kubeErr != nil {
 		status.Problems = append(status.Problems, o.kubeErr.Error())
-	} else if status.Addons, err = clients.addonStatus(ctx); err != nil {
-		status.Problems = append(status.Problems, fmt.Sprint("reading the add-ons: ", err))
+	} else {
+		if status.Addons, err = clients.addonStatus(ctx); err != nil {
+			status.Problems = append(status.Problems, fmt.Sprint("reading the add-ons: ", err))
+		}
+		if err := clients.checkVIP(ctx); err != nil {
+			status.Problems = append(status.Problems, err.Error())
+		}
 	}
 	status.Problems = append(status.Problems, o.strangers()...)
 	status.Healthy = len(status.Problems) == 0 &&

@@ -228,7 +228,7 @@ func (r *run) settle(ctx context.Context, n *node, disturbed bool) error {
 }
 
 func (r *run) recordConfig(ctx context.Context, n *node) error {
-	return r.edit(ctx, n, func(m *marker.Marker, _ proxmox.Options) error {
+	return r.edit(ctx, n, func(m *marker.Marker, _ proxmox.VMOptions) error {
 		m.Config = digest(n.talos.Config.Bytes())
 		return nil
 	})

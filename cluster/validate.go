@@ -59,7 +59,7 @@ func throwawaySecrets() (*talos.Secrets, error) {
 // withoutSecrets puts stand-ins in place of a node's secret references. It changes the node's maps.
 func withoutSecrets(n spec.Node) spec.Node {
 	for _, service := range n.ExtensionServices {
-		for _, refs := range []map[string]spec.SecretRef{service.SecretEnvironment, service.Files} {
+		for _, refs := range []map[string]spec.SecretSource{service.SecretEnvironment, service.Files} {
 			for name := range refs {
 				refs[name] = spec.Literal("stand-in")
 			}

@@ -61,9 +61,9 @@ func (r *run) refreshVM(ctx context.Context, n *node) error {
 }
 
 // edit changes a VM's marker, and any options with it, in one write.
-func (r *run) edit(ctx context.Context, n *node, change func(*marker.Marker, proxmox.Options) error) error {
+func (r *run) edit(ctx context.Context, n *node, change func(*marker.Marker, proxmox.VMOptions) error) error {
 	return r.withVM(ctx, n, 0, func(ctx context.Context) error {
-		m, set := n.vm.marker, proxmox.Options{}
+		m, set := n.vm.marker, proxmox.VMOptions{}
 		if err := change(&m, set); err != nil {
 			return err
 		}
@@ -71,7 +71,7 @@ func (r *run) edit(ctx context.Context, n *node, change func(*marker.Marker, pro
 	})
 }
 
-func (r *run) write(ctx context.Context, n *node, m marker.Marker, notes string, set proxmox.Options) error {
+func (r *run) write(ctx context.Context, n *node, m marker.Marker, notes string, set proxmox.VMOptions) error {
 	if description := m.Describe(notes); description != n.vm.marker.Describe(n.vm.notes) {
 		set["description"] = description
 	}

@@ -68,10 +68,10 @@ type StorageClass struct {
 	Backup bool
 	// IOThread is on by default.
 	IOThread *bool
-	// IOPS and MBps limit reads, and also writes.
-	IOPS, MBps int
-	// Replication copies ZFS volumes to other hosts.
-	Replication *Replication
+	// DiskIOPS and DiskMBps limit reads, and also writes.
+	DiskIOPS, DiskMBps int
+	// Replicate copies ZFS volumes to other hosts.
+	Replicate *Replication
 
 	// AutoResize opts the class into pvc-autoresizer.
 	AutoResize          bool
@@ -108,9 +108,9 @@ func (c StorageClass) Object() (*storagev1.StorageClass, error) {
 		metav1.SetMetaDataAnnotation(&class.ObjectMeta, annotationAutoResize, "true")
 	}
 	zones := c.Zones
-	if len(zones) == 0 && c.Replication != nil {
+	if len(zones) == 0 && c.Replicate != nil {
 		// A volume made on any other host could never be used there.
-		zones = c.Replication.Zones
+		zones = c.Replicate.Zones
 	}
 	if len(zones) > 0 {
 		class.AllowedTopologies = []corev1.TopologySelectorTerm{{
@@ -125,8 +125,8 @@ func (c StorageClass) parameters() map[string]string {
 	setIf(p, "storageFormat", c.Format)
 	setIf(p, "cache", c.Cache)
 	setIf(p, "aio", c.AIO)
-	setIf(p, "diskIOPS", itoa(c.IOPS))
-	setIf(p, "diskMBps", itoa(c.MBps))
+	setIf(p, "diskIOPS", itoa(c.DiskIOPS))
+	setIf(p, "diskMBps", itoa(c.DiskMBps))
 	setIf(p, "blockSize", itoa(c.BlockSize))
 	setIf(p, "inodeSize", itoa(c.InodeSize))
 	if c.SSD {
@@ -138,7 +138,7 @@ func (c StorageClass) parameters() map[string]string {
 	if c.IOThread != nil {
 		p["iothread"] = strconv.FormatBool(*c.IOThread)
 	}
-	if r := c.Replication; r != nil {
+	if r := c.Replicate; r != nil {
 		p["replicate"], p["replicateZones"] = "true", strings.Join(r.Zones, ",")
 		setIf(p, "replicateSchedule", r.Schedule)
 	}
@@ -170,11 +170,11 @@ func (c StorageClass) validate() error {
 	oneOf("the cache mode", c.Cache, "none", "directsync", "writethrough", "writeback")
 	oneOf("the AIO mode", c.AIO, "native", "threads", "io_uring")
 	check(c.AIO != "native" || (c.Cache != "writethrough" && c.Cache != "writeback"), "native AIO needs the cache mode none or directsync")
-	check(min(c.IOPS, c.MBps, c.BlockSize, c.InodeSize) >= 0, "limits and sizes cannot be negative")
+	check(min(c.DiskIOPS, c.DiskMBps, c.BlockSize, c.InodeSize) >= 0, "limits and sizes cannot be negative")
 	if s := c.Passphrase; s != nil {
 		check(s.Name != "" && s.Namespace != "", "encryption needs the name and the namespace of the passphrase's Secret")
 	}
-	if r := c.Replication; r != nil {
+	if r := c.Replicate; r != nil {
 		check(len(r.Zones) >= 2, "replication needs two hosts at least")
 		for _, zone := range c.Zones {
 			check(slices.Contains(r.Zones, zone), "host %s may get volumes but is not among those that they are replicated to", zone)

@@ -57,8 +57,8 @@ type Connection struct {
 	Password Secret
 }
 
-// Token returns the token as "user@realm!name=secret", or "" without one.
-func (c Connection) Token() string {
+// RevealToken returns the token as "user@realm!name=secret", or "" without one.
+func (c Connection) RevealToken() string {
 	if c.TokenID == "" || c.TokenSecret == "" {
 		return ""
 	}

@@ -40,7 +40,7 @@ func TestAConfigIsWrittenAsTheDriverReadsIt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if connection, ok := config.Region("lab"); !ok || connection.Token() != "csi@pve!a="+secretMarker || config.OwnerVMID != 500 {
+	if connection, ok := config.Region("lab"); !ok || connection.RevealToken() != "csi@pve!a="+secretMarker || config.OwnerVMID != 500 {
 		t.Errorf("got %+v", config)
 	}
 	if data, err := config.Marshal(); err != nil || string(data) != plainConfig {

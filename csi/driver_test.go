@@ -24,8 +24,8 @@ var luks = csi.SecretRef{Namespace: "kube-system", Name: "luks"}
 func TestAClassCanSetEveryParameterThatTheDriverReads(t *testing.T) {
 	class, err := csi.StorageClass{
 		Name: "all", Storage: "tank", FSType: "xfs", BlockSize: 4096, InodeSize: 512, Passphrase: &luks,
-		Format: "qcow2", Cache: "none", AIO: "native", SSD: true, Backup: true, IOThread: new(false), IOPS: 100, MBps: 200,
-		Replication: &csi.Replication{Zones: []string{"pve1", "pve2"}, Schedule: "*/5"}, Default: true, AutoResize: true,
+		Format: "qcow2", Cache: "none", AIO: "native", SSD: true, Backup: true, IOThread: new(false), DiskIOPS: 100, DiskMBps: 200,
+		Replicate: &csi.Replication{Zones: []string{"pve1", "pve2"}, Schedule: "*/5"}, Default: true, AutoResize: true,
 	}.Object()
 	if err != nil {
 		t.Fatal(err)
@@ -50,9 +50,9 @@ func TestAClassCanSetEveryParameterThatTheDriverReads(t *testing.T) {
 
 func TestAllThatIsWrongWithADriverIsListedAtOnce(t *testing.T) {
 	_, err := csi.Driver{Replicas: -1, AttachmentLimit: 30, CA: []byte("text"), Classes: []csi.StorageClass{
-		{Name: "Bad", Storage: "a/b", FSType: "btrfs", IOPS: -1, Default: true},
+		{Name: "Bad", Storage: "a/b", FSType: "btrfs", DiskIOPS: -1, Default: true},
 		{Name: "b", Storage: "tank", AIO: "native", Cache: "writeback", Passphrase: &csi.SecretRef{Name: "luks"}, Default: true},
-		{Name: "b", Storage: "tank", Zones: []string{"pve3"}, Replication: &csi.Replication{Zones: []string{"pve1"}}},
+		{Name: "b", Storage: "tank", Zones: []string{"pve3"}, Replicate: &csi.Replication{Zones: []string{"pve1"}}},
 	}}.Values()
 	for _, want := range []string{
 		"-1 controllers", "limit is 30", "no PEM certificate", "lower-case", `"a/b" is not`, "ext4, xfs", "negative",

@@ -19,7 +19,7 @@ func ExampleParseHandle() {
 }
 
 func ExampleStorageClass_Object() {
-	class, err := csi.StorageClass{Name: "fast", Storage: "local-lvm", SSD: true, IOPS: 5000}.Object()
+	class, err := csi.StorageClass{Name: "fast", Storage: "local-lvm", SSD: true, DiskIOPS: 5000}.Object()
 	if err != nil {
 		log.Fatal(err)
 	}

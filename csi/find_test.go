@@ -89,7 +89,7 @@ func TestTheConfigIsFoundHoweverTheDriverWasInstalled(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := fmt.Sprintf("%s %s %s %s %s %q", found.Namespace, found.Controller, found.SecretName, found.SecretKey, found.Config.Clusters[0].Token(), found.CA)
+	got := fmt.Sprintf("%s %s %s %s %s %q", found.Namespace, found.Controller, found.SecretName, found.SecretKey, found.Config.Clusters[0].RevealToken(), found.CA)
 	if want := `storage driver mine pve csi@pve!a=s "PEM\n"`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

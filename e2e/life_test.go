@@ -28,7 +28,7 @@ func TestARealProxmox(t *testing.T) {
 		put: "kubectl exec -i db-0 -- sh -c 'cat >/data/file && sync'",
 		get: "kubectl exec db-0 -- cat /data/file",
 	}
-	l.live(t)
+	l.live(t, func(user) {})
 }
 
 // The same story, so that the test above is known to make sense.
@@ -41,7 +41,9 @@ func TestALifeInTheSandbox(t *testing.T) {
 		put: "sandbox write --dir . " + claim,
 		get: fmt.Sprintf("sandbox read --dir . --bytes %d %s", len(rand.Text()), claim),
 	}
-	l.live(t)
+	var secrets map[string]string
+	l.live(t, func(u user) { secrets = u.secretsOfCluster(t) })
+	u.seen.lacks(t, secrets)
 }
 
 // life is what happens to a cluster after its first day, through the commands.
@@ -60,7 +62,8 @@ func (l life) pve(t *testing.T, command string) string {
 	return l.run(t, "kubectl pve "+command+" -f "+lifeFile)
 }
 
-func (l life) live(t *testing.T) {
+// live calls whileUp just before the cluster is destroyed.
+func (l life) live(t *testing.T, whileUp func(user)) {
 	file, err := spec.ParseCluster(l.source, []byte(l.read(t, l.source)))
 	check(t, err)
 	save := func() {
@@ -125,6 +128,7 @@ func (l life) live(t *testing.T) {
 	intact()
 
 	l.run(t, "kubectl delete statefulset/db && kubectl delete pvc/data-db-0 && kubectl wait --for delete pv --all --timeout 5m")
+	whileUp(l.user)
 	l.pve(t, "destroy --yes")
 	contains(t, l.pve(t, "destroy --yes"), "nothing to do")
 }

@@ -4,7 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"os"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -69,6 +69,7 @@ func TestOneFileGivesAClusterAndAVolumeComesBack(t *testing.T) {
 				{"a second plan finds nothing to do", j.replan},
 				{"a spoilt volume is restored", j.restore},
 				{"volumes shows it and doctor finds nothing", j.audit},
+				{"every other command runs", j.otherCommands},
 				{"destroy keeps only the claim's disk", j.destroy},
 				{"the sandbox ends all that it started", stop},
 				{"no secret was printed or sent", j.secretsStayed},
@@ -114,24 +115,7 @@ func (j journey) apply(t *testing.T) {
 		t.Errorf("the control planes are on %v", zones)
 	}
 	contains(t, j.run(t, "kubectl pve status -f cluster.yaml -v"), nodes...)
-	j.collectSecrets(t)
-}
-
-func (j journey) collectSecrets(t *testing.T) {
-	files, _ := filepath.Glob(filepath.Join(j.dir, "*secrets*"))
-	if len(files) != 1 {
-		t.Fatalf("the secrets are in %q", files)
-	}
-	if info, err := os.Stat(files[0]); err != nil || info.Mode().Perm() != 0o600 {
-		t.Errorf("the secrets file: %v, %v", info, err)
-	}
-	for i, secret := range find(t, j.read(t, filepath.Base(files[0])), `(?m)(?:key|secret|token): (\S+)$`, 8) {
-		j.secrets[fmt.Sprint("secret ", i, " of the secrets file")] = secret
-	}
-	j.run(t, `kubectl get secrets -A -o go-template='{{range .items}}{{range $key, $value := .data}}{{if eq $key "config.yaml"}}{{base64decode $value}}{{end}}{{end}}{{end}}' >configs`)
-	for i, secret := range find(t, j.read(t, "configs"), `token_secret: "?([\w-]+)`, 2) {
-		j.secrets[fmt.Sprint("add-on token ", i)] = secret
-	}
+	maps.Copy(j.secrets, j.secretsOfCluster(t))
 }
 
 func (j journey) otherTools(t *testing.T) {
@@ -197,6 +181,39 @@ func (j journey) audit(t *testing.T) {
 	j.run(t, "kubectl pve doctor -v")
 }
 
+// otherCommands is there for the search for secrets, so one storage is enough.
+func (j journey) otherCommands(t *testing.T) {
+	if j.storage != "dir" {
+		return
+	}
+	j.write(t, "placement.yaml", "{apiVersion: kubepve.dev/v1alpha1, kind: Placement, "+
+		"hosts: [{name: a, cpu: 1, memory: 1Gi}], groups: [{name: g, count: 1, cpu: 1, memory: 1Gi}]}")
+	for _, command := range []string{
+		"version",
+		"init --name other --vip 192.0.2.10",
+		"validate -f cluster.yaml",
+		"place -f placement.yaml",
+		"inventory -f cluster.yaml",
+		"render talos -f cluster.yaml --out rendered",
+		"snapshot prune -A --keep-last 1 --keep-undo-last 1 --yes",
+		"snapshot delete data-db-0 --name before-upgrade --yes",
+		"snapshot manifests cronjob --image registry.example.com/kubepve --ssh-secret ssh",
+		"snapshot manifests fence",
+		"snapshot manifests rbac --role restore",
+		"snapshot manifests systemd --keep-last 1",
+	} {
+		j.run(t, "kubectl pve "+command+" -v")
+	}
+	// These print their plans and stop. TestALifeInTheSandbox carries them out.
+	backup := strings.TrimSpace(j.run(t, "kubectl pve etcd backup -f cluster.yaml -v"))
+	for _, command := range []string{"etcd restore " + backup, "node replace lab-cp-2"} {
+		contains(t, j.exits(t, 1, "kubectl pve "+command+" -f cluster.yaml -v </dev/null").stderr, "--yes")
+	}
+	j.write(t, "function.yaml", "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\nfunctionConfig:\n  "+
+		strings.ReplaceAll(j.read(t, "cluster.yaml"), "\n", "\n  "))
+	contains(t, j.run(t, "kustomize-fn <function.yaml"), "kind: StorageClass")
+}
+
 func (j journey) destroy(t *testing.T) {
 	volume := j.run(t, "kubectl get pvc data-db-0 -o jsonpath='{.spec.volumeName}'")
 	contains(t, j.run(t, "kubectl pve destroy -f cluster.yaml --yes -v"), volume)
@@ -231,6 +248,9 @@ func (j journey) destroy(t *testing.T) {
 func (j journey) secretsStayed(t *testing.T) {
 	j.seen.add("the requests to Proxmox", j.read(t, "requests.json"))
 	j.seen.lacks(t, j.secrets)
+	if j.storage == "dir" {
+		j.seen.hasEveryCommand(t)
+	}
 }
 
 func (j journey) requestsFit(t *testing.T) {

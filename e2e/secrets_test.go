@@ -2,11 +2,16 @@ package e2e
 
 import (
 	"encoding/base64"
+	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/kubepve/kubepve/internal/tools"
 )
 
 // transcript is all that a user's commands printed.
@@ -40,6 +45,41 @@ func (s *transcript) lacks(t *testing.T, secrets map[string]string) {
 			}
 		}
 	}
+}
+
+// hasEveryCommand fails unless each command in the reference has been run.
+func (s *transcript) hasEveryCommand(t *testing.T) {
+	t.Helper()
+	reference, err := os.ReadFile(filepath.Join(tools.Checkout(), "docs", "commands.md"))
+	check(t, err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, command := range find(t, string(reference), `(?m)^## ([a-z ]+)$`, 20) {
+		if !slices.ContainsFunc(s.entries, func(e entry) bool { return strings.Contains(e.command, "kubectl pve "+command+" ") }) {
+			t.Errorf("the output of %q was not searched", command)
+		}
+	}
+}
+
+// secretsOfCluster returns what the secrets file and the add-ons' Secrets hold.
+func (u user) secretsOfCluster(t *testing.T) map[string]string {
+	t.Helper()
+	secrets := map[string]string{}
+	files, _ := filepath.Glob(filepath.Join(u.dir, "*secrets*"))
+	if len(files) != 1 {
+		t.Fatalf("the secrets are in %q", files)
+	}
+	if info, err := os.Stat(files[0]); err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("the secrets file: %v, %v", info, err)
+	}
+	for i, secret := range find(t, u.read(t, filepath.Base(files[0])), `(?m)(?:key|secret|token): (\S+)$`, 8) {
+		secrets[fmt.Sprint("secret ", i, " of the secrets file")] = secret
+	}
+	u.run(t, `kubectl get secrets -A -o go-template='{{range .items}}{{range $key, $value := .data}}{{if eq $key "config.yaml"}}{{base64decode $value}}{{end}}{{end}}{{end}}' >configs`)
+	for i, secret := range find(t, u.read(t, "configs"), `token_secret: "?([\w-]+)`, 2) {
+		secrets[fmt.Sprint("add-on token ", i)] = secret
+	}
+	return secrets
 }
 
 // forms includes base64 at each of the three offsets at which the secret can

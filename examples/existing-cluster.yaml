@@ -24,5 +24,5 @@ spec:
   snapshots:
     image: registry.example.com/kubepve:latest
     excludeNamespaces: [kube-system, scratch]
-    maxAge: 14d
+    keepWithin: 14d
     pushgateway: http://pushgateway.monitoring:9091

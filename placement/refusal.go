@@ -74,8 +74,8 @@ func (r *Refusal) Error() string {
 
 // An InputError is one fault of a [Problem].
 type InputError struct {
-	// Path leads to the field, in the words of the Placement file: "groups[2].memory".
-	Path    string
+	// Field leads to the fault, in the words of the Placement file: "groups[2].memory".
+	Field   string
 	Message string
 }
 

@@ -148,7 +148,7 @@ func TestBadInputIsRefusedByName(t *testing.T) {
 		"needs that label on every host; add it to pve1 and pve2": func(p *problem) { p.ControlPlanes.MaxPerDomain = map[string]int{"rack": 1} },
 	} {
 		_, err := placement.Solve(t.Context(), with(lab(2, 32, pool("w", 2, 8)), spoil), quick)
-		if input, ok := errors.AsType[*placement.InputError](err); !ok || !strings.Contains(input.Path+": "+input.Message, want) {
+		if input, ok := errors.AsType[*placement.InputError](err); !ok || !strings.Contains(input.Field+": "+input.Message, want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

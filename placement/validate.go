@@ -63,7 +63,7 @@ func item(list string, i int) string { return list + "[" + strconv.Itoa(i) + "]"
 func (v *validator) fault(path, format string, args ...any) {
 	switch {
 	case len(v.faults) < maxFaults:
-		v.faults = append(v.faults, &InputError{Path: path, Message: fmt.Sprintf(format, args...)})
+		v.faults = append(v.faults, &InputError{Field: path, Message: fmt.Sprintf(format, args...)})
 	case len(v.faults) == maxFaults:
 		v.faults = append(v.faults, &InputError{Message: "there are more faults; correct these first"})
 	}

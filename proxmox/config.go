@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// Options are a VM's settings by Proxmox's own keys, such as "cores" or "net0".
-type Options map[string]string
+// VMOptions are a VM's settings by Proxmox's own keys, such as "cores" or "net0".
+type VMOptions map[string]string
 
 // VMSpec describes a VM to create. A field left zero keeps Proxmox's default.
 type VMSpec struct {
@@ -33,11 +33,11 @@ type VMSpec struct {
 	Disks     []Disk
 	NICs      []NIC
 	// Extra sets any other option, and wins over the fields above.
-	Extra Options
+	Extra VMOptions
 }
 
 // Options returns the spec as Proxmox's keys and values.
-func (s VMSpec) Options() Options {
+func (s VMSpec) Options() VMOptions {
 	p := params{}
 	p.set("name", s.Name)
 	p.set("description", s.Description)
@@ -73,7 +73,7 @@ func (s VMSpec) Options() Options {
 	if extra := s.Extra["smbios1"]; extra != "" && s.UUID != "" && property("smbios1", extra, "uuid") == "" {
 		p["smbios1"] = extra + ",uuid=" + s.UUID
 	}
-	return Options(p)
+	return VMOptions(p)
 }
 
 // VM is a VM's config as it is in force. Where an option is not set, its typed
@@ -103,7 +103,7 @@ type VM struct {
 	NICs  []NIC
 
 	// Options hold every setting, those above too.
-	Options Options
+	Options VMOptions
 	// Pending changes wait for Proxmox to stop and start the VM. A reboot from
 	// inside the guest does not apply them.
 	Pending []PendingChange
@@ -118,7 +118,7 @@ type PendingChange struct {
 
 // newVM does not fail on a value that it cannot read. Proxmox keeps whatever an
 // administrator typed into the file, and the value is still in Options.
-func newVM(ref VMRef, digest string, options Options, pending []PendingChange) *VM {
+func newVM(ref VMRef, digest string, options VMOptions, pending []PendingChange) *VM {
 	read := func(key, name string) string { return property(key, options[key], name) }
 	vm := &VM{
 		Ref: ref, Digest: digest, Lock: options["lock"],
@@ -160,7 +160,7 @@ func (vm *VM) Next() *VM {
 	if len(vm.Pending) == 0 {
 		return vm
 	}
-	options := Options{}
+	options := VMOptions{}
 	maps.Copy(options, vm.Options)
 	for _, change := range vm.Pending {
 		if change.Delete {

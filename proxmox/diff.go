@@ -40,7 +40,7 @@ type OptionChange struct {
 // What Proxmox chose is kept: a card's MAC, the SMBIOS UUID, and a disk's volume.
 // So asking for a new disk in a slot that has one never replaces it, and its
 // storage and size are not compared. See [Client.ResizeDisk].
-func (vm *VM) Diff(want Options) []OptionChange {
+func (vm *VM) Diff(want VMOptions) []OptionChange {
 	have := vm.Next().Options
 	var changes []OptionChange
 	for _, key := range slices.SortedFunc(maps.Keys(want), compareSlots) {

@@ -31,7 +31,7 @@ func nodeSpec() proxmox.VMSpec {
 		Agent: true, OnBoot: true, UUID: "0b0e7c2e-6f0a-4f57-9c52-3d1f6a1b2c3d", BootOrder: []string{"virtio0"},
 		Disks: []proxmox.Disk{{Slot: "virtio0", Storage: "local-lvm", Size: 32 * gib, Properties: proxmox.Properties{"discard": "on"}}},
 		NICs:  []proxmox.NIC{{Slot: "net0", Bridge: "vmbr0", VLAN: 20}},
-		Extra: proxmox.Options{"serial0": "socket"},
+		Extra: proxmox.VMOptions{"serial0": "socket"},
 	}
 }
 

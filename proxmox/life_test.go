@@ -83,7 +83,7 @@ func liveAVM(t *testing.T, sim *proxmoxtest.Simulator, pve *proxmox.Client, imag
 	equal(t, must(pve.FindGuest(ctx, 100)), want)
 
 	ok(t, sim.AddVolume("pve1", "local-lvm:vm-9999-pvc-a", gib))
-	ok(t, pve.UpdateVM(ctx, vm100, proxmox.UpdateOptions{Set: proxmox.Options{"scsi1": "local-lvm:vm-9999-pvc-a", "serial0": ""}, Digest: vm.Digest}))
+	ok(t, pve.UpdateVM(ctx, vm100, proxmox.UpdateOptions{Set: proxmox.VMOptions{"scsi1": "local-lvm:vm-9999-pvc-a", "serial0": ""}, Digest: vm.Digest}))
 	ok(t, pve.DetachDisk(ctx, vm100, "scsi1", ""))
 	ok(t, pve.ResizeDisk(ctx, vm100, "virtio0", 40*gib+512<<20))
 	disk, _ := must(pve.VM(ctx, vm100)).Disk("virtio0")

@@ -67,7 +67,7 @@ func TestAVolumeKnowsItsStorageAndOwner(t *testing.T) {
 
 func TestAValueThatCannotBeReadDoesNotHideTheRest(t *testing.T) {
 	t.Parallel()
-	vm := newVM(VMRef{}, "", Options{"scsi10": "a:vm-1-x", "scsi2": "a:vm-1-y", "scsi3": "size=,", "memory": "lots"}, nil)
+	vm := newVM(VMRef{}, "", VMOptions{"scsi10": "a:vm-1-x", "scsi2": "a:vm-1-y", "scsi3": "size=,", "memory": "lots"}, nil)
 	if len(vm.Disks) != 2 || vm.Disks[0].Slot != "scsi2" || vm.Memory != 512*mebibyte || vm.Options["scsi3"] == "" {
 		t.Errorf("got %+v", vm)
 	}
@@ -104,7 +104,7 @@ func FuzzAskingForANewDiskNeverReplacesOne(f *testing.F) {
 			}
 		}
 		for _, key := range []string{"scsi1", "net0", "smbios1", "tags", "cpu"} {
-			newVM(VMRef{}, "", Options{key: have}, nil).Diff(Options{key: want})
+			newVM(VMRef{}, "", VMOptions{key: have}, nil).Diff(VMOptions{key: want})
 		}
 	})
 }

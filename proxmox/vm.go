@@ -39,7 +39,7 @@ func (c *Client) VM(ctx context.Context, ref VMRef) (*VM, error) {
 		}
 		return nil, err
 	}
-	options := Options{}
+	options := VMOptions{}
 	var pending []PendingChange
 	for _, row := range rows {
 		if row.Value != nil {
@@ -86,7 +86,7 @@ var controls = []string{
 	"node", "pool", "revert", "skiplock", "start", "unique", "vmid",
 }
 
-func (o Options) check() error {
+func (o VMOptions) check() error {
 	var problems []error
 	for _, key := range slices.Sorted(maps.Keys(o)) {
 		if key == "" {
@@ -99,7 +99,7 @@ func (o Options) check() error {
 }
 
 // allocatesOn lists the storages on which the options ask for a new disk.
-func (o Options) allocatesOn() []string {
+func (o VMOptions) allocatesOn() []string {
 	var storages []string
 	for _, disk := range newVM(VMRef{}, "", o, nil).Disks {
 		if disk.Volume == "" && !disk.CDROM {
@@ -112,7 +112,7 @@ func (o Options) allocatesOn() []string {
 // UpdateOptions says what [Client.UpdateVM] changes.
 type UpdateOptions struct {
 	// Set holds new values. An empty one deletes its option.
-	Set    Options
+	Set    VMOptions
 	Delete []string
 	// Digest, from [VM.Digest], makes the update fail with [ErrConflict] if the
 	// config has changed since it was read.

@@ -49,8 +49,8 @@ func TestErrorsAreRecognisedFromTheStatusLineAlone(t *testing.T) {
 	is(t, pve.CreateVM(ctx, proxmox.VMRef{Host: "pve2", VMID: 100}, proxmox.VMSpec{}, proxmox.CreateOptions{}), proxmox.ErrExists)
 	is(t, pve.CreateUser(ctx, proxmox.User{ID: "a@pve"}), proxmox.ErrExists)
 	is(t, second(pve.CreateToken(ctx, proxmox.TokenInfo{ID: "root@pam!test"})), proxmox.ErrExists)
-	is(t, pve.UpdateVM(ctx, vm100, proxmox.UpdateOptions{Set: proxmox.Options{"cores": "2"}, Digest: stale}), proxmox.ErrConflict)
-	is(t, pve.UpdateVM(ctx, vm100, proxmox.UpdateOptions{Set: proxmox.Options{"cores": "2"}}), proxmox.ErrLocked)
+	is(t, pve.UpdateVM(ctx, vm100, proxmox.UpdateOptions{Set: proxmox.VMOptions{"cores": "2"}, Digest: stale}), proxmox.ErrConflict)
+	is(t, pve.UpdateVM(ctx, vm100, proxmox.UpdateOptions{Set: proxmox.VMOptions{"cores": "2"}}), proxmox.ErrLocked)
 	is(t, pve.StartVM(ctx, vm100), proxmox.ErrLocked)
 	is(t, second(pve.AgentInterfaces(ctx, vm100)), proxmox.ErrAgentNotReady)
 	for _, err := range []error{pve.DeleteRole(ctx, "none"), pve.DeleteUser(ctx, "b@pve"), pve.DeleteToken(ctx, "a@pve!none"), pve.DeleteToken(ctx, "b@pve!none")} {
@@ -60,13 +60,13 @@ func TestErrorsAreRecognisedFromTheStatusLineAlone(t *testing.T) {
 	is(t, err, proxmox.ErrForbidden)
 	says(t, err, "start VM 100 on pve1", "/vms/100, VM.PowerMgmt", "grant that to op@pve!none")
 	says(t, second(sim.Client("op@pve!none=wrong").Version(ctx)), "refuses the API token op@pve!none;")
-	says(t, pve.UpdateVM(ctx, vm100, proxmox.UpdateOptions{Set: proxmox.Options{"name": "a_b", "colour": "red"}}), "name: invalid format", "colour: property is not defined")
+	says(t, pve.UpdateVM(ctx, vm100, proxmox.UpdateOptions{Set: proxmox.VMOptions{"name": "a_b", "colour": "red"}}), "name: invalid format", "colour: property is not defined")
 }
 
 func TestAMissingStorageIsNeverTakenForAMissingVM(t *testing.T) {
 	sim, pve := start(t, proxmoxtest.Config{})
 	addVM(t, sim, vm100, false, nil)
-	err := pve.UpdateVM(t.Context(), vm100, proxmox.UpdateOptions{Set: proxmox.Options{"virtio1": "gone:1"}})
+	err := pve.UpdateVM(t.Context(), vm100, proxmox.UpdateOptions{Set: proxmox.VMOptions{"virtio1": "gone:1"}})
 	says(t, err, "storage 'gone' does not exist")
 	isNot(t, err, proxmox.ErrNotFound)
 }
@@ -76,7 +76,7 @@ func TestPendingChangesAreKeptApartUntilAStopAndStart(t *testing.T) {
 	ctx := t.Context()
 	ok(t, pve.CreateVM(ctx, vm100, nodeSpec(), proxmox.CreateOptions{}))
 	ok(t, pve.StartVM(ctx, vm100))
-	want := proxmox.Options{"cores": "4", "name": "renamed", "serial0": ""}
+	want := proxmox.VMOptions{"cores": "4", "name": "renamed", "serial0": ""}
 	ok(t, pve.UpdateVM(ctx, vm100, proxmox.UpdateOptions{Set: want}))
 
 	vm := must(pve.VM(ctx, vm100))
@@ -100,7 +100,7 @@ func TestApplyingADiffKeepsTheDiskTheMACAndTheUUID(t *testing.T) {
 	spec.Disks = []proxmox.Disk{{Slot: "virtio0", Storage: "local", Size: gib, Properties: proxmox.Properties{"cache": "none"}}}
 	spec.NICs[0].VLAN = 0
 	spec.Extra["smbios1"] = "serial=aGk=,base64=1"
-	set := proxmox.Options{}
+	set := proxmox.VMOptions{}
 	for _, change := range before.Diff(spec.Options()) {
 		set[change.Key] = change.To
 	}
@@ -123,9 +123,9 @@ func TestNoCallErasesADiskThatItWasNotAskedTo(t *testing.T) {
 	says(t, pve.DetachDisk(ctx, owner, "unused0", ""), "would erase")
 	says(t, pve.DetachDisk(ctx, owner, "net0", ""), "not a disk's slot")
 	says(t, pve.UpdateVM(ctx, owner, proxmox.UpdateOptions{Delete: []string{"cores;unused0"}}), "would erase")
-	says(t, pve.UpdateVM(ctx, owner, proxmox.UpdateOptions{Set: proxmox.Options{"unused0": ""}}), "would erase")
-	says(t, pve.UpdateVM(ctx, owner, proxmox.UpdateOptions{Set: proxmox.Options{"delete": "unused0"}}), "not a VM option")
-	says(t, pve.CreateVM(ctx, vm100, proxmox.VMSpec{Extra: proxmox.Options{"vmid": "9999", "force": "1"}}, proxmox.CreateOptions{}), `"vmid"`, `"force"`)
+	says(t, pve.UpdateVM(ctx, owner, proxmox.UpdateOptions{Set: proxmox.VMOptions{"unused0": ""}}), "would erase")
+	says(t, pve.UpdateVM(ctx, owner, proxmox.UpdateOptions{Set: proxmox.VMOptions{"delete": "unused0"}}), "not a VM option")
+	says(t, pve.CreateVM(ctx, vm100, proxmox.VMSpec{Extra: proxmox.VMOptions{"vmid": "9999", "force": "1"}}, proxmox.CreateOptions{}), `"vmid"`, `"force"`)
 	equal(t, len(sim.Volumes("pve1", "local-lvm")), 2)
 
 	ok(t, pve.DeleteVM(ctx, owner))

@@ -54,7 +54,7 @@ func (s *survey) toAbort(ctx context.Context, claims []string) ([]*member, error
 	}
 	for _, claim := range claims {
 		if other := s.journals[claim]; other != nil && other.Spec.ID != first.Spec.ID {
-			return nil, fmt.Errorf("%s and %s are in different operations; abort one at a time, beginning with: %s", first.Claim(), claim, operationOf(first).Abort)
+			return nil, fmt.Errorf("%s and %s are in different operations; abort one at a time, beginning with: %s", first.Claim(), claim, operationOf(first).AbortCommand)
 		}
 	}
 	present, missing := s.journalsOf(first)

@@ -45,6 +45,16 @@ func (o RestoreOptions) accepts(s storage.Snapshot) bool {
 	return o.Latest || s.Created.Before(o.Before)
 }
 
+// checkChoosable refuses to choose by age among snapshots that cannot all be read.
+func (o RestoreOptions) checkChoosable(p *pool) error {
+	for _, err := range p.report.Unreadable {
+		if o.Snapshot == "" && errors.Is(err, storage.ErrNewerFormat) {
+			return fmt.Errorf("host %s: %w; that may be the snapshot you mean, so name one with --snapshot", p.host, err)
+		}
+	}
+	return nil
+}
+
 // choose returns the name of the newest acceptable snapshot that every claim
 // has. Each claim's snapshots come oldest first.
 func (o RestoreOptions) choose(snapshots map[string][]storage.Snapshot) (name string, warnings []string, err error) {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubepve/kubepve/internal/restconfig"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot/host"
@@ -58,11 +59,7 @@ func New(kube *rest.Config, pve *proxmox.Client, hosts Hosts, opts ...Option) (*
 	if kube == nil || pve == nil || hosts == nil {
 		return nil, errors.New("a snapshot client needs Kubernetes, Proxmox and the hosts")
 	}
-	config := rest.CopyConfig(kube)
-	if config.QPS == 0 {
-		// The default of five requests a second would be spent as downtime.
-		config.QPS = -1
-	}
+	config := restconfig.ForLibrary(kube)
 	c := &Client{config: config, proxmox: pve, hosts: hosts, holder: "a program"}
 	var err error
 	if c.kube, err = kubernetes.NewForConfig(config); err != nil {

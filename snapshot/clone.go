@@ -107,6 +107,9 @@ func (s *survey) chooseAnywhere(ctx context.Context, claim, handle string, opts 
 	found = slices.DeleteFunc(found, func(one located) bool { return handle != "" && one.Handle != handle })
 	var candidates []storage.Snapshot
 	for _, one := range found {
+		if err := opts.checkChoosable(one.pool); err != nil {
+			return located{}, err
+		}
 		candidates = append(candidates, one.stored)
 	}
 	name, _, err := opts.choose(map[string][]storage.Snapshot{claim: candidates})

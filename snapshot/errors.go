@@ -5,19 +5,19 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kubepve/kubepve/snapshot/internal/journal"
+	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
 // Errors from the host, such as a full pool, match those of package storage.
 var (
-	// ErrNotFound means that there is no such claim, snapshot or unfinished
-	// restore.
-	ErrNotFound = errors.New("not found")
+	// ErrNotFound means that there is no such claim, disk, snapshot or
+	// unfinished restore.
+	ErrNotFound = storage.ErrNotFound
 	// ErrBusy means that the claim has another operation that is unfinished.
 	ErrBusy = errors.New("another operation is unfinished")
 	// ErrTakenOver means that another run went on with this operation, and that
 	// this one has stopped.
-	ErrTakenOver = journal.ErrTakenOver
+	ErrTakenOver = storage.ErrTakenOver
 	// ErrUnmanagedPods means that a bare pod or a Job's pod uses the claim, and
 	// that StopOptions.DeleteUnmanaged is not set.
 	ErrUnmanagedPods = errors.New("it would not simply restart")

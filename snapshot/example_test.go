@@ -15,38 +15,43 @@ import (
 )
 
 // Guard a migration with a snapshot, and go back to it if the migration fails.
+// For a whole program, see examples/migration.
 func Example() {
-	guard := func(ctx context.Context, kube *rest.Config, pve *proxmox.Client, migrate func() error) error {
-		hosts, err := host.New(host.WithUser("root"))
-		if err != nil {
-			return err
-		}
-		defer hosts.Close()
-		client, err := snapshot.New(kube, pve, hosts)
-		if err != nil {
-			return err
-		}
-
-		claim := snapshot.Claim("shop", "data-db-0")
-		create, err := client.PlanCreate(ctx, snapshot.CreateOptions{Selection: claim, Name: "before-migration"})
-		if err != nil {
-			return err
-		}
-		if _, err := client.Create(ctx, create); err != nil {
-			return err
-		}
-		if migrate() == nil {
-			return nil
-		}
-
-		restore, err := client.PlanRestore(ctx, snapshot.RestoreOptions{Selection: claim, Snapshot: create.Name})
-		if err != nil {
-			return err
-		}
-		_, err = client.Restore(ctx, restore)
-		return err
+	var (
+		ctx     = context.Background()
+		kube    *rest.Config    // from a kubeconfig
+		pve     *proxmox.Client // from proxmox.New
+		migrate func() error
+	)
+	hosts, err := host.New(host.WithUser("root"))
+	if err != nil {
+		panic(err)
 	}
-	_ = guard
+	defer hosts.Close()
+	client, err := snapshot.New(kube, pve, hosts)
+	if err != nil {
+		panic(err)
+	}
+
+	claim := snapshot.Claim("shop", "data-db-0")
+	create, err := client.PlanCreate(ctx, snapshot.CreateOptions{Selection: claim, Name: "before-migration"})
+	if err != nil {
+		panic(err)
+	}
+	if _, err := client.Create(ctx, create); err != nil {
+		panic(err)
+	}
+	if migrate() == nil {
+		return
+	}
+
+	restore, err := client.PlanRestore(ctx, snapshot.RestoreOptions{Selection: claim, Snapshot: create.Name})
+	if err != nil {
+		panic(err)
+	}
+	if _, err := client.Restore(ctx, restore); err != nil {
+		panic(err)
+	}
 }
 
 func ExampleUnfinished() {
@@ -64,7 +69,7 @@ func ExampleUnfinished() {
 		log.Fatal(err)
 	}
 	for _, op := range operations {
-		fmt.Printf("%s left %s at %s, fenced: %t\n%s\n%s\n", op.Holder, op.Claim, op.Phase, op.Fenced, op.Finish, op.Abort)
+		fmt.Printf("%s left %s at %s, fenced: %t\n%s\n%s\n", op.Holder, op.Claim, op.Phase, op.Fenced, op.FinishCommand, op.AbortCommand)
 	}
 	// Output:
 	// ops@laptop left data-db-0 at Working, fenced: true

@@ -46,9 +46,9 @@ type Snapshot struct {
 	Storage string `json:"storage"`
 	// Handle is the driver's name for the volume.
 	Handle string `json:"handle"`
-	// Detached means that the claim has been deleted, or has another volume by
+	// Orphaned means that the claim has been deleted, or has another volume by
 	// now. The snapshot can then be restored only to a new claim.
-	Detached bool `json:"detached,omitempty"`
+	Orphaned bool `json:"orphaned,omitempty"`
 	// RolledBack marks an undo copy from a restore that was rolled back before
 	// it took effect. RestoreOptions.Undo passes over it.
 	RolledBack bool `json:"rolledBack,omitempty"`
@@ -142,7 +142,7 @@ func (s *survey) list(ctx context.Context) ([]located, error) {
 		for _, stored := range p.report.Snapshots {
 			one, ours := s.attribute(p, stored, owners[s.handle(p, stored.Volume)])
 			_, chosen := slices.BinarySearch(claims, one.key())
-			swept := one.Detached && !s.selection.named() && s.selection.Selector == "" && s.selection.allows(one.Namespace, one.Claim)
+			swept := one.Orphaned && !s.selection.named() && s.selection.Selector == "" && s.selection.allows(one.Namespace, one.Claim)
 			if ours && (chosen || swept) {
 				found = append(found, one)
 			}
@@ -168,7 +168,7 @@ func (s *survey) attribute(p *pool, stored storage.Snapshot, pv *corev1.Persiste
 		claim, ours = key(pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name), true
 	}
 	one = located{Snapshot: s.describe(claim, p, stored), stored: stored, pool: p, pv: pv}
-	one.Detached = pv == nil || s.volumeOf(s.claims[claim]) != pv
+	one.Orphaned = pv == nil || s.volumeOf(s.claims[claim]) != pv
 	return one, ours
 }
 

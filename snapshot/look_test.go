@@ -1,6 +1,7 @@
 package snapshot_test
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -108,7 +109,9 @@ func (l *lab) awaitServing(claims ...string) {
 func (l *lab) unfinished() []snapshot.Operation {
 	l.Helper()
 	operations, err := snapshot.Unfinished(l.Context(), l.cluster.Config)
-	l.must(err)
+	if !errors.Is(err, storage.ErrNewerFormat) { // one test plants such a journal
+		l.must(err)
+	}
 	return slices.DeleteFunc(operations, func(op snapshot.Operation) bool { return op.Namespace != l.ns })
 }
 

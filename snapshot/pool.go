@@ -18,7 +18,7 @@ type Pool struct {
 	// Host is empty for a shared storage.
 	Host    string `json:"host,omitempty"`
 	Storage string `json:"storage"`
-	Size    int64  `json:"size"`
+	Total   int64  `json:"total"`
 	Free    int64  `json:"free"`
 	// DataFree and MetadataFree run from 0 to 1. A storage that keeps no
 	// metadata apart has 1.
@@ -125,10 +125,10 @@ func (s *survey) sortedPools() []*pool {
 func (s *survey) room() []Pool {
 	var pools []Pool
 	for _, p := range s.sortedPools() {
-		if space := p.report.Space; p.err == nil && space.Size > 0 {
+		if space := p.report.Space; p.err == nil && space.Total > 0 {
 			pools = append(pools, Pool{
-				Host: p.zone, Storage: p.storage, Size: space.Size, Free: space.Free,
-				DataFree: float64(space.Free) / float64(space.Size), MetadataFree: space.MetadataFree,
+				Host: p.zone, Storage: p.storage, Total: space.Total, Free: space.Free,
+				DataFree: float64(space.Free) / float64(space.Total), MetadataFree: space.MetadataFree,
 			})
 		}
 	}

@@ -111,6 +111,9 @@ func (s *survey) planRemoval(targets []located, of int) *RemovePlan {
 
 // checkUnneeded objects to what a restore reads, or needs to be rolled back.
 func (s *survey) checkUnneeded(one located) error {
+	if err := s.badJournals[one.key()]; err != nil {
+		return err
+	}
 	j := s.journals[one.key()]
 	needed := j != nil && (j.Spec.Snapshot == one.Name || one.Kind == storage.Undo && one.stored.Set == j.Spec.ID)
 	for _, claim := range s.claims {

@@ -24,8 +24,8 @@ type RestoreResult struct {
 	// Downtime runs from the first pod that this run stopped until all were
 	// Ready.
 	Downtime time.Duration `json:"downtimeNanoseconds"`
-	// Undo is the command that brings back what the volumes held.
-	Undo string `json:"undo,omitempty"`
+	// UndoCommand brings back what the volumes held.
+	UndoCommand string `json:"undoCommand,omitempty"`
 	// Notes say what is left for the user to do.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -52,7 +52,7 @@ func (c *Client) Restore(ctx context.Context, plan *RestorePlan) (RestoreResult,
 		if err := r.exchange(ctx); err != nil {
 			return err
 		}
-		result = RestoreResult{Volumes: plan.Volumes, Notes: plan.notes, Undo: command("restore", r.claims(), "--undo")}
+		result = RestoreResult{Volumes: plan.Volumes, Notes: plan.notes, UndoCommand: command("restore", r.claims(), "--undo")}
 		return r.restart(ctx)
 	})
 	result.Downtime = r.downtime()
@@ -109,7 +109,7 @@ func (r *run) restart(ctx context.Context) error {
 			// That would be this very command, which only waits again.
 			undo = command("restore", r.claims(), "--snapshot "+storage.UndoName(spec.ID))
 		}
-		return fmt.Errorf("the snapshot is restored, but %w\nTo wait again: %s\nTo undo it:    %s", err, operationOf(r.members[0].journal).Finish, undo)
+		return fmt.Errorf("the snapshot is restored, but %w\nTo wait again: %s\nTo undo it:    %s", err, operationOf(r.members[0].journal).FinishCommand, undo)
 	}
 	if err != nil {
 		return r.unfinished(ctx, err)

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -168,7 +169,7 @@ func checkStillMeant(members []*member, opts RestoreOptions) error {
 	}
 	if newest, _, err := opts.choose(candidates); err == nil && newest != j.Spec.Snapshot {
 		return fmt.Errorf("claim %s: %w: --latest restored %s, and now means %s.\nTo finish that restore: %s\nTo restore the newer:   %s",
-			j.Claim(), ErrBusy, j.Spec.Snapshot, newest, operationOf(j).Finish, command("restore", j.Spec.Claims, "--snapshot "+newest))
+			j.Claim(), ErrBusy, j.Spec.Snapshot, newest, operationOf(j).FinishCommand, command("restore", j.Spec.Claims, "--snapshot "+newest))
 	}
 	return nil
 }
@@ -179,7 +180,7 @@ func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOp
 	candidates := map[string][]storage.Snapshot{}
 	for _, v := range volumes {
 		_, err := v.state()
-		problems, candidates[v.key] = append(problems, err), v.snapshots()
+		problems, candidates[v.key] = append(problems, cmp.Or(err, opts.checkChoosable(v.pool))), v.snapshots()
 	}
 	if err := errors.Join(problems...); err != nil {
 		return nil, err

@@ -123,3 +123,11 @@ func TestChoosingASnapshot(t *testing.T) {
 		}
 	}
 }
+
+// These keys are in the records on users' disks.
+func TestWhatASnapshotRemembersOfItsVolumeIsFrozen(t *testing.T) {
+	got := []string{keyClass, keyMode, keyFSType, keyStageSecret, keyExpandSecret, keyRolledBack}
+	if want := []string{"class", "mode", "fs", "stage", "expand", "rolledback"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -202,8 +202,6 @@ func takeover(ctx context.Context, err error) error {
 		return context.Cause(ctx)
 	case errors.Is(err, ErrTakenOver):
 		return err
-	case errors.Is(err, storage.ErrTakenOver):
-		return fmt.Errorf("%w: %w", ErrTakenOver, err)
 	}
 	return nil
 }

@@ -93,13 +93,18 @@ func keysOf(volumes []*volume) []string {
 }
 
 // widen reads the whole cluster if the operation reaches beyond the namespace
-// that was asked for.
+// that was asked for. It fails if a journal of the operation cannot be read,
+// which would otherwise pass for one that is finished.
 func (s *survey) widen(ctx context.Context, j *journal.Journal) error {
+	var problems []error
 	scope := s.selection.scope()
-	if scope == "" || !slices.ContainsFunc(j.Spec.Claims, func(claim string) bool { return !strings.HasPrefix(claim, scope+"/") }) {
-		return nil
+	if scope != "" && slices.ContainsFunc(j.Spec.Claims, func(claim string) bool { return !strings.HasPrefix(claim, scope+"/") }) {
+		problems = append(problems, s.readClaims(ctx, ""), s.readJournals(ctx, ""))
 	}
-	return errors.Join(s.readClaims(ctx, ""), s.readJournals(ctx, ""))
+	for _, claim := range j.Spec.Claims {
+		problems = append(problems, s.badJournals[claim])
+	}
+	return errors.Join(problems...)
 }
 
 // journalsOf returns the journals that remain of the operation that j is in.
@@ -151,7 +156,7 @@ func (s *survey) resume(ctx context.Context, j *journal.Journal) ([]*member, err
 		// Those without a journal have finished, and must not be done again.
 		missing = nil
 	case begun && len(missing) > 0:
-		return nil, fmt.Errorf("the journal of %s has been removed, so its set cannot be finished; roll back the rest with: %s", missing[0], operationOf(j).Abort)
+		return nil, fmt.Errorf("the journal of %s has been removed, so its set cannot be finished; roll back the rest with: %s", missing[0], operationOf(j).AbortCommand)
 	}
 	var unwritten []*volume
 	for _, claim := range missing {

@@ -29,8 +29,10 @@ type survey struct {
 	claims    map[string]*corev1.PersistentVolumeClaim // by key
 	volumes   map[string]*corev1.PersistentVolume      // by name
 	journals  map[string]*journal.Journal              // by key
-	storages  []proxmox.Storage
-	hosts     []proxmox.Host
+	// badJournals says, by key, why a journal cannot be read. Its claim is left alone.
+	badJournals map[string]error
+	storages    []proxmox.Storage
+	hosts       []proxmox.Host
 
 	pools    map[poolKey]*pool
 	warnings []string
@@ -89,7 +91,8 @@ func (s *survey) readClaims(ctx context.Context, namespace string) error {
 }
 
 func (s *survey) readJournals(ctx context.Context, namespace string) error {
-	journals, err := s.client.journals.List(ctx, namespace)
+	journals, unreadable, err := s.client.journals.List(ctx, namespace)
+	s.badJournals = unreadable
 	for _, j := range journals {
 		s.journals[j.Claim()] = j
 	}
@@ -152,6 +155,9 @@ func (s *survey) locate(claim string) (*volume, error) {
 
 // locateVolume picks a host for a shared storage, unless one is given.
 func (s *survey) locateVolume(claim string, pv *corev1.PersistentVolume, sharedHost string) (*volume, error) {
+	if err := s.badJournals[claim]; err != nil {
+		return nil, err
+	}
 	handle, err := csi.HandleOf(pv)
 	if err != nil {
 		return nil, fmt.Errorf("claim %s: %w", claim, err)

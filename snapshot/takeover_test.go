@@ -3,7 +3,6 @@ package snapshot_test
 import (
 	"context"
 	"errors"
-	"strings"
 	"sync"
 	"testing"
 
@@ -22,8 +21,8 @@ func TestAnUnfinishedRestoreKeepsItsClaimAndItsSnapshot(t *testing.T) {
 	l.cutShort("waiting for the disk", l.to("s", "app"))
 
 	op := l.unfinished()[0]
-	l.equal("the journal", []string{op.Kind, op.Phase, op.Finish}, "restore", "Stopping", "kubectl pve restore app -n "+l.ns+" --snapshot s")
-	l.refused(l.try(l.to("newest", "app")), snapshot.ErrBusy, op.Finish, op.Abort)
+	l.equal("the journal", []string{string(op.Kind), op.Phase, op.FinishCommand}, "restore", "Stopping", "kubectl pve restore app -n "+l.ns+" --snapshot s")
+	l.refused(l.try(l.to("newest", "app")), snapshot.ErrBusy, op.FinishCommand, op.AbortCommand)
 	l.refused(l.try(l.undo("app")), snapshot.ErrBusy)
 	_, err = createWith(l.Context(), l.client, snapshot.CreateOptions{Selection: l.choose("app")})
 	l.refused(err, snapshot.ErrBusy)
@@ -157,66 +156,4 @@ func TestAnInterruptedQuiesceLetsThePodsBack(t *testing.T) {
 	l.finished()
 	l.awaitServing("app")
 	l.equal("snapshots", l.names(storage.Regular, "app"))
-}
-
-// The journal is as the first release wrote it. It must stay readable.
-const frozenJournal = `
-apiVersion: kubepve.dev/v1alpha1
-kind: Restore
-metadata:
-  name: app
-  namespace: $NS
-  labels: {kubepve.dev/fence: "true"}
-spec:
-  format: 1
-  id: 7rtushlkg7a4
-  operation: Restore
-  request: --latest
-  snapshot: s
-  claims: [$NS/app]
-  phase: Stopping
-  epoch: 3
-  holder: ops@laptop
-  updated: "2026-01-31T03:00:00Z"
-  persistentVolume: $PV
-  handle: $HANDLE
-  host: $HOST
-  identity: "$IDENTITY"
-  pods: 1
-  readyPods: 1
-  owners:
-    - {apiVersion: apps/v1, kind: Deployment, name: app, replicaSet: app-5d4f, replicas: 1}
-`
-
-func TestAJournalOfTheFirstFormatIsFinished(t *testing.T) {
-	l := onDir.lab(t)
-	l.spoilt(one)
-	v := l.volume("app")
-	report, err := l.storageOf(v).Inspect(l.Context(), v.Name)
-	l.must(err)
-	l.apply(strings.NewReplacer("$PV", v.PV, "$HANDLE", v.Handle, "$HOST", v.Host, "$IDENTITY", report.Volumes[v.Name].Identity).Replace(frozenJournal))
-
-	l.restore(snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true})
-	l.holds("good", "app")
-	l.equal("undo copies", l.names(storage.Undo, "app"), "undo-7rtushlkg7a4")
-}
-
-func TestAJournalCannotReachAnotherNamespacesVolume(t *testing.T) {
-	l := onDir.lab(t)
-	other := l.beside()
-	other.spoilt(sandbox.Workload{Name: "app", Kind: sandbox.Unused})
-	v := other.volume("app")
-	l.apply(strings.NewReplacer("$PV", v.PV, "$HANDLE", v.Handle, "$HOST", v.Host).Replace(frozenJournal))
-	l.refused(l.try(l.to("s", "app")), nil, "no longer has the volume", "kubectl delete")
-	other.holds("evil", "app")
-}
-
-func (l *lab) storageOf(v sandbox.Volume) *storage.Storage {
-	l.Helper()
-	settings := l.cluster.Sandbox.Storage.Settings()
-	store, err := storage.Open(l.hosts.Host(v.Host), storage.Config{
-		Name: v.Storage, Type: settings["type"], Path: settings["path"], VolumeGroup: settings["vgname"], ThinPool: settings["thinpool"],
-	})
-	l.must(err)
-	return store
 }

@@ -2,25 +2,37 @@ package snapshot
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubepve/kubepve/internal/restconfig"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
+)
+
+// OperationKind is what an [Operation] stops pods for.
+type OperationKind string
+
+// The kinds of operation.
+const (
+	OperationRestore OperationKind = "restore"
+	OperationQuiesce OperationKind = "quiesce"
 )
 
 // Operation is a restore, or a quiesced snapshot, that is running or was cut
 // short. From outside the two cannot be told apart, except by Updated.
 type Operation struct {
-	Namespace string `json:"namespace"`
-	Claim     string `json:"claim"`
-	// Kind is "restore" or "quiesce".
-	Kind     string `json:"kind"`
-	Snapshot string `json:"snapshot"`
-	// Phase is Preparing, Stopping, Working, Starting or NotReady.
+	Namespace string        `json:"namespace"`
+	Claim     string        `json:"claim"`
+	Kind      OperationKind `json:"kind"`
+	Snapshot  string        `json:"snapshot"`
+	// Phase is for people: Preparing, Stopping, Working, Starting or NotReady.
 	Phase  string `json:"phase"`
 	Holder string `json:"holder"`
 	// Fenced means that new pods for the claim are to be refused.
@@ -28,22 +40,26 @@ type Operation struct {
 	Aborting bool      `json:"aborting,omitempty"`
 	Started  time.Time `json:"started"`
 	Updated  time.Time `json:"updated"`
-	// Finish and Abort are the commands that go on with it and roll it back.
-	Finish string `json:"finish"`
-	Abort  string `json:"abort"`
+	// FinishCommand goes on with it, and AbortCommand rolls it back.
+	FinishCommand string `json:"finishCommand"`
+	AbortCommand  string `json:"abortCommand"`
 }
 
 // Unfinished returns the operations of every namespace, one for each claim. It
-// needs only Kubernetes, and one request.
+// needs only Kubernetes, and one request. If some journals cannot be read it
+// returns the rest, and an error.
 func Unfinished(ctx context.Context, kube *rest.Config) ([]Operation, error) {
-	client, err := dynamic.NewForConfig(kube)
+	client, err := dynamic.NewForConfig(restconfig.ForLibrary(kube))
 	if err != nil {
 		return nil, err
 	}
-	journals, err := journal.NewStore(client).List(ctx, "")
+	journals, unreadable, err := journal.NewStore(client).List(ctx, "")
 	var operations []Operation
 	for _, j := range journals {
 		operations = append(operations, operationOf(j))
+	}
+	for _, claim := range slices.Sorted(maps.Keys(unreadable)) {
+		err = errors.Join(err, unreadable[claim])
 	}
 	return operations, err
 }
@@ -52,26 +68,26 @@ func operationOf(j *journal.Journal) Operation {
 	// Any one claim leads to the whole set.
 	claim := []string{j.Claim()}
 	op := Operation{
-		Namespace: j.Namespace, Claim: j.Name, Kind: strings.ToLower(string(j.Spec.Operation)),
+		Namespace: j.Namespace, Claim: j.Name, Kind: OperationKind(strings.ToLower(string(j.Spec.Operation))),
 		Snapshot: j.Spec.Snapshot, Phase: string(j.Spec.Phase), Holder: j.Spec.Holder,
 		Fenced: j.Fenced(), Aborting: j.Spec.Aborting, Started: j.CreationTimestamp.Time, Updated: j.Spec.Updated.Time,
-		Finish: command("restore", claim, "--snapshot "+j.Spec.Snapshot),
-		Abort:  command("restore", claim, "--abort"),
+		FinishCommand: command("restore", claim, "--snapshot "+j.Spec.Snapshot),
+		AbortCommand:  command("restore", claim, "--abort"),
 	}
 	switch {
 	case j.Spec.Aborting:
-		op.Finish = op.Abort
+		op.FinishCommand = op.AbortCommand
 	case j.Spec.Operation == journal.Quiesce:
-		op.Finish = command("snapshot create", claim, "--quiesce --name "+j.Spec.Snapshot)
+		op.FinishCommand = command("snapshot create", claim, "--quiesce --name "+j.Spec.Snapshot)
 	}
 	return op
 }
 
 func (op Operation) advice() string {
 	if op.Aborting {
-		return "To finish rolling it back: " + op.Abort
+		return "To finish rolling it back: " + op.AbortCommand
 	}
-	return "To finish it:    " + op.Finish + "\nTo roll it back: " + op.Abort
+	return "To finish it:    " + op.FinishCommand + "\nTo roll it back: " + op.AbortCommand
 }
 
 func busy(j *journal.Journal) error {

@@ -59,8 +59,8 @@ func WithPollInterval(interval time.Duration) Option {
 	return func(c *Client) { c.pollInterval = interval }
 }
 
-// NewClient returns an administrator's client of the cluster that has the secrets.
-func NewClient(s *Secrets, opts ...Option) (*Client, error) {
+// New returns an administrator's client of the cluster that has the secrets.
+func New(s *Secrets, opts ...Option) (*Client, error) {
 	if s == nil || s.bundle == nil {
 		return nil, errors.New("a Talos client needs the cluster's secrets")
 	}

@@ -40,7 +40,7 @@ func TestStatusTellsTheFourStatesApart(t *testing.T) {
 		fails(t, status.Healthy(), nil, "booting", "etcd is preparing")
 		fails(t, r.client.Install(r.ctx, v.Node, v.config()), talos.ErrConfigured)
 
-		stranger := must(talos.NewClient(theirs(), talos.WithDialTimeout(time.Minute)))
+		stranger := must(talos.New(theirs(), talos.WithDialTimeout(time.Minute)))
 		equal(t, "state under other secrets", must(stranger.Status(r.ctx, v.Node)).State, talos.Foreign)
 		fails(t, stranger.Reset(r.ctx, v.Node, talos.ResetOptions{}), talos.ErrForeign)
 	})

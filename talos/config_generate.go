@@ -199,17 +199,25 @@ func networkDocuments(o *ConfigOptions) []documents.Document {
 	hostname := network.NewHostnameConfigV1Alpha1()
 	hostname.ConfigAuto = new(nethelpers.AutoHostnameKindOff)
 	hostname.ConfigHostname = o.Hostname
-	if !o.hasVIP() {
-		return []documents.Document{hostname}
+	all := []documents.Document{hostname}
+	if o.hasVIP() {
+		vip := network.NewLayer2VIPConfigV1Alpha1(o.VIP.String())
+		vip.LinkName = o.vipLink()
+		all = append(all, vip)
 	}
-	vip := network.NewLayer2VIPConfigV1Alpha1(o.VIP.String())
-	vip.LinkName = o.vipLink()
-	return []documents.Document{hostname, vip}
+	if len(o.Nameservers) > 0 {
+		resolver := network.NewResolverConfigV1Alpha1()
+		for _, address := range o.Nameservers {
+			resolver.ResolverNameservers = append(resolver.ResolverNameservers, network.NameserverConfig{Address: network.Addr{Addr: address}})
+		}
+		all = append(all, resolver)
+	}
+	return all
 }
 
 //nolint:staticcheck // Talos 1.11 reads these settings nowhere else.
 func setLegacyNetwork(main *v1alpha1.Config, o *ConfigOptions) {
-	settings := &v1alpha1.NetworkConfig{NetworkHostname: o.Hostname}
+	settings := &v1alpha1.NetworkConfig{NetworkHostname: o.Hostname, NameServers: texts(o.Nameservers)}
 	if o.hasVIP() {
 		settings.NetworkInterfaces = v1alpha1.NetworkDeviceList{{
 			DeviceInterface: o.vipLink(),

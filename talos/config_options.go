@@ -38,6 +38,8 @@ type ConfigOptions struct {
 	// link that VIPLink names. The default link is eth0.
 	VIP     netip.Addr
 	VIPLink string
+	// Nameservers win over those of a DHCP lease, which those in [Nocloud] do not.
+	Nameservers []netip.Addr
 
 	// PodSubnets and ServiceSubnets hold one subnet, or one of each family.
 	// They default to 10.244.0.0/16 and 10.96.0.0/12.

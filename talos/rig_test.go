@@ -87,7 +87,7 @@ func newRig(t *testing.T, version string, o talostest.Options) *rig {
 	r := &rig{
 		t: t, ctx: ctx, lab: talostest.NewLab(o), images: o.Factory, version: version,
 		factory: must(talos.NewFactory(server.URL)),
-		client:  must(talos.NewClient(ours(), talos.WithDialTimeout(time.Minute))),
+		client:  must(talos.New(ours(), talos.WithDialTimeout(time.Minute))),
 		next:    loopbackNetwork(),
 	}
 	t.Cleanup(r.lab.Close)

@@ -28,12 +28,12 @@ const (
 	CSI        = csi.ChartName
 )
 
-// Label marks objects that are not a Helm release's, so that they can be found
+// LabelAddon marks objects that are not a Helm release's, so that they can be found
 // once the file no longer has them. Its value is the add-on's name.
-const Label = "kubepve.dev/addon"
+const LabelAddon = "kubepve.dev/addon"
 
-// OwnerLabel marks releases, and objects that have [Label], with [Addon.Owner].
-const OwnerLabel = "kubepve.dev/managed"
+// LabelOwner marks releases, and objects that have [LabelAddon], with [Addon.Owner].
+const LabelOwner = "kubepve.dev/managed"
 
 // upstream holds the charts that the generated values were checked against.
 var upstream = map[string]Chart{
@@ -195,7 +195,7 @@ type builder struct {
 
 func newBuilder(file positioner, proxmox spec.Connection, opts Options) *builder {
 	b := &builder{file: file, lookup: opts.Lookup, connection: csi.Connection{Region: proxmox.Region, Insecure: proxmox.Insecure}}
-	if len(proxmox.Endpoints) > 0 {
+	if b.connection.URL = proxmox.AddonEndpoint; b.connection.URL == "" && len(proxmox.Endpoints) > 0 {
 		b.connection.URL = proxmox.Endpoints[0] // the add-ons take only one
 	}
 	if proxmox.CAFile != "" && !proxmox.Insecure {

@@ -277,6 +277,17 @@ func TestAPrivateCAIsMountedAndChecksStayOn(t *testing.T) {
 	}
 }
 
+func TestThePodsCanReachProxmoxByAnotherURLThanTheOperator(t *testing.T) {
+	file := strings.Replace(clusterHead, "[pve1.example.com]", "[localhost], addonEndpoint: 192.0.2.5", 1)
+	var urls []string
+	for _, c := range mustBuild(t, file, addons.Options{}).Credentials() {
+		urls = append(urls, c.Config.Clusters[0].URL)
+	}
+	if want := "https://192.0.2.5:8006/api2/json"; !slices.Equal(urls, []string{want, want}) {
+		t.Errorf("got %q, want %s for both", urls, want)
+	}
+}
+
 func TestTokensGetOnlyWhatTheirProxmoxKnows(t *testing.T) {
 	set := mustBuild(t, clusterHead+"  storageClasses: [{name: r, storage: tank, replicate: {zones: [pve1, pve2]}}]", addons.Options{})
 	ccm, driver := set.Credentials()[0], set.Credentials()[1]

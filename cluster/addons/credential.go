@@ -27,7 +27,7 @@ type Credential struct {
 	// Config has one connection, which lacks its token.
 	Config csi.Config
 	// Token is the user's own token. If it is zero, one is to be created.
-	Token spec.SecretRef
+	Token spec.SecretSource
 
 	replication bool
 }

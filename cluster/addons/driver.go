@@ -45,13 +45,13 @@ func storageClass(c spec.StorageClass, passphrase csi.SecretRef) csi.StorageClas
 		ReclaimPolicy: corev1.PersistentVolumeReclaimPolicy(c.ReclaimPolicy), BindingMode: storagev1.VolumeBindingMode(c.BindingMode),
 		FSType: c.FSType, BlockSize: c.BlockSize, InodeSize: c.InodeSize, MountOptions: c.MountOptions,
 		Format: c.Format, Cache: c.Cache, AIO: c.AIO, SSD: c.SSD, Backup: c.Backup, IOThread: c.IOThread,
-		IOPS: c.DiskIOPS, MBps: c.DiskMBps, AutoResize: c.AutoResize, Labels: c.Labels, Annotations: c.Annotations,
+		DiskIOPS: c.DiskIOPS, DiskMBps: c.DiskMBps, AutoResize: c.AutoResize, Labels: c.Labels, Annotations: c.Annotations,
 	}
 	if c.Encrypted {
 		class.Passphrase = &passphrase
 	}
 	if r := c.Replicate; r != nil {
-		class.Replication = &csi.Replication{Zones: r.Zones, Schedule: r.Schedule}
+		class.Replicate = &csi.Replication{Zones: r.Zones, Schedule: r.Schedule}
 	}
 	return class
 }
@@ -82,7 +82,7 @@ func (b *builder) addDriver(field string, settings spec.CSI, d csi.Driver, crede
 	if credential != nil {
 		credential.Name, credential.Namespace, credential.Secret = driverCredential, d.Namespace, csi.ChartName
 		credential.Config = csi.Config{OwnerVMID: settings.OwnerVMID, Clusters: []csi.Connection{b.connection}}
-		credential.replication = slices.ContainsFunc(d.Classes, func(c csi.StorageClass) bool { return c.Replication != nil })
+		credential.replication = slices.ContainsFunc(d.Classes, func(c csi.StorageClass) bool { return c.Replicate != nil })
 		if namespace, _ := d.NamespaceObject(); namespace != nil { // Objects has checked it
 			credential.NamespaceLabels = namespace.Labels
 		}

@@ -16,7 +16,7 @@ import (
 // Snapshots holds the objects that snapshots and restores need in a cluster.
 // Each list is empty unless the file asks for it.
 type Snapshots struct {
-	// Name is the value of [Label] on Access and Schedule. It differs between the
+	// Name is the value of [LabelAddon] on Access and Schedule. It differs between the
 	// kinds of file, so that neither removes the other's objects.
 	Name string
 	// Fence is the restore journal's resource type and the admission policy.
@@ -31,7 +31,7 @@ func (b *builder) snapshots(name string, file spec.GitOps, driver csi.Driver) {
 	b.snapshotObjects(file, driver)
 	b.set.Snapshots.Name = name
 	for _, object := range slices.Concat(b.set.Snapshots.Access, b.set.Snapshots.Schedule) {
-		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{Label: name}))
+		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{LabelAddon: name}))
 	}
 }
 
@@ -67,7 +67,7 @@ func (b *builder) snapshotObjects(file spec.GitOps, driver csi.Driver) {
 		Schedule: manifests.Schedule{
 			Namespaces: s.Namespaces, ExcludeNamespaces: s.ExcludeNamespaces, Selector: s.Selector, Quiesce: s.Quiesce,
 			KeepLast: s.KeepLast, KeepDaily: s.KeepDaily, KeepWeekly: s.KeepWeekly,
-			KeepWithin: s.MaxAge.Std(), KeepUndoWithin: s.UndoMaxAge.Std(),
+			KeepWithin: s.KeepWithin.Std(), KeepUndoLast: s.KeepUndoLast, KeepUndoWithin: s.KeepUndoWithin.Std(),
 			Pushgateway: s.Pushgateway, Hosts: s.Hosts, SSHUser: s.SSHUser, Sudo: s.Sudo,
 		},
 	})

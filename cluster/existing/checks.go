@@ -84,7 +84,7 @@ func (p *planner) checkClass(field string, class spec.StorageClass, storage prox
 func (p *planner) checkOwner(ctx context.Context) error {
 	free, err := p.pve.VMIDFree(ctx, p.file.OwnerVMID)
 	if err == nil && !free {
-		p.warn("%v", p.file.Problem("spec.controllerVMID",
+		p.warn("%v", p.file.Problem("spec.ownerVMID",
 			"VM %d exists, and Proxmox takes it for the owner of every volume: destroying it can erase them all", p.file.OwnerVMID))
 	}
 	return err

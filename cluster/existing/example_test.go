@@ -20,7 +20,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	file := &spec.ProxmoxCSI{Metadata: spec.Metadata{Name: "lab"}, Spec: spec.ProxmoxCSISpec{
-		Proxmox:        spec.Connection{Endpoints: []string{"pve.example.com"}, Region: "lab", Token: spec.SecretRef{Env: "PROXMOX_VE_API_TOKEN"}},
+		Proxmox:        spec.Connection{Endpoints: []string{"pve.example.com"}, Region: "lab", Token: spec.SecretSource{Env: "PROXMOX_VE_API_TOKEN"}},
 		DriverToken:    spec.DriverToken{Create: true},
 		StorageClasses: []spec.StorageClass{{Name: "fast", Storage: "local-lvm", Default: true}},
 	}}

@@ -22,6 +22,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/pve"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/chart"
+	"github.com/kubepve/kubepve/internal/restconfig"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 )
@@ -62,10 +63,8 @@ func New(file *spec.ProxmoxCSI, kube *rest.Config, opts Options) (*Cluster, erro
 	if kube == nil {
 		return nil, errors.New("a ProxmoxCSI file needs the kubeconfig of the cluster that it is for")
 	}
-	config := rest.CopyConfig(kube)
-	config.WarningHandler = rest.NoWarnings{} // the default one prints
 	opts.OnEvent = opts.OnEvent.Serialized()
-	return &Cluster{file: resolved, addons: set, config: config, charts: &chart.Loader{CacheDir: opts.ChartCache}, opts: opts}, nil
+	return &Cluster{file: resolved, addons: set, config: restconfig.ForLibrary(kube), charts: &chart.Loader{CacheDir: opts.ChartCache}, opts: opts}, nil
 }
 
 // clients holds the connections of one call.

@@ -67,7 +67,7 @@ func (h *homelab) refusesBadInput(t *testing.T) {
 		s.DriverToken = spec.DriverToken{Create: true}
 		s.StorageClasses = []spec.StorageClass{
 			{Name: "a", Storage: "local-lmv"},
-			{Name: "b", Storage: "local-lvm", Format: "qcow2", Replicate: &spec.Replicate{Zones: []string{"pve1", "pve9"}}},
+			{Name: "b", Storage: "local-lvm", Format: "qcow2", Replicate: &spec.Replication{Zones: []string{"pve1", "pve9"}}},
 		}
 	})
 	contains(t, h.plan(t), "error: ",
@@ -199,7 +199,7 @@ func (h *homelab) canRestore(t *testing.T) {
 			t.Errorf("may it %s %s: %t", action.Verb, action.Resource, got)
 		}
 	}
-	if found, err := csi.Find(t.Context(), account); err != nil || found.Config.Clusters[0].Token() != h.driverToken || len(found.CA) == 0 {
+	if found, err := csi.Find(t.Context(), account); err != nil || found.Config.Clusters[0].RevealToken() != h.driverToken || len(found.CA) == 0 {
 		t.Errorf("the account cannot reach Proxmox as the driver does: %+v, %v", found, err)
 	}
 
@@ -209,7 +209,7 @@ func (h *homelab) canRestore(t *testing.T) {
 
 func (h *homelab) servesVolumes(t *testing.T) {
 	found := must(csi.Find(t.Context(), h.Client))
-	if connection := found.Config.Clusters[0]; connection.Insecure || connection.Region != "homelab" || connection.Token() != h.driverToken {
+	if connection := found.Config.Clusters[0]; connection.Insecure || connection.Region != "homelab" || connection.RevealToken() != h.driverToken {
 		t.Errorf("the driver's connection is %+v", connection)
 	}
 	h.runVolume(t)

@@ -43,8 +43,9 @@ type Addon struct {
 	Chart Chart `json:"chart,omitzero"`
 	// Extra chart values, which lie over the generated ones.
 	Values map[string]any `json:"values,omitempty"`
-	// How long an install or upgrade may take.
-	Timeout Duration `json:"timeout,omitempty" jsonschema:"default=5m"`
+	// How long an install or upgrade may take. In a new cluster that includes the wait for the
+	// add-ons that it needs.
+	Timeout Duration `json:"timeout,omitempty" jsonschema:"default=10m"`
 }
 
 // On reports whether the add-on is enabled, as it is by default.
@@ -108,7 +109,7 @@ type CSI struct {
 	// The most volumes on one node, up to 29. Default: the driver's 24.
 	AttachmentLimit int `json:"attachmentLimit,omitempty"`
 	// The VM ID that owns the volumes. No VM may ever have it.
-	OwnerVMID int `json:"controllerVMID,omitempty" jsonschema:"default=9999"`
+	OwnerVMID int `json:"ownerVMID,omitempty" jsonschema:"default=9999"`
 }
 
 // Namespace is the CSI driver's Kubernetes namespace.

@@ -174,7 +174,7 @@ func (c *checker) onePerFamily(seen map[bool]bool, field string, addr netip.Addr
 	seen[addr.Is4()] = true
 }
 
-func (c *checker) secretRef(field string, ref SecretRef) {
+func (c *checker) secretRef(field string, ref SecretSource) {
 	switch {
 	case ref.Env != "" && ref.File != "":
 		c.fail(field, "set env or file, not both")

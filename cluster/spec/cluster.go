@@ -77,11 +77,14 @@ type ClusterSpec struct {
 // Connection says how to reach a Proxmox cluster.
 type Connection struct {
 	// API URLs, tried in order. The port defaults to 8006, and /api2/json may be left out.
-	// Default: PROXMOX_VE_ENDPOINT.
+	// The commands fall back on PROXMOX_VE_ENDPOINT.
 	Endpoints []string `json:"endpoints,omitempty"`
+	// The API URL that the CSI driver and the cloud controller use from their pods, if they cannot
+	// reach or resolve the first of the endpoints.
+	AddonEndpoint string `json:"addonEndpoint,omitempty"`
 	// The operator's API token, as user@realm!name=secret.
-	// Default: PROXMOX_VE_API_TOKEN.
-	Token SecretRef `json:"token,omitzero"`
+	// The commands fall back on PROXMOX_VE_API_TOKEN.
+	Token SecretSource `json:"token,omitzero"`
 	// A PEM file with the authority that signed the API's certificate, such as a copy of
 	// /etc/pve/pve-root-ca.pem. Default: the system's authorities.
 	CAFile string `json:"caFile,omitempty"`
@@ -124,7 +127,7 @@ type Age struct {
 	// The public keys (age1...) that a new bundle is encrypted to, beside the identity's own.
 	Recipients []string `json:"recipients,omitempty"`
 	// The private key (AGE-SECRET-KEY-1...) that opens the bundle.
-	Identity SecretRef `json:"identity" jsonschema:"required"`
+	Identity SecretSource `json:"identity" jsonschema:"required"`
 }
 
 // Etcd says where etcd backups go.
@@ -153,5 +156,5 @@ type Timeouts struct {
 	// For a node's pods to leave and its volumes to detach.
 	Drain Duration `json:"drain,omitempty" jsonschema:"default=10m"`
 	// For a VM to shut down, after which it is stopped.
-	Shutdown Duration `json:"shutdown,omitempty" jsonschema:"default=1m"`
+	Shutdown Duration `json:"shutdown,omitempty" jsonschema:"default=3m"`
 }

@@ -45,16 +45,18 @@ type Snapshots struct {
 	Selector string `json:"selector,omitempty"`
 	// Stop each claim's pods for the moment of the snapshot.
 	Quiesce bool `json:"quiesce,omitempty"`
-	// Prune snapshots older than this, such as 14d.
-	MaxAge Duration `json:"maxAge,omitempty"`
-	// Prune the copies that restores kept for undoing once they are older than this.
-	UndoMaxAge Duration `json:"undoMaxAge,omitempty"`
 	// Keep this many of each volume's newest snapshots.
 	KeepLast int `json:"keepLast,omitempty"`
 	// Keep the newest snapshot of each of this many days.
 	KeepDaily int `json:"keepDaily,omitempty"`
 	// Keep the newest snapshot of each of this many weeks.
 	KeepWeekly int `json:"keepWeekly,omitempty"`
+	// Keep the snapshots that are younger than this, such as 14d.
+	KeepWithin Duration `json:"keepWithin,omitempty"`
+	// Prune undo copies too, but for this many of each volume's newest.
+	KeepUndoLast int `json:"keepUndoLast,omitempty"`
+	// Prune undo copies too, but for those that are younger than this.
+	KeepUndoWithin Duration `json:"keepUndoWithin,omitempty"`
 	// The URL of a Prometheus Pushgateway for each run's metrics.
 	Pushgateway string `json:"pushgateway,omitempty"`
 }

@@ -2,14 +2,9 @@ package spec
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/kubepve/kubepve/internal/yamlfile"
 )
@@ -60,111 +55,4 @@ func (l Lookup) Read(path string) ([]byte, error) {
 		return nil, err
 	}
 	return yamlfile.Text(path, data)
-}
-
-// SecretRef says where a secret is, so that a file never has to hold one.
-type SecretRef struct {
-	// The environment variable that holds the secret.
-	Env string `json:"env,omitempty"`
-	// The file that holds the secret.
-	File string `json:"file,omitempty"`
-
-	// A function, because neither fmt nor a marshaller can see into one.
-	literal func() string
-}
-
-// Literal returns a reference to a secret that a program already has. The
-// secret is neither printed nor marshalled with the spec.
-func Literal(secret string) SecretRef {
-	return SecretRef{literal: func() string { return secret }}
-}
-
-// IsZero reports whether the reference is empty.
-func (s SecretRef) IsZero() bool { return s.Env == "" && s.File == "" && s.literal == nil }
-
-// Resolve returns the secret, without the white space around it.
-func (s SecretRef) Resolve(l Lookup) (string, error) {
-	switch {
-	case s.literal != nil:
-		return s.literal(), nil
-	case s.Env != "":
-		if secret := strings.TrimSpace(l.getenv(s.Env)); secret != "" {
-			return secret, nil
-		}
-		return "", fmt.Errorf("the environment variable %s is not set; export it and try again", s.Env)
-	case s.File != "":
-		data, err := l.Read(s.File)
-		if err != nil {
-			return "", fmt.Errorf("read a secret: %w", err)
-		}
-		if secret := strings.TrimSpace(string(data)); secret != "" {
-			return secret, nil
-		}
-		return "", fmt.Errorf("the secret file %s is empty", l.Path(s.File))
-	default:
-		return "", errors.New("no secret is named; set env or file")
-	}
-}
-
-// Patch is a Talos machine config patch. A file gives it as a mapping, as a
-// block of text, which may hold several documents, or as the path of a file.
-type Patch struct {
-	// YAML is the patch itself.
-	YAML string
-	// File holds the patch, instead of YAML.
-	File string
-	// Field is where the spec gives the patch. Resolve sets it.
-	Field string
-}
-
-// Read returns the patch's YAML.
-func (p Patch) Read(l Lookup) ([]byte, error) { return inlineOrFile(l, "patch", p.YAML, p.File) }
-
-// Read returns the manifest's YAML.
-func (m Manifest) Read(l Lookup) ([]byte, error) {
-	return inlineOrFile(l, "manifest "+m.Name, m.Contents, m.File)
-}
-
-func inlineOrFile(l Lookup, what, text, file string) ([]byte, error) {
-	if file == "" {
-		return []byte(text), nil
-	}
-	data, err := l.Read(file)
-	if err != nil {
-		return nil, fmt.Errorf("read the %s: %w", what, err)
-	}
-	return data, nil
-}
-
-// MarshalJSON implements [json.Marshaler].
-func (p Patch) MarshalJSON() ([]byte, error) {
-	if p.File != "" {
-		return json.Marshal(p.File)
-	}
-	return json.Marshal(strings.TrimSuffix(p.YAML, "\n") + "\n")
-}
-
-// UnmarshalJSON implements [json.Unmarshaler].
-func (p *Patch) UnmarshalJSON(data []byte) error {
-	// Unlike encoding/json, the YAML parser keeps whole numbers whole.
-	var value any
-	if err := yaml.Unmarshal(data, &value); err != nil {
-		return err
-	}
-	switch value := value.(type) {
-	case string:
-		if strings.Contains(value, "\n") || strings.Contains(value, ": ") || strings.HasPrefix(value, "{") {
-			*p = Patch{YAML: value}
-		} else {
-			// talosctl marks a path with @.
-			*p = Patch{File: strings.TrimPrefix(value, "@")}
-		}
-		return nil
-	case map[string]any, []any:
-		text, err := yaml.Marshal(value)
-		*p = Patch{YAML: string(text)}
-		return err
-	default:
-		return errors.New("want a patch: a mapping, a block of YAML or the path of a file")
-	}
 }

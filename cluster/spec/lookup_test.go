@@ -29,7 +29,7 @@ func TestASecretIsTheSameHoweverItWasSaved(t *testing.T) {
 	lookup := lookupWith(t,
 		map[string]string{"unix": "abc\n", "notepad": "\uFEFFabc\r\n", "powershell": "\xFF\xFEa\x00b\x00c\x00\r\x00\n\x00"},
 		map[string]string{"TOKEN": "abc\r"})
-	for _, ref := range []spec.SecretRef{{File: "unix"}, {File: "notepad"}, {File: "powershell"}, {Env: "TOKEN"}, spec.Literal("abc")} {
+	for _, ref := range []spec.SecretSource{{File: "unix"}, {File: "notepad"}, {File: "powershell"}, {Env: "TOKEN"}, spec.Literal("abc")} {
 		if got, err := ref.Resolve(lookup); got != "abc" || err != nil {
 			t.Errorf("%v: got %q, %v", ref, got, err)
 		}
@@ -38,7 +38,7 @@ func TestASecretIsTheSameHoweverItWasSaved(t *testing.T) {
 
 func TestAMissingSecretIsNamed(t *testing.T) {
 	lookup := lookupWith(t, map[string]string{"blank": "\n"}, nil)
-	for want, ref := range map[string]spec.SecretRef{
+	for want, ref := range map[string]spec.SecretSource{
 		"variable TOKEN is not set": {Env: "TOKEN"}, "absent": {File: "absent"}, "blank is empty": {File: "blank"}, "no secret is named": {},
 	} {
 		if _, err := ref.Resolve(lookup); err == nil || !strings.Contains(err.Error(), want) {
@@ -49,7 +49,7 @@ func TestAMissingSecretIsNamed(t *testing.T) {
 
 func TestTheProcessEnvironmentIsNeverRead(t *testing.T) {
 	t.Setenv("TOKEN", "abc")
-	if got, err := (spec.SecretRef{Env: "TOKEN"}).Resolve(spec.Lookup{}); err == nil {
+	if got, err := (spec.SecretSource{Env: "TOKEN"}).Resolve(spec.Lookup{}); err == nil {
 		t.Errorf("got %q", got)
 	}
 }

@@ -37,7 +37,7 @@ type Host struct {
 	// The host's name in Proxmox.
 	Name string `json:"name" jsonschema:"required"`
 	// Put no new VM here.
-	Exclude bool `json:"exclude,omitempty"`
+	Excluded bool `json:"excluded,omitempty"`
 	// Labels for host selectors. A label such as rack or site is also a failure domain.
 	Labels map[string]string `json:"labels,omitempty"`
 	// What this host keeps for itself, where it differs from the others.

@@ -39,7 +39,7 @@ type DriverToken struct {
 	// Have apply create a least-privilege role, user and token, and the Secret that holds it.
 	Create bool `json:"create,omitempty"`
 	// Write this token, given as user@realm!name=secret, into the driver's config Secret.
-	Value SecretRef `json:"value,omitzero"`
+	Value SecretSource `json:"value,omitzero"`
 	// The name of a Secret in the driver's namespace that already holds its config.yaml.
 	ExistingSecret string `json:"existingSecret,omitempty"`
 }

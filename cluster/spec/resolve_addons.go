@@ -68,7 +68,7 @@ func checkCSI(c *checker, field string, a CSI) {
 	} else if a.AttachmentLimit > maxAttachments {
 		c.fail(field+".attachmentLimit", "the driver has only %d slots, scsi1 to scsi%[1]d; got %d", maxAttachments, a.AttachmentLimit)
 	}
-	c.between(field+".controllerVMID", a.OwnerVMID, minVMID+1, maxVMID)
+	c.between(field+".ownerVMID", a.OwnerVMID, minVMID+1, maxVMID)
 }
 
 // quantities checks a container's requests or limits. Memory is read as every
@@ -149,8 +149,8 @@ func resolveGitOps(c *checker, g *GitOps) {
 		if u, err := url.Parse(s.Pushgateway); err == nil && u.User != nil {
 			c.fail("spec.snapshots.pushgateway", "a login in this URL would be written into the CronJob for all to read")
 		}
-		if s.MaxAge == 0 && s.KeepLast == 0 && s.KeepDaily == 0 && s.KeepWeekly == 0 {
-			c.warn("spec.snapshots", "nothing is ever pruned, so the storage will fill; set maxAge, keepLast, keepDaily or keepWeekly")
+		if s.KeepWithin == 0 && s.KeepLast == 0 && s.KeepDaily == 0 && s.KeepWeekly == 0 {
+			c.warn("spec.snapshots", "nothing is ever pruned, so the storage will fill; set keepWithin, keepLast, keepDaily or keepWeekly")
 		}
 	}
 

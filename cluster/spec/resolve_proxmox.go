@@ -2,6 +2,8 @@ package spec
 
 import (
 	"cmp"
+	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/kubepve/kubepve/internal/pveurl"
@@ -30,12 +32,30 @@ func (p *Connection) resolve(c *checker) {
 		}
 		c.unique(seen, field, p.Endpoints[i])
 	}
+	p.resolveAddonEndpoint(c)
 	c.matches("spec.proxmox.region", p.Region, labelValue)
 	switch {
 	case p.Insecure && p.CAFile != "":
 		c.warn("spec.proxmox.insecure", "caFile is not used while the certificate check is off; remove insecure")
 	case p.Insecure:
 		c.warn("spec.proxmox.insecure", "the API's certificate is not checked, so anyone on the path can read the tokens; set caFile instead")
+	}
+}
+
+func (p *Connection) resolveAddonEndpoint(c *checker) {
+	if p.AddonEndpoint != "" {
+		var err error
+		if p.AddonEndpoint, err = pveurl.Normalize(p.AddonEndpoint); err != nil {
+			c.fail("spec.proxmox.addonEndpoint", "%v", err)
+		}
+		return
+	}
+	if len(p.Endpoints) == 0 {
+		return
+	}
+	// The driver's pods get Ready without Proxmox, so nothing else would tell.
+	if u, err := url.Parse(p.Endpoints[0]); err == nil && slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, u.Hostname()) {
+		c.warn("spec.proxmox.endpoints", "the add-ons' pods cannot reach Proxmox at %s, so no claim would get a volume; set addonEndpoint", u.Host)
 	}
 }
 

@@ -268,7 +268,7 @@ func TestAProxmoxCSIGetsItsDefaults(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantEqual(t, map[string]string{"a": "n1.pve1.dc1"}, r.LabelsFor("n1", "pve1"))
-	wantEqual(t, spec.ObjectRef{Name: "proxmox-csi-encryption", Namespace: "csi-proxmox"}, r.Encryption.Secret)
+	wantEqual(t, spec.SecretRef{Name: "proxmox-csi-encryption", Namespace: "csi-proxmox"}, r.Encryption.Secret)
 	wantEqual(t, &spec.Restore{Fence: new(true), Namespace: "kube-system"}, r.Restore)
 	wantEqual(t, "flux-system", r.Function.Namespace)
 	wantEqual(t, spec.Resources{Requests: map[string]string{"memory": "1024Mi"}, Limits: map[string]string{"memory": "2Gi"}}, r.Node.Resources)

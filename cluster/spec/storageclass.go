@@ -41,7 +41,7 @@ type StorageClass struct {
 	// Limit each disk's read and write megabytes a second.
 	DiskMBps int `json:"diskMBps,omitempty"`
 	// Replicate ZFS volumes to other hosts.
-	Replicate *Replicate `json:"replicate,omitempty"`
+	Replicate *Replication `json:"replicate,omitempty"`
 	// Create volumes only on these hosts.
 	Zones []string `json:"zones,omitempty"`
 	// Labels of the StorageClass.
@@ -50,8 +50,8 @@ type StorageClass struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
-// Replicate configures the replication of ZFS volumes.
-type Replicate struct {
+// Replication configures the replication of ZFS volumes.
+type Replication struct {
 	// How often, as a Proxmox calendar event such as */15.
 	Schedule string `json:"schedule,omitempty"`
 	// The hosts that hold a copy.
@@ -61,13 +61,13 @@ type Replicate struct {
 // Encryption says where encrypted classes find their LUKS passphrase.
 type Encryption struct {
 	// The Secret that holds the passphrase under the key encryption-passphrase.
-	Secret ObjectRef `json:"secret,omitzero"`
+	Secret SecretRef `json:"secret,omitzero"`
 	// Have the External Secrets Operator fill that Secret.
 	ExternalSecret *ExternalSecret `json:"externalSecret,omitempty"`
 }
 
-// ObjectRef names the Secret that holds a LUKS passphrase.
-type ObjectRef struct {
+// SecretRef names the Secret that holds a LUKS passphrase.
+type SecretRef struct {
 	// The Secret's name.
 	Name string `json:"name,omitempty" jsonschema:"default=proxmox-csi-encryption"`
 	// The Secret's namespace. Default: the driver's.

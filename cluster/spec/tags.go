@@ -124,7 +124,7 @@ func (c *checker) everyField(path string, v reflect.Value) {
 
 func (c *checker) structFields(path string, v reflect.Value) {
 	switch value := v.Interface().(type) {
-	case SecretRef:
+	case SecretSource:
 		c.secretRef(path, value)
 	case Patch:
 		c.patch(path, value)
@@ -149,7 +149,7 @@ func (c *checker) structFields(path string, v reflect.Value) {
 // whose own required fields say more.
 func isMissing(v reflect.Value) bool {
 	switch value := v.Interface().(type) {
-	case SecretRef:
+	case SecretSource:
 		return value.IsZero()
 	case Size:
 		return value == 0

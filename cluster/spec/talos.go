@@ -38,9 +38,9 @@ type ExtensionService struct {
 	// Environment variables. Values may hold placeholders, such as {node}.
 	Environment map[string]string `json:"environment,omitempty"`
 	// Environment variables whose values are secret.
-	SecretEnvironment map[string]SecretRef `json:"secretEnvironment,omitempty"`
+	SecretEnvironment map[string]SecretSource `json:"secretEnvironment,omitempty"`
 	// Files for the service, by the path at which it sees them.
-	Files map[string]SecretRef `json:"files,omitempty"`
+	Files map[string]SecretSource `json:"files,omitempty"`
 }
 
 // Kubernetes describes the Kubernetes side of a cluster.
@@ -100,7 +100,7 @@ type DNS struct {
 // DigitalOcean is an account at DigitalOcean's DNS.
 type DigitalOcean struct {
 	// An API token that may read, create and delete domain records.
-	Token SecretRef `json:"token" jsonschema:"required"`
+	Token SecretSource `json:"token" jsonschema:"required"`
 	// The API's URL. Default: DigitalOcean's own.
 	URL string `json:"url,omitempty"`
 }
@@ -112,7 +112,7 @@ type RFC2136 struct {
 	// The TSIG key's name.
 	KeyName string `json:"keyName" jsonschema:"required"`
 	// The TSIG key, in base64.
-	Key SecretRef `json:"key" jsonschema:"required"`
+	Key SecretSource `json:"key" jsonschema:"required"`
 	// The TSIG algorithm.
 	Algorithm string `json:"algorithm,omitempty" jsonschema:"default=hmac-sha256,enum=hmac-sha1,enum=hmac-sha224,enum=hmac-sha256,enum=hmac-sha384,enum=hmac-sha512"`
 }

@@ -144,8 +144,8 @@ var faults = []struct{ file, want string }{
 	{csiFile("controller: {resources: {limits: {mem: 128Mi}}}"), "unknown resource"},
 	{csiFile("nodeLabels: {a: '{pool}'}"), "there are {host} {node} {region}"},
 	{csiFile("nodeLabels: {topology.kubernetes.io/zone: rack1}"), "follows the node's VM"},
-	{csiFile("snapshots: {maxAge: 7d, image: i, sshSecret: s, pushgateway: 'https://u:p@example.com'}"), "for all to read"},
-	{csiFile("snapshots: {maxAge: 7d}"), "spec.snapshots.image: is required"},
+	{csiFile("snapshots: {keepWithin: 7d, image: i, sshSecret: s, pushgateway: 'https://u:p@example.com'}"), "for all to read"},
+	{csiFile("snapshots: {keepWithin: 7d}"), "spec.snapshots.image: is required"},
 	{csiFile("encryption: {secret: {name: '${pvc.name}'}, externalSecret: {store: a, key: b}}"), "cannot be templates"},
 	{csiFile("function: {claims: [{names: [a]}]}"), "changes nothing"},
 	{csiFile("function: {claims: [{autoResize: {limit: 1Ti, increase: 20}}]}"), "a percentage"},
@@ -164,6 +164,7 @@ func TestEachFaultGetsOneMessageAtItsLine(t *testing.T) {
 func TestWhatIsValidButUnwiseGetsAWarning(t *testing.T) {
 	for want, file := range map[string]string{
 		"certificate is not checked":     clusterFile("proxmox: {insecure: true}"),
+		"pods cannot reach Proxmox":      clusterFile("proxmox: {endpoints: [localhost]}"),
 		"2 control planes survive no":    clusterFile("nodes: [{name: a, role: controlplane}]"),
 		"there are no workers":           clusterFile(workers("count: 0")),
 		"at least 2Gi for a control":     clusterFile("defaults: {memory: 1Gi}"),

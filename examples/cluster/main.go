@@ -36,7 +36,7 @@ func apply(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	file.Spec.Proxmox.Token = spec.SecretRef{Env: "PROXMOX_VE_API_TOKEN"}
+	file.Spec.Proxmox.Token = spec.SecretSource{Env: "PROXMOX_VE_API_TOKEN"}
 
 	target, err := cluster.New(file, cluster.Options{
 		Lookup:  spec.Lookup{Dir: filepath.Dir(path), Env: os.LookupEnv},

@@ -77,7 +77,7 @@ func connect(ctx context.Context, hosts snapshot.Hosts) (*snapshot.Client, error
 		return nil, err
 	}
 	region := driver.Config.Clusters[0]
-	token, err := proxmox.ParseToken(region.Token())
+	token, err := proxmox.ParseToken(region.RevealToken())
 	if err != nil {
 		return nil, err
 	}

@@ -139,7 +139,7 @@ func checkShapes(prefix string, defaults, values map[string]any) error {
 }
 
 // Objects returns all of an add-on that is not a Helm release: a.Objects, and
-// then what the chart makes, marked with [addons.Label]. For an add-on that
+// then what the chart makes, marked with [addons.LabelAddon]. For an add-on that
 // arrives by URL, its StorageClasses take the place of the chart.
 func (l *Loader) Objects(ctx context.Context, a addons.Addon, kubeVersion string) ([]*unstructured.Unstructured, error) {
 	made := a.Classes
@@ -155,7 +155,7 @@ func (l *Loader) Objects(ctx context.Context, a addons.Addon, kubeVersion string
 	objects := slices.Clone(a.Objects)
 	for _, object := range made {
 		object = object.DeepCopy()
-		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{addons.Label: a.Name, addons.OwnerLabel: a.Owner}))
+		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{addons.LabelAddon: a.Name, addons.LabelOwner: a.Owner}))
 		objects = append(objects, object)
 	}
 	return objects, nil

@@ -84,7 +84,7 @@ func TestAnInlineManifestIsTheSameEachTimeAndFitForBootstrap(t *testing.T) {
 	}
 	var got []string
 	for _, object := range must(chart.Parse(manifests[0].Contents, "")) {
-		got = append(got, object.GetKind()+":"+object.GetLabels()[addons.Label])
+		got = append(got, object.GetKind()+":"+object.GetLabels()[addons.LabelAddon])
 	}
 	if want := "[Namespace: CustomResourceDefinition:demo ConfigMap:demo Widget:demo Job:demo]"; fmt.Sprint(got) != want {
 		t.Errorf("got %s", got)

@@ -64,7 +64,7 @@ func allExternal(repository string) string {
 }
 
 const restoreAndSnapshots = `restore: {serviceAccount: pvc-restore}
-snapshots: {image: registry.example.com/kubepve:1, maxAge: 14d}`
+snapshots: {image: registry.example.com/kubepve:1, keepWithin: 14d}`
 
 func chartRepository(t *testing.T) *httptest.Server {
 	t.Helper()

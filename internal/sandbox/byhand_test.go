@@ -30,7 +30,7 @@ func newByHand(t *testing.T, o Options) byHand {
 	secrets := must(talos.GenerateSecrets(TalosVersion))(t)
 	return byHand{
 		Sandbox: s, pve: s.Proxmox.Client(""), secrets: secrets,
-		talos:   must(talos.NewClient(secrets, talos.WithPollInterval(50*time.Millisecond)))(t),
+		talos:   must(talos.New(secrets, talos.WithPollInterval(50*time.Millisecond)))(t),
 		factory: must(talos.NewFactory(s.FactoryURL))(t),
 	}
 }

@@ -232,7 +232,7 @@ func (l *lab) pendingChangesNeedPowerCycle(t *testing.T) {
 		node := awaitNode(t, l.Cluster, "worker", "to be back", func(n *corev1.Node) bool { return n.Status.NodeInfo.BootID == bootID && isReady(n) })
 		return node.Status.Capacity.Cpu().Value()
 	}
-	check(t, l.pve.UpdateVM(ctx, l.worker.ref, proxmox.UpdateOptions{Set: proxmox.Options{"cores": "6"}}))
+	check(t, l.pve.UpdateVM(ctx, l.worker.ref, proxmox.UpdateOptions{Set: proxmox.VMOptions{"cores": "6"}}))
 	l.reboot(t, l.worker, l.workerNode)
 	if cpus := cpusAfterBoot(); cpus != 2 {
 		t.Errorf("%d CPUs after a reboot, want the old 2", cpus)

@@ -87,7 +87,7 @@ var plainTypes = map[string]string{"string": "text", "integer": "whole number", 
 func (w *tableWriter) typeName(s *jsonschema.Schema, path string, below *[]section) string {
 	name, isMapping := strings.CutPrefix(s.Ref, "#/$defs/")
 	switch {
-	case name == "SecretRef":
+	case name == "SecretSource":
 		return "[secret](#secrets)"
 	case isMapping:
 		key := w.kind.dir + "." + name

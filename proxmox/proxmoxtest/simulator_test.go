@@ -170,7 +170,7 @@ func TestANewVMHasNoNameUntilItsTaskAndTheStatisticsCatchUp(t *testing.T) {
 func TestAFailedCreateLeavesNothing(t *testing.T) {
 	sim := start(t, proxmoxtest.Config{})
 	ctx, client := t.Context(), sim.Client("")
-	spec := proxmox.VMSpec{Extra: proxmox.Options{"scsi0": "local-lvm:1", "scsi1": "local-lvm:vm-1-missing"}}
+	spec := proxmox.VMSpec{Extra: proxmox.VMOptions{"scsi0": "local-lvm:1", "scsi1": "local-lvm:vm-1-missing"}}
 	says(t, client.CreateVM(ctx, vm100, spec, proxmox.CreateOptions{}), "does not exist")
 	sim.Inject(proxmoxtest.Fault{Method: "POST", FailTask: "out of luck"})
 	says(t, client.CreateVM(ctx, vm100, proxmox.VMSpec{}, proxmox.CreateOptions{}), "out of luck")

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -21,8 +22,10 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubepve/kubepve/internal/restconfig"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
 	"github.com/kubepve/kubepve/snapshot/manifests"
+	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
 // ErrNoPolicy means that the journal's resource type is installed, but that the
@@ -33,9 +36,10 @@ var ErrNoPolicy = errors.New("the admission policy cannot be installed")
 const establishTimeout = time.Minute
 
 // Missing returns, as Kind/name, each part of the fence that is absent or has
-// been altered. None means that [Install] has nothing to do.
+// been altered. None means that [Install] has nothing to do. Both refuse a
+// fence of a later format, with [storage.ErrNewerFormat].
 func Missing(ctx context.Context, config *rest.Config) ([]string, error) {
-	client, err := dynamic.NewForConfig(config)
+	client, err := dynamic.NewForConfig(restconfig.ForLibrary(config))
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +60,7 @@ func Missing(ctx context.Context, config *rest.Config) ([]string, error) {
 // until the API server serves the journal's type. The policy takes effect up to
 // half a minute later; each restore waits for that before it stops a pod.
 func Install(ctx context.Context, config *rest.Config) error {
-	client, err := dynamic.NewForConfig(config)
+	client, err := dynamic.NewForConfig(restconfig.ForLibrary(config))
 	if err != nil {
 		return err
 	}
@@ -97,8 +101,16 @@ func installed(ctx context.Context, client dynamic.Interface, part *unstructured
 	if err != nil {
 		return false, err
 	}
+	if found := formatOf(live); found > formatOf(part) {
+		return false, fmt.Errorf("it has format %d: %w", found, storage.ErrNewerFormat)
+	}
 	// The API server adds defaults, so only what we set is compared.
 	return equality.Semantic.DeepDerivative(part.Object["spec"], live.Object["spec"]), nil
+}
+
+func formatOf(part *unstructured.Unstructured) int {
+	format, _ := strconv.Atoi(part.GetAnnotations()["kubepve.dev/format"])
+	return format
 }
 
 func awaitServed(ctx context.Context, client dynamic.Interface) error {

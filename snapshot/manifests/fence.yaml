@@ -4,6 +4,8 @@ metadata:
   name: restores.kubepve.dev
   labels:
     app.kubernetes.io/part-of: kubepve
+  annotations:
+    kubepve.dev/format: "1"
 spec:
   group: kubepve.dev
   scope: Namespaced
@@ -46,6 +48,8 @@ metadata:
   name: restore-fence.kubepve.dev
   labels:
     app.kubernetes.io/part-of: kubepve
+  annotations:
+    kubepve.dev/format: "1"
 spec:
   # With Fail, removing the resource type would deny every pod in the cluster.
   failurePolicy: Ignore
@@ -80,6 +84,8 @@ metadata:
   name: restore-fence.kubepve.dev
   labels:
     app.kubernetes.io/part-of: kubepve
+  annotations:
+    kubepve.dev/format: "1"
 spec:
   policyName: restore-fence.kubepve.dev
   validationActions: [Deny]

@@ -26,7 +26,8 @@ type Schedule struct {
 	// A snapshot stays if any of these keeps it.
 	KeepLast, KeepDaily, KeepWeekly int
 	KeepWithin                      time.Duration
-	// KeepUndoWithin prunes older undo copies. Without it they all stay.
+	// These are the only rules for undo copies. Without either, they all stay.
+	KeepUndoLast   int
 	KeepUndoWithin time.Duration
 
 	// Pushgateway is the URL that metrics are pushed to.
@@ -48,7 +49,7 @@ func (s Schedule) check() error {
 	if _, err := labels.Parse(s.Selector); err != nil {
 		problems = append(problems, fmt.Errorf("the selector %q: %w", s.Selector, err))
 	}
-	if min(s.KeepLast, s.KeepDaily, s.KeepWeekly) < 0 || min(s.KeepWithin, s.KeepUndoWithin) < 0 {
+	if min(s.KeepLast, s.KeepDaily, s.KeepWeekly, s.KeepUndoLast) < 0 || min(s.KeepWithin, s.KeepUndoWithin) < 0 {
 		problems = append(problems, errors.New("what to keep cannot be negative"))
 	}
 	return errors.Join(problems...)
@@ -78,6 +79,7 @@ func (s Schedule) args() []string {
 	add("keep-daily", strconv.Itoa(s.KeepDaily), s.KeepDaily > 0)
 	add("keep-weekly", strconv.Itoa(s.KeepWeekly), s.KeepWeekly > 0)
 	add("keep-within", age(s.KeepWithin), s.KeepWithin > 0)
+	add("keep-undo-last", strconv.Itoa(s.KeepUndoLast), s.KeepUndoLast > 0)
 	add("keep-undo-within", age(s.KeepUndoWithin), s.KeepUndoWithin > 0)
 	add("pushgateway", s.Pushgateway, s.Pushgateway != "")
 	add("metrics-file", s.MetricsFile, s.MetricsFile != "")

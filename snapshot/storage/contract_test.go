@@ -50,7 +50,7 @@ func TestARestoreBringsTheBytesBackAndLosesNothing(t *testing.T) {
 		if undo := report.Snapshots[2]; undo.Kind != storage.Undo || undo.Size != 8*mib || !cmp.Equal(undo.Origin, origin) {
 			t.Errorf("the undo copy is %+v", undo)
 		}
-		if err := report.Space.Check(0.01); err != nil || report.Space.Free > report.Space.Size {
+		if err := report.Space.Check(0.01); err != nil || report.Space.Free > report.Space.Total {
 			t.Errorf("space %+v: %v", report.Space, err)
 		}
 

@@ -22,14 +22,14 @@ var (
 	// ErrNoSpace is for a storage that is too full.
 	ErrNoSpace = errors.New("not enough free space")
 	// ErrTakenOver is for a run of a restore after one with a higher epoch.
-	ErrTakenOver = errors.New("another run has taken the restore over")
+	ErrTakenOver = errors.New("another run has taken over")
 	// ErrAborted is for a restore that was aborted, or overtaken by another.
 	ErrAborted = errors.New("the restore was aborted")
 	// ErrChanged is for a volume that is not the one a restore began with.
 	ErrChanged = errors.New("the volume has been replaced")
 	// ErrInterrupted is for a volume that another restore left in mid-swap.
 	ErrInterrupted = errors.New("a restore stopped in the middle of its swap")
-	// ErrNewerFormat is for data that a later version of this package wrote.
+	// ErrNewerFormat is for data that a later version of this module wrote.
 	ErrNewerFormat = errors.New("written by a newer kubepve, so upgrade this one")
 )
 

@@ -39,7 +39,7 @@ type Volume struct {
 
 // Space says how much room a storage has.
 type Space struct {
-	Size, Free int64
+	Total, Free int64
 	// MetadataFree is the free share, from 0 to 1, of the metadata of a thin
 	// pool or of its volume group, whichever is less. It is 1 on other storages.
 	MetadataFree float64
@@ -51,9 +51,9 @@ type Space struct {
 // from 0 to 1, of the data or metadata is free, or if nothing is.
 func (s Space) Check(floor float64) error {
 	const gib, remedy = 1 << 30, "prune snapshots or extend the storage"
-	if s.Free <= 0 || float64(s.Free) < floor*float64(s.Size) {
+	if s.Free <= 0 || float64(s.Free) < floor*float64(s.Total) {
 		return fmt.Errorf("%w: %.1f of %.1f GiB are free, and the floor is %.4g%%; %s",
-			ErrNoSpace, float64(s.Free)/gib, float64(s.Size)/gib, 100*floor, remedy)
+			ErrNoSpace, float64(s.Free)/gib, float64(s.Total)/gib, 100*floor, remedy)
 	}
 	if s.MetadataFree <= 0 || s.MetadataFree < floor {
 		return fmt.Errorf("%w: %.1f%% of the pool's metadata is free, and the floor is %.4g%%; %s",
@@ -87,7 +87,7 @@ func (s *Storage) Inspect(ctx context.Context, volumes ...string) (Report, error
 
 	report.Interrupted = survey.Interrupted
 	report.Space = Space{
-		Size: survey.Space.Size, Free: survey.Space.Free,
+		Total: survey.Space.Size, Free: survey.Space.Free,
 		MetadataFree: 1 - survey.Space.MetadataUsedPercent/100, Instant: survey.Space.Instant,
 	}
 	for _, v := range survey.Volumes {

@@ -44,7 +44,7 @@ type Snapshot struct {
 	Name   string `json:"name"`
 	Kind   Kind   `json:"kind"`
 	Origin
-	Created time.Time `json:"time"`
+	Created time.Time `json:"created"`
 	// Size is that of the volume at the time, not the space that is used.
 	Size int64 `json:"size"`
 	// Object is where an administrator finds the snapshot on the host.

@@ -23,30 +23,29 @@ import (
 	"github.com/kubepve/kubepve/snapshot/storage/internal/zfs"
 )
 
-// Config is a storage's entry in the Proxmox configuration. The JSON names are
-// those of the API.
+// Config is a storage's entry in the Proxmox configuration.
 type Config struct {
-	Name string `json:"storage"`
-	Type string `json:"type"`
+	Name string
+	Type string
 	// Shared says that several hosts reach the same volumes. On ZFS, that
 	// means replication.
-	Shared bool `json:"-"`
+	Shared bool
 
 	// Path is the directory of a storage of files.
-	Path string `json:"path,omitempty"`
+	Path string
 
 	// VolumeGroup and ThinPool are for LVM-thin.
-	VolumeGroup string `json:"vgname,omitempty"`
-	ThinPool    string `json:"thinpool,omitempty"`
+	VolumeGroup string
+	ThinPool    string
 
 	// Pool is the parent dataset on ZFS, and the pool on Ceph.
-	Pool string `json:"pool,omitempty"`
+	Pool string
 
 	// The rest is for Ceph. Monitors is empty if Proxmox manages the cluster.
-	Namespace string `json:"namespace,omitempty"`
-	DataPool  string `json:"data-pool,omitempty"`
-	Monitors  string `json:"monhost,omitempty"`
-	Username  string `json:"username,omitempty"`
+	Namespace string
+	DataPool  string
+	Monitors  string
+	Username  string
 }
 
 // Storage is one storage as one host sees it. It is safe for concurrent use.

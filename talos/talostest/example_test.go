@@ -43,7 +43,7 @@ func Example() {
 		InstallerImage: "factory.example.com/nocloud-installer/" + talos.Schematic{}.ID() + ":v1.13.9",
 	})
 	check(err)
-	client, err := talos.NewClient(secrets)
+	client, err := talos.New(secrets)
 	check(err)
 
 	_, err = client.Wait(ctx, node, "maintenance mode", func(s talos.Status) bool { return s.State == talos.Maintenance })

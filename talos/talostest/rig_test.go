@@ -60,7 +60,7 @@ func installer(platform string, extensions ...string) string {
 
 func newRig(t *testing.T, version string, hooks talostest.Hooks) *rig {
 	t.Parallel()
-	r := &rig{t: t, changed: make(chan struct{}, 1), client: must(talos.NewClient(secrets(), talos.WithDialTimeout(time.Minute)))}
+	r := &rig{t: t, changed: make(chan struct{}, 1), client: must(talos.New(secrets(), talos.WithDialTimeout(time.Minute)))}
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	t.Cleanup(cancel)
 	hooks.Changed = func() {

@@ -97,7 +97,7 @@ func (f *fixture) wantPlan(wants ...string) {
 
 func (f *fixture) held() proxmox.Token {
 	config := must(csi.ReadConfig(f.Context(), f.Kube, f.credential.Namespace, f.credential.Secret))
-	return must(proxmox.ParseToken(config.Clusters[0].Token()))
+	return must(proxmox.ParseToken(config.Clusters[0].RevealToken()))
 }
 
 func (f *fixture) ours() []string {

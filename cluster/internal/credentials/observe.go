@@ -172,7 +172,7 @@ func expired(at time.Time) bool { return !at.IsZero() && at.Before(time.Now()) }
 // otherwise says why it does not do.
 func (m *Manager) heldToken(ctx context.Context, s *state, tokens []proxmox.TokenInfo) (_ proxmox.Token, why string, _ error) {
 	var none proxmox.Token
-	token, unreadable := proxmox.ParseToken(s.heldConnection().Token())
+	token, unreadable := proxmox.ParseToken(s.heldConnection().RevealToken())
 	i := slices.IndexFunc(tokens, func(t proxmox.TokenInfo) bool { return t.ID == token.ID() })
 	switch {
 	case unreadable != nil:

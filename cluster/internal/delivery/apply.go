@@ -167,7 +167,7 @@ func (c *Client) release(ctx context.Context, a addons.Addon) error {
 	if err != nil {
 		return err
 	}
-	labels := map[string]string{addons.OwnerLabel: a.Owner}
+	labels := map[string]string{addons.LabelOwner: a.Owner}
 	// The server checks every field as it applies, so Helm needs no schema.
 	if before.installed() {
 		upgrade := action.NewUpgrade(helm)

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/restmapper"
 
 	"github.com/kubepve/kubepve/internal/chart"
+	"github.com/kubepve/kubepve/internal/restconfig"
 	"github.com/kubepve/kubepve/progress"
 )
 
@@ -60,13 +61,9 @@ func New(config *rest.Config, charts *chart.Loader, opts Options) (*Client, erro
 	if config == nil {
 		return c, nil
 	}
-	c.config = rest.CopyConfig(config)
-	c.config.WarningHandler = rest.NoWarnings{} // the default one prints
+	c.config = restconfig.ForLibrary(config)
 	if c.config.Timeout == 0 {
 		c.config.Timeout = time.Minute // Helm makes its requests without a context
-	}
-	if c.config.QPS == 0 {
-		c.config.QPS = -1 // the server has its own flow control
 	}
 	var err error
 	if c.kube, err = kubernetes.NewForConfig(c.config); err != nil {

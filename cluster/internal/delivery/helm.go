@@ -164,7 +164,7 @@ func (h history) installed() bool {
 
 // madeBy reports whether the last revision is that owner's, and not made by hand.
 func (h history) madeBy(owner string) bool {
-	label, marked := h.last.Labels[addons.OwnerLabel]
+	label, marked := h.last.Labels[addons.LabelOwner]
 	return marked && label == owner
 }
 

@@ -238,7 +238,7 @@ var prunable = []schema.GroupVersionResource{
 func (c *Client) labelled(ctx context.Context, addon string) ([]*unstructured.Unstructured, error) {
 	found := make([][]*unstructured.Unstructured, len(prunable))
 	err := each(prunable, func(i int, resource schema.GroupVersionResource) error {
-		list, err := c.dynamic.Resource(resource).List(ctx, metav1.ListOptions{LabelSelector: addons.Label + "=" + addon})
+		list, err := c.dynamic.Resource(resource).List(ctx, metav1.ListOptions{LabelSelector: addons.LabelAddon + "=" + addon})
 		if err != nil {
 			return fmt.Errorf("listing its %s: %w", resource.Resource, err)
 		}

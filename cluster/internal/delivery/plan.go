@@ -256,7 +256,7 @@ func (c *Client) planRemoval(ctx context.Context, w *work) error {
 	if w.stale, err = c.labelled(ctx, w.addon.Name); err != nil {
 		return err
 	}
-	w.stale = slices.DeleteFunc(w.stale, func(o *unstructured.Unstructured) bool { return o.GetLabels()[addons.OwnerLabel] != w.addon.Owner })
+	w.stale = slices.DeleteFunc(w.stale, func(o *unstructured.Unstructured) bool { return o.GetLabels()[addons.LabelOwner] != w.addon.Owner })
 	w.release = w.history.installed() && w.history.madeBy(w.addon.Owner)
 	if !w.release && len(w.stale) == 0 {
 		return nil

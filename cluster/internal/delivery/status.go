@@ -71,7 +71,7 @@ func (c *Client) workloads(ctx context.Context, a addons.Addon) ([]*unstructured
 		}
 		for _, item := range list.Items {
 			labels := item.GetLabels()
-			if labels[addons.Label] == a.Name || labels["app.kubernetes.io/name"] == a.Name || labels["app.kubernetes.io/part-of"] == a.Name {
+			if labels[addons.LabelAddon] == a.Name || labels["app.kubernetes.io/name"] == a.Name || labels["app.kubernetes.io/part-of"] == a.Name {
 				found = append(found, &item)
 			}
 		}

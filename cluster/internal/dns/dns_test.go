@@ -27,13 +27,13 @@ type connect func(t *testing.T, zone *dnstest.Zone, presented string) dns.Provid
 
 func forEachProvider(t *testing.T, test func(t *testing.T, connect connect)) {
 	t.Parallel()
-	for name, serve := range map[string]func(*testing.T, *dnstest.Zone, spec.SecretRef) spec.DNS{
-		"DigitalOcean": func(t *testing.T, zone *dnstest.Zone, token spec.SecretRef) spec.DNS {
+	for name, serve := range map[string]func(*testing.T, *dnstest.Zone, spec.SecretSource) spec.DNS{
+		"DigitalOcean": func(t *testing.T, zone *dnstest.Zone, token spec.SecretSource) spec.DNS {
 			server := httptest.NewServer(zone.DigitalOcean(secret))
 			t.Cleanup(server.Close)
 			return spec.DNS{DigitalOcean: &spec.DigitalOcean{URL: server.URL, Token: token}}
 		},
-		"RFC 2136": func(t *testing.T, zone *dnstest.Zone, key spec.SecretRef) spec.DNS {
+		"RFC 2136": func(t *testing.T, zone *dnstest.Zone, key spec.SecretSource) spec.DNS {
 			address, stop, err := zone.ServeUpdates("kubepve", secret)
 			if err != nil {
 				t.Fatal(err)

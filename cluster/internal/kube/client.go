@@ -41,7 +41,11 @@ func New(kubeconfig []byte) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the generated kubeconfig: %w", err)
 	}
-	c := &Client{Config: config}
+	return connect(config)
+}
+
+func connect(config *rest.Config) (c *Client, err error) {
+	c = &Client{Config: config}
 	c.conns = connrotation.NewDialer(c.dial)
 	config.Dial = c.conns.DialContext
 	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
@@ -70,6 +74,18 @@ func (c *Client) Close() { c.conns.CloseAll() }
 // Ready returns nil once the API server serves requests.
 func (c *Client) Ready(ctx context.Context) error {
 	return c.CoreV1().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+}
+
+// ReadyAt is like Ready, for the server at one host:port. The certificate shows
+// that it is this cluster's.
+func (c *Client) ReadyAt(ctx context.Context, server string) error {
+	direct, err := connect(rest.CopyConfig(c.Config))
+	if err != nil {
+		return err
+	}
+	defer direct.Close()
+	direct.Use([]string{server})
+	return direct.Ready(ctx)
 }
 
 func (c *Client) dial(ctx context.Context, network, _ string) (net.Conn, error) {

@@ -80,6 +80,7 @@ func options(file *spec.Resolved, node spec.Node, in Inputs) talos.ConfigOptions
 		ControlPlane: node.Role == spec.ControlPlane,
 		Hostname:     node.Name,
 		InstallDisk:  file.Talos.InstallDisk,
+		Nameservers:  node.Nameservers,
 
 		APIServerPort:  k.Endpoint.LocalPort(),
 		PodSubnets:     prefixes(k.PodSubnets),
@@ -153,7 +154,7 @@ func extensionServices(file *spec.Resolved, node spec.Node, lookup spec.Lookup) 
 	var services []talos.ExtensionService
 	var errs []error
 	for _, service := range node.ExtensionServices {
-		resolve := func(refs map[string]spec.SecretRef) map[string]string {
+		resolve := func(refs map[string]spec.SecretSource) map[string]string {
 			values := map[string]string{}
 			for _, key := range slices.Sorted(maps.Keys(refs)) {
 				var err error

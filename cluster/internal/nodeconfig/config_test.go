@@ -1,11 +1,13 @@
 package nodeconfig_test
 
 import (
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
 
 	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
+	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/talos"
 )
@@ -35,6 +37,17 @@ func TestStaticAddressesOnSeveralCardsReachCidataAndPinTheKubelet(t *testing.T) 
 	cfg, first := r.load(node), []string{"192.0.2.0/24", "2001:db8::/64"}
 	equal(t, "kubelet subnets", cfg.Machine().Kubelet().NodeIP().ValidSubnets(), first)
 	equal(t, "etcd subnets", cfg.Cluster().Etcd().AdvertisedSubnets(), first)
+}
+
+func TestNameserversAreInTheMachineConfigSoThatALeaseDoesNotReplaceThem(t *testing.T) {
+	t.Parallel()
+	for _, version := range []spec.Version{"v1.11.5", "v1.13.9"} {
+		r := cluster(t, "", "", "pools: [{name: cp, role: controlplane, count: 1, nameservers: [192.0.2.53]}]")
+		r.file.Talos.Version = version
+		cfg := r.load(r.controlPlane())
+		equal(t, "name servers", fmt.Sprint(cfg.NetworkResolverConfig().Resolvers()), "[192.0.2.53]")
+		equal(t, "DHCP stays on", cfg.RunDefaultDHCPOperators(), true)
+	}
 }
 
 func TestBehindALoadBalancerTheAPIServerKeepsItsPort(t *testing.T) {

@@ -39,7 +39,7 @@ func Connect(conn spec.Connection, lookup spec.Lookup, at Locate, opts ...proxmo
 	return proxmox.New(conn.Endpoints, token, opts...)
 }
 
-func readToken(ref spec.SecretRef, lookup spec.Lookup) (proxmox.Token, error) {
+func readToken(ref spec.SecretSource, lookup spec.Lookup) (proxmox.Token, error) {
 	if ref.IsZero() {
 		return proxmox.Token{}, errors.New("there is no API token: name one here, or set PROXMOX_VE_API_TOKEN to user@realm!name=secret")
 	}

@@ -106,7 +106,7 @@ func (d *doctor) run(ctx context.Context, client *audit.Client) error {
 
 	problems = append(problems, d.output.Print(d.sh.Out, result, func(w io.Writer) error { return printReport(d.sh, w, result.Report, d.all) }))
 	if d.metricsFile != "" {
-		if err := prometheus.WriteToTextfile(d.metricsFile, result.Metrics()); err != nil {
+		if err := prometheus.WriteToTextfile(d.metricsFile, metricsOf(result.Report)); err != nil {
 			problems = append(problems, fmt.Errorf("writing the metrics: %w", err))
 		}
 	}

@@ -6,10 +6,8 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/kubepve/kubepve/audit"
 	"github.com/kubepve/kubepve/internal/cli/bars"
@@ -51,14 +49,12 @@ func vmid(id int) string {
 func snapshotAge(v audit.Volume) string {
 	switch {
 	case v.Snapshot != "":
-		return age(v.SnapshotTime)
+		return shell.Age(v.SnapshotTime)
 	case v.SnapshotsUnknown:
 		return "unknown"
 	}
 	return "none"
 }
-
-func age(t time.Time) string { return duration.HumanDuration(max(time.Since(t), 0)) }
 
 func printNodes(sh *shell.Shell, w io.Writer, nodes []audit.NodeUsage) error {
 	table := shell.Table(w, "NODE", "HOST", "VM", "SLOTS", "USE")
@@ -111,12 +107,12 @@ func printChain(sh *shell.Shell, w io.Writer, chain *audit.Chain) error {
 		fmt.Fprintln(&out, line)
 	}
 	if v := chain.Volume; v.Snapshot != "" {
-		fmt.Fprintf(&out, "\nNewest snapshot: %s, %s old\n", v.Snapshot, age(v.SnapshotTime))
+		fmt.Fprintf(&out, "\nNewest snapshot: %s, %s old\n", v.Snapshot, shell.Age(v.SnapshotTime))
 	} else if v.PersistentVolume != "" {
 		fmt.Fprintf(&out, "\nNewest snapshot: %s\n", snapshotAge(v))
 	}
 	if task := chain.FailedTask; task != nil {
-		fmt.Fprintf(&out, "\nLast failed Proxmox task: %s on %s, %s ago\n  %s\n", task.Type, task.Host, age(task.Time), task.ID)
+		fmt.Fprintf(&out, "\nLast failed Proxmox task: %s on %s, %s ago\n  %s\n", task.Type, task.Host, shell.Age(task.Time), task.ID)
 		for _, line := range task.Log {
 			fmt.Fprintf(&out, "  | %s\n", line)
 		}

@@ -141,7 +141,7 @@ func printKept(w io.Writer, kept []cluster.Kept) error {
 	fmt.Fprintln(w)
 	table := shell.Table(w, "KEPT", "NAME", "HOST", "CLAIM")
 	for _, k := range kept {
-		table.Row(k.Kind, k.Name, k.Host, k.Claim)
+		table.Row(string(k.Kind), k.Name, k.Host, k.Claim)
 	}
 	return table.Flush()
 }

@@ -58,9 +58,9 @@ func (p *Proxmox) Complete(sh *shell.Shell, conn *spec.Connection) error {
 	}
 
 	if p.tokenFile != "" {
-		conn.Token = spec.SecretRef{File: absolute(p.tokenFile)}
+		conn.Token = spec.SecretSource{File: absolute(p.tokenFile)}
 	} else if conn.Token.IsZero() && sh.Getenv(envToken) != "" {
-		conn.Token = spec.SecretRef{Env: envToken}
+		conn.Token = spec.SecretSource{Env: envToken}
 	}
 
 	// Trust comes whole from one place, so the environment cannot weaken what a file says.
@@ -115,10 +115,10 @@ func (p *Proxmox) ClientOrDriver(ctx context.Context, sh *shell.Shell, kube kube
 		return nil, "", fmt.Errorf("%s and %s are not both set, and the CSI driver's config cannot stand in: %w", envEndpoint, envToken, err)
 	}
 	if conn.Token.IsZero() {
-		if own.Token() == "" {
+		if own.RevealToken() == "" {
 			return nil, "", fmt.Errorf("the CSI driver logs in with a password, so set %s to an API token", envToken)
 		}
-		conn.Token = spec.Literal(own.Token())
+		conn.Token = spec.Literal(own.RevealToken())
 	}
 	if len(conn.Endpoints) == 0 {
 		conn.Endpoints = []string{own.URL}

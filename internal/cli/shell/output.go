@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/yaml"
 )
 
@@ -91,3 +93,6 @@ func (t *TableWriter) Row(cells ...string) {
 
 // Flush writes the table.
 func (t *TableWriter) Flush() error { return t.w.Flush() }
+
+// Age says how long ago t was, as kubectl does.
+func Age(t time.Time) string { return duration.HumanDuration(max(time.Since(t), 0)) }

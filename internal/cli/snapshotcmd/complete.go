@@ -71,7 +71,7 @@ func (t *target) completeSnapshots(cmd *cobra.Command, flag string) {
 		for _, s := range slices.Backward(snapshots) {
 			if strings.HasPrefix(s.Name, prefix) && !seen[s.Name] {
 				seen[s.Name] = true
-				completions = append(completions, cobra.CompletionWithDesc(s.Name, age(s.Created)+" old"))
+				completions = append(completions, cobra.CompletionWithDesc(s.Name, shell.Age(s.Created)+" old"))
 			}
 		}
 		return completions, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder

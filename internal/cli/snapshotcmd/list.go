@@ -19,7 +19,7 @@ func listCommand(sh *shell.Shell) *cobra.Command {
 		Short:   "List snapshots and undo copies",
 		Long: `List the snapshots and undo copies of claims, oldest first.
 
-One marked "detached" belongs to a claim that has been deleted, or that has
+One marked "orphaned" belongs to a claim that has been deleted, or that has
 another volume by now. "restore --to" brings it back.`,
 		Example: `  kubectl pve snapshot list data-db-1
   kubectl pve snapshot list -A -o wide`,

@@ -100,6 +100,7 @@ func addScheduleFlags(cmd *cobra.Command) func() manifests.Schedule {
 	flags.Var((*ageValue)(&s.KeepWithin), "keep-within", "keep the snapshots younger than this, as in 14d")
 	flags.IntVar(&s.KeepDaily, "keep-daily", 0, "keep the newest of each of the last `N` days that have one")
 	flags.IntVar(&s.KeepWeekly, "keep-weekly", 0, "keep the newest of each of the last `N` weeks that have one")
+	flags.IntVar(&s.KeepUndoLast, "keep-undo-last", 0, "prune undo copies too, but for the newest `N`")
 	flags.Var((*ageValue)(&s.KeepUndoWithin), "keep-undo-within", "prune undo copies too, but for those younger than this")
 	flags.StringVar(&s.Pushgateway, "pushgateway", "", "push Prometheus metrics to this `URL`")
 	return func() manifests.Schedule {

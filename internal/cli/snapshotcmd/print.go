@@ -8,16 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/duration"
-
 	"github.com/kubepve/kubepve/internal/cli/shell"
 	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/internal/yamlfile"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
-
-func age(created time.Time) string { return duration.HumanDuration(max(time.Since(created), 0)) }
 
 // table says which columns a table of snapshots has beyond the usual.
 type table struct{ namespace, wide bool }
@@ -41,11 +37,11 @@ func (t table) print(w io.Writer, snapshots []snapshot.Snapshot) error {
 		if s.RolledBack {
 			kind += ",rolled-back"
 		}
-		if s.Detached {
-			kind += ",detached"
+		if s.Orphaned {
+			kind += ",orphaned"
 		}
 		rows.Row(pick(s.Namespace,
-			[]string{s.Claim, s.Name, age(s.Created), yamlfile.FormatSize(s.Size), s.Storage, kind},
+			[]string{s.Claim, s.Name, shell.Age(s.Created), yamlfile.FormatSize(s.Size), s.Storage, kind},
 			[]string{s.Host, s.Created.Format(time.RFC3339), s.Handle})...)
 	}
 	return rows.Flush()
@@ -53,7 +49,7 @@ func (t table) print(w io.Writer, snapshots []snapshot.Snapshot) error {
 
 func printUnfinished(w io.Writer, op *snapshot.Operation) {
 	if op != nil {
-		fmt.Fprintf(w, "This takes over an unfinished %s: %s last worked on it %s ago, at %s.\n", op.Kind, op.Holder, age(op.Updated), op.Phase)
+		fmt.Fprintf(w, "This takes over an unfinished %s: %s last worked on it %s ago, at %s.\n", op.Kind, op.Holder, shell.Age(op.Updated), op.Phase)
 	}
 }
 
@@ -85,7 +81,7 @@ func printRestorePlan(w io.Writer, plan *snapshot.RestorePlan) {
 	for _, v := range plan.Volumes {
 		claim, from := v.Namespace+"/"+v.Claim, v.From
 		switch {
-		case plan.Abort && plan.Unfinished != nil && plan.Unfinished.Kind == "quiesce":
+		case plan.Abort && plan.Unfinished != nil && plan.Unfinished.Kind == snapshot.OperationQuiesce:
 			fmt.Fprintf(w, "Let the pods of %s back.\n", claim)
 			continue
 		case plan.Abort:
@@ -97,7 +93,7 @@ func printRestorePlan(w io.Writer, plan *snapshot.RestorePlan) {
 		}
 		var facts []string
 		if !from.Created.IsZero() {
-			facts = []string{"taken " + from.Created.Local().Format("2006-01-02 15:04:05 MST"), age(from.Created) + " ago", yamlfile.FormatSize(from.Size)}
+			facts = []string{"taken " + from.Created.Local().Format("2006-01-02 15:04:05 MST"), shell.Age(from.Created) + " ago", yamlfile.FormatSize(from.Size)}
 		}
 		facts = slices.DeleteFunc(append(facts, string(from.Consistency), "on "+strings.Trim(from.Host+"/"+from.Storage, "/")), func(fact string) bool { return fact == "" })
 		if v.Claim != from.Claim {

@@ -112,8 +112,8 @@ func (r *restore) print(w io.Writer, result snapshot.RestoreResult) {
 	if result.Downtime > 0 {
 		fmt.Fprintf(w, "The pods were away for %s.\n", result.Downtime.Round(100*time.Millisecond))
 	}
-	if result.Undo != "" {
-		fmt.Fprintf(w, "To undo it: %s\n", result.Undo)
+	if result.UndoCommand != "" {
+		fmt.Fprintf(w, "To undo it: %s\n", result.UndoCommand)
 	}
 	for _, note := range result.Notes {
 		fmt.Fprintln(w, note)

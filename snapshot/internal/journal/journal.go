@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
 // Resource is the journal's type in the Kubernetes API.
@@ -135,7 +137,7 @@ func (j *Journal) Enter(phase Phase) {
 func decode(object *unstructured.Unstructured) (*Journal, error) {
 	name := object.GetNamespace() + "/" + object.GetName()
 	if found, _, _ := unstructured.NestedInt64(object.Object, "spec", "format"); found > format {
-		return nil, fmt.Errorf("the restore journal of %s has format %d, and this program knows only %d: use a newer kubectl pve", name, found, format)
+		return nil, fmt.Errorf("the restore journal of %s has format %d: %w", name, found, storage.ErrNewerFormat)
 	}
 	j := &Journal{}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, j); err != nil {

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -14,10 +13,8 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/kubepve/kubepve/snapshot/internal/kubewatch"
+	"github.com/kubepve/kubepve/snapshot/storage"
 )
-
-// ErrTakenOver means that a journal is no longer this run's.
-var ErrTakenOver = errors.New("another run has taken over")
 
 // Store reads and writes journals. Each write succeeds only while the journal
 // has the epoch of the copy that is passed in, and then refreshes that copy.
@@ -29,22 +26,25 @@ type Store struct {
 func NewStore(client dynamic.Interface) Store { return Store{client.Resource(Resource)} }
 
 // List returns the journals of a namespace, or of all if it is empty. A cluster
-// without the resource type has none.
-func (s Store) List(ctx context.Context, namespace string) ([]*Journal, error) {
+// without the resource type has none. One that is damaged or too new must not
+// hold up other claims, so its error comes apart, under its claim.
+func (s Store) List(ctx context.Context, namespace string) (journals []*Journal, unreadable map[string]error, err error) {
 	list, err := s.api.Namespace(namespace).List(ctx, metav1.ListOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, nil
+		return nil, nil, nil
 	}
 	if err != nil {
-		return nil, fmt.Errorf("listing unfinished restores: %w", err)
+		return nil, nil, fmt.Errorf("listing unfinished restores: %w", err)
 	}
-	journals := make([]*Journal, len(list.Items))
-	for i := range list.Items {
-		if journals[i], err = decode(&list.Items[i]); err != nil {
-			return nil, err
+	unreadable = map[string]error{}
+	for _, object := range list.Items {
+		if j, err := decode(&object); err != nil {
+			unreadable[object.GetNamespace()+"/"+object.GetName()] = err
+		} else {
+			journals = append(journals, j)
 		}
 	}
-	return journals, nil
+	return journals, unreadable, nil
 }
 
 // Create writes a new journal.
@@ -91,7 +91,7 @@ func (s Store) Update(ctx context.Context, j *Journal, change func(*Journal)) er
 	})
 }
 
-// Check returns ErrTakenOver unless the journal is still this run's.
+// Check returns [storage.ErrTakenOver] unless the journal is still this run's.
 func (s Store) Check(ctx context.Context, j *Journal) error {
 	_, err := s.held(ctx, j)
 	return err
@@ -112,7 +112,7 @@ func (s Store) Delete(ctx context.Context, j *Journal) error {
 	})
 }
 
-// AwaitTakeover returns ErrTakenOver as soon as that is so, or else the error
+// AwaitTakeover returns [storage.ErrTakenOver] as soon as that is so, or else the error
 // that ended the watch.
 func (s Store) AwaitTakeover(ctx context.Context, j Journal) error {
 	only := metav1.ListOptions{FieldSelector: "metadata.name=" + j.Name}
@@ -184,7 +184,7 @@ func refresh(j *Journal, object *unstructured.Unstructured) error {
 
 func sameEpoch(mine, current *Journal) error {
 	if current.Spec.Epoch != mine.Spec.Epoch {
-		return fmt.Errorf("%w: %s now works on %s", ErrTakenOver, current.Spec.Holder, mine.Claim())
+		return fmt.Errorf("%w: %s now works on %s", storage.ErrTakenOver, current.Spec.Holder, mine.Claim())
 	}
 	return nil
 }
@@ -197,5 +197,5 @@ func failed(doing string, j *Journal, err error) error {
 }
 
 func gone(j *Journal) error {
-	return fmt.Errorf("%w: the journal of %s has been removed", ErrTakenOver, j.Claim())
+	return fmt.Errorf("%w: the journal of %s has been removed", storage.ErrTakenOver, j.Claim())
 }

@@ -41,7 +41,7 @@ func Parse(name string, data []byte) (placement.Problem, error) {
 	if joined, ok := problem.Validate().(interface{ Unwrap() []error }); ok {
 		for _, err := range joined.Unwrap() {
 			if input, ok := errors.AsType[*placement.InputError](err); ok {
-				fault(input.Path, input.Message)
+				fault(input.Field, input.Message)
 			}
 		}
 	}

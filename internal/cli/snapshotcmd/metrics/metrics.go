@@ -79,7 +79,7 @@ func (r Run) registry() *prometheus.Registry {
 	free := gauge("pool_free_bytes", "The free room of a storage.", "host", "storage")
 	metadata := gauge("pool_metadata_free_ratio", "The free share of a storage's metadata.", "host", "storage")
 	for _, pool := range r.Pools {
-		size.WithLabelValues(pool.Host, pool.Storage).Set(float64(pool.Size))
+		size.WithLabelValues(pool.Host, pool.Storage).Set(float64(pool.Total))
 		free.WithLabelValues(pool.Host, pool.Storage).Set(float64(pool.Free))
 		metadata.WithLabelValues(pool.Host, pool.Storage).Set(pool.MetadataFree)
 	}

@@ -24,7 +24,7 @@ func ExampleRun_WriteFile() {
 
 	run := metrics.Run{
 		Finished: time.Unix(1000, 0), Duration: 3 * time.Second, Success: true, Created: 12, Pruned: 9,
-		Pools: []snapshot.Pool{{Host: "pve1", Storage: "fast", Size: 4096, Free: 1024, MetadataFree: 0.9}},
+		Pools: []snapshot.Pool{{Host: "pve1", Storage: "fast", Total: 4096, Free: 1024, MetadataFree: 0.9}},
 	}
 	path := filepath.Join(dir, "kubepve.prom")
 	if err := run.WriteFile(path); err != nil {
