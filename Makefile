@@ -8,10 +8,8 @@ export GOFLAGS := $(shell $(GO) env GOFLAGS) -tags=kustomize_disable_go_plugin_s
 # distribute. The tests that need them skip, and say so, where they are absent.
 export KUBEPVE_DATA ?= $(realpath ../shared/data)
 
-# Under the race detector, the arithmetic of TLS and RSA would take most of the tests' time.
-ARITHMETIC := $(foreach p,bigmod edwards25519/... mlkem nistec/...,-gcflags=crypto/internal/fips140/$(p)=-race=false)
 # Vet, the linter and the tests share these flags, and so their compiled packages.
-RACE := GOFLAGS="$(GOFLAGS) -race -gcflags=all=-dwarf=false $(ARITHMETIC)"
+RACE = GOFLAGS="$(GOFLAGS) $(shell hack/race-flags.sh)"
 
 # The slowest packages start first.
 PACKAGES := ./snapshot/storage ./snapshot ./cluster ./e2e ./...

@@ -149,7 +149,7 @@ func (c *Cluster) WaitDetached(ctx context.Context, namespace, claim string) err
 
 // poll waits, patiently, until done. An object that is not there yet is no error.
 func poll(ctx context.Context, what string, done func() (bool, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 150*time.Millisecond) {
 		switch ok, err := done(); {
