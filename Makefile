@@ -14,7 +14,7 @@ RACE = GOFLAGS="$(GOFLAGS) $(shell hack/race-flags.sh)"
 # The slowest packages start first.
 PACKAGES := ./snapshot/storage ./snapshot ./cluster ./e2e ./...
 
-.PHONY: help build tools demo test lint bench dist apidiff
+.PHONY: help build tools demo test faults lint bench dist apidiff
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -30,7 +30,10 @@ demo: tools build ## Bring up a cluster in the sandbox, spoil a volume, and get 
 	@hack/demo.sh
 
 test: tools ## Run every test, with the race detector; a missing tool is a failure
-	$(RACE) KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -vet=off -p 4 -timeout 40m $(PACKAGES)
+	$(RACE) KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -vet=off -p 3 -timeout 40m $(PACKAGES)
+
+faults: tools ## Kill and fail restores at every step and command of every storage; takes long
+	KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -p 1 -timeout 2h ./snapshot ./snapshot/storage -all-faults
 
 lint: tools ## Run go vet and golangci-lint
 	$(RACE) $(GO) vet ./...

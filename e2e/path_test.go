@@ -190,7 +190,7 @@ func (j journey) otherCommands(t *testing.T) {
 		"hosts: [{name: a, cpu: 1, memory: 1Gi}], groups: [{name: g, count: 1, cpu: 1, memory: 1Gi}]}")
 	for _, command := range []string{
 		"version",
-		"init --name other --vip 192.0.2.10",
+		"init --name other --vip 192.0.2.10 -f -",
 		"validate -f cluster.yaml",
 		"place -f placement.yaml",
 		"inventory -f cluster.yaml",

@@ -141,7 +141,7 @@ func (l *lab) freeze(n int, work func(*snapshot.Client) error) *zombie {
 // the first it has done nothing. Each time it calls reset first, and then goOn.
 func (l *lab) everyStep(atLeast int, reset func(), work func(*snapshot.Client) error, goOn func(*zombie)) {
 	l.Helper()
-	for n := 2; ; n++ {
+	for n := 2; ; n += max(l.stride, 1) {
 		reset()
 		z := l.freeze(n, work)
 		if z == nil && n <= atLeast {

@@ -1,6 +1,7 @@
 package snapshot_test
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,6 +13,8 @@ import (
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
+
+var allFaults = flag.Bool("all-faults", false, "kill sets and restores by scaling at every step, and not every third")
 
 var (
 	one = sandbox.Workload{Name: "app"}
@@ -30,6 +33,9 @@ func newKillings(t *testing.T, r *rig, w sandbox.Workload, scale bool) killings 
 	k.claims = k.spoilt(w)
 	k.opts = k.to("s", k.claims...)
 	k.opts.Scale = scale
+	if (scale || len(k.claims) > 1) && !*allFaults {
+		k.stride = 3
+	}
 	return k
 }
 

@@ -52,6 +52,8 @@ type lab struct {
 	hosts   *host.Pool
 	ns      string
 	client  *snapshot.Client
+	// stride has everyStep take only each nth step.
+	stride int
 }
 
 func (r *rig) lab(tb testing.TB) *lab {

@@ -51,6 +51,7 @@ func propose(t *testing.T, pve *proxmox.Client, opts starter.Options) (*starter.
 	if err != nil {
 		t.Fatalf("%v\n%s", err, proposal.File)
 	}
+	cluster.Spec.Proxmox.AddonEndpoint = "pve1.example.com" // no pod reaches the simulator's loopback
 	resolved, err := cluster.Resolve()
 	if err != nil {
 		t.Fatal(err)

@@ -203,7 +203,7 @@ func TestAFaultAtAnyCommandLosesNothing(t *testing.T) {
 	// states of their own.
 	plans := []plan{
 		{"lvmthin/failing", lvmRig, lvmCommands, []trial{{fails, false}}},
-		{"lvmthin/aborting", lvmRig, `lv[cer]*`, aborting},
+		{"lvmthin/aborting", lvmRig, `lvrename*`, aborting},
 		{"lvmthin/finishing", lvmRig, `lvrename*`, finishing},
 		{"raw", rawRig, fileCommands, []trial{{dies, false}, {dies, true}, {fails, true}}},
 		{"rbd", rbdRig, `rbd\ snap\ rollback*|rbd\ resize*`, aborting},

@@ -113,7 +113,10 @@ var idleGuests = func() chan func() (server, error) {
 func borrowGuest(tb testing.TB) server {
 	guest := <-idleGuests
 	tb.Cleanup(func() { idleGuests <- guest })
-	return need(tb, guest)
+	s := need(tb, guest)
+	// Each logical volume that a test leaves would slow every later command.
+	tb.Cleanup(func() { _, _ = s.hosts.Run(context.Background(), "pve1", "lvremove -An -f -S pool_lv=data pve", nil) })
+	return s
 }
 
 func need[T any](tb testing.TB, start func() (T, error)) T {

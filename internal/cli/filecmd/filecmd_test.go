@@ -186,7 +186,7 @@ func TestInitWritesAValidFileAndTheCommandsForItsVersion(t *testing.T) {
 	got := run(t, env, "", "init", "-v", "-f", path, "--name", "demo")
 	got.want(t, 0, "VM.Monitor", "3 control planes and 3 workers on 3 hosts")
 	got.want(t, 0, "pveum user token add", "The VIP 192.0.2.250 is a guess")
-	run(t, nil, "", "validate", "-f", path).want(t, 0, "valid Cluster", "")
+	run(t, nil, "", "validate", "-f", path).want(t, 0, "valid Cluster", "pods cannot reach Proxmox at 127.0.0.1")
 
 	file := readFile(t, path)
 	_, secret, _ := strings.Cut(env["PROXMOX_VE_API_TOKEN"], "=")

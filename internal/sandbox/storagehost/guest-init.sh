@@ -25,11 +25,15 @@ printf '%s\n' 'root:*:0:0::/root:/bin/sh' 'sshd:*:100:100::/run/sshd:/bin/false'
 echo 'root:x:0:' >/etc/group
 echo "ssh-ed25519 ${client_key:?}" >/root/.ssh/authorized_keys
 
-# There is no udev and no dmeventd here, and asynchronous I/O is slow to set up.
+# There is no udev and no dmeventd here. The rest is slow under emulation:
+# asynchronous I/O, probing every device, and locking LVM in memory.
 cat >/etc/lvm/lvm.conf <<CONF
-global { use_aio = 0 }
-devices { obtain_device_list_from_udev = 0 }
-activation { udev_sync = 0 udev_rules = 0 monitoring = 0 }
+global { use_aio = 0 io_memory_size = 1024 notify_dbus = 0 }
+devices {
+	obtain_device_list_from_udev = 0 global_filter = [ "a|^/dev/vd|", "r|.*|" ]
+	md_component_detection = 0 multipath_component_detection = 0 sysfs_scan = 0
+}
+activation { udev_sync = 0 udev_rules = 0 monitoring = 0 reserved_memory = 0 reserved_stack = 0 mlock_filter = [ "/" ] }
 CONF
 cat >/tmp/pool <<LVM
 #!/sbin/lvm

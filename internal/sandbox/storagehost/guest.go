@@ -20,7 +20,8 @@ const guestDiskSize = 204 << 30
 
 // kernelOptions suit emulation. With norandmaps a program keeps its addresses
 // from run to run, so QEMU translates it once, and LVM runs twice as fast.
-const kernelOptions = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests norandmaps"
+const kernelOptions = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests norandmaps " +
+	"init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=0 lsm= audit=0 psi=0 cgroup_disable=memory nowatchdog"
 
 // startGuest boots Linux under software emulation, which needs no privileges.
 // The guest's network reaches nothing; one loopback port leads to its SSH.
