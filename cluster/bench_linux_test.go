@@ -1,11 +1,12 @@
 package cluster_test
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
+	"strings"
 	"testing"
 	"time"
 
@@ -84,15 +85,12 @@ func BenchmarkPlanWithNoChanges(b *testing.B) {
 			r.Proxmox.SetTiming(proxmoxtest.Timing{Latency: requestTime})
 			r.Talos.SetIntercept(func(talostest.Request) talostest.Fault { return talostest.Fault{Delay: requestTime} })
 
-			var peak int64
+			var peak int
 			for b.Loop() {
 				r.Proxmox.ClearRequests()
 				plan := exec.Command(binary, "plan", "-f", path, "--exit-code")
 				plan.Env = []string{"TOKEN=" + r.env["TOKEN"], "KUBEPVE_CACHE=" + r.dir}
-				if out, err := plan.CombinedOutput(); err != nil {
-					b.Fatalf("%v\n%s", err, out)
-				}
-				peak = max(peak, plan.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
+				peak = max(peak, runForPeakKiB(b, plan))
 			}
 			requests := 0
 			for _, request := range r.Proxmox.Requests() {
@@ -101,8 +99,33 @@ func BenchmarkPlanWithNoChanges(b *testing.B) {
 				}
 			}
 			b.ReportMetric(b.Elapsed().Seconds()/float64(b.N), "s")
-			b.ReportMetric(float64(peak)/1000, "peak-MB")
+			b.ReportMetric(float64(peak)*1024/1e6, "peak-MB")
 			b.ReportMetric(float64(requests), "proxmox-requests")
 		})
+	}
+}
+
+// runForPeakKiB watches /proc, because a child's rusage counts the memory that
+// its parent had when it was started.
+func runForPeakKiB(b *testing.B, cmd *exec.Cmd) (peak int) {
+	var output bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &output, &output
+	must(b, cmd.Start())
+	ended := make(chan error)
+	go func() { ended <- cmd.Wait() }()
+	for {
+		select {
+		case err := <-ended:
+			if err != nil {
+				b.Fatalf("%v\n%s", err, &output)
+			}
+			return peak
+		case <-time.After(5 * time.Millisecond):
+		}
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
+		if _, rest, running := strings.Cut(string(status), "VmHWM:"); running {
+			_, err := fmt.Sscan(rest, &peak)
+			must(b, err)
+		}
 	}
 }

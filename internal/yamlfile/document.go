@@ -30,7 +30,7 @@ const (
 	MaxBytes = 8 << 20
 	// MaxMarks is how many commas, colons, opening brackets and list dashes a
 	// file may hold. Parsing takes time by the value, not by the byte.
-	MaxMarks = 300_000
+	MaxMarks = 200_000
 	// MaxDepth is how deeply lists and mappings may nest.
 	MaxDepth = 64
 	// MaxAliasBytes is how much aliases may add to a file when they are expanded.
