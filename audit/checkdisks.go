@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
@@ -176,56 +175,4 @@ func checkOwnerVMID(e *examination) {
 		Mend: command("qm", "clone", vmid, "NEW-VMID", "--full") + " && " +
 			command("qm", "destroy", vmid, "--destroy-unreferenced-disks", 0),
 	})
-}
-
-func checkSnapshots(e *examination) {
-	for _, v := range e.followable() {
-		if v.claim == nil || slices.Contains(e.options.WithoutSnapshots, v.claim.Namespace) || e.now.Sub(v.claim.CreationTimestamp.Time) <= e.options.SnapshotAge {
-			continue
-		}
-		evidence := "it has none"
-		switch {
-		case !v.snapshotsKnown:
-			e.blind(e.snapshots.err)
-			continue
-		case v.newest != nil && e.now.Sub(v.newest.Created) <= e.options.SnapshotAge:
-			continue
-		case v.newest != nil:
-			evidence = fmt.Sprintf("the newest, %s, is %s old", v.newest.Name, duration.HumanDuration(e.now.Sub(v.newest.Created)))
-		}
-		mend := command("kubectl", "pve", "snapshot", "create", "-n", v.claim.Namespace, v.claim.Name)
-		if v.handle.Format() != "" && len(v.attachments) > 0 {
-			mend += " --quiesce" // A file in use cannot be copied at one moment.
-		}
-		e.found(Finding{
-			Severity: Warning, Subject: v.name(), Summary: "the claim has no snapshot from the last " + duration.HumanDuration(e.options.SnapshotAge),
-			Evidence: []string{evidence}, Mend: mend,
-		})
-	}
-}
-
-func checkOperations(fenced bool) func(*examination) {
-	return func(e *examination) {
-		if e.operations.err != nil {
-			e.blind(fmt.Errorf("reading the journals of restores: %w", e.operations.err))
-		}
-		for _, op := range e.operations.value {
-			if op.Fenced != fenced {
-				continue
-			}
-			f := Finding{
-				Severity: Warning, Subject: op.Namespace + "/" + op.Claim, Summary: fmt.Sprintf("a %s of the claim is unfinished", op.Kind),
-				Evidence: []string{
-					fmt.Sprintf("it is at %s with snapshot %s; %s last worked on it %s ago, and may still be running",
-						op.Phase, op.Snapshot, op.Holder, duration.HumanDuration(e.now.Sub(op.Updated))),
-					"to roll it back instead: " + op.AbortCommand,
-				},
-				Mend: op.FinishCommand,
-			}
-			if fenced {
-				f.Severity, f.Summary = Error, fmt.Sprintf("the fence of an unfinished %s refuses every pod for the claim", op.Kind)
-			}
-			e.found(f)
-		}
-	}
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/pvetoken"
 	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/proxmox"
 )
@@ -40,7 +41,7 @@ type account struct {
 }
 
 func (a *account) user() string {
-	user, _, _ := strings.Cut(a.id, "!")
+	user, _ := pvetoken.SplitID(a.id)
 	return user
 }
 
@@ -119,7 +120,7 @@ func checkPrivileges(e *examination) {
 		expired := !a.expires.value.IsZero() && a.expires.value.Before(e.now)
 		if errors.Is(a.rights.err, proxmox.ErrUnauthorized) || errors.Is(a.rights.err, proxmox.ErrNotFound) {
 			if !expired {
-				user, name, _ := strings.Cut(a.id, "!")
+				user, name := pvetoken.SplitID(a.id)
 				f.Summary = fmt.Sprintf("Proxmox refuses the token of %s", a.role)
 				f.Evidence = []string{a.id + ": " + a.rights.err.Error(), "put a new token in its Secret and restart it; for a cluster from a file, apply does that"}
 				f.Mend = command("pveum", "user", "token", "add", user, name+"-new", "--privsep", 0)
@@ -266,7 +267,7 @@ func checkExpiry(e *examination) {
 			continue
 		}
 		seen[a.id] = true
-		user, name, _ := strings.Cut(a.id, "!")
+		user, name := pvetoken.SplitID(a.id)
 		inAYear := e.now.AddDate(1, 0, 0).Truncate(24 * time.Hour).Unix()
 		f := Finding{
 			Severity: Warning, Subject: a.id, Summary: fmt.Sprintf("the token of %s expires in %s", a.role, duration.HumanDuration(left)),

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/kubepve/kubepve/internal/pvetoken"
 )
 
 // Role is a named set of privileges.
@@ -127,7 +129,7 @@ func (c *Client) Revoke(ctx context.Context, acl ACL) error {
 
 func (c *Client) putACL(ctx context.Context, acl ACL, flag string, value bool) error {
 	kind := "groups"
-	if _, name := splitTokenID(acl.Subject); name != "" {
+	if _, name := pvetoken.SplitID(acl.Subject); name != "" {
 		kind = "tokens"
 	} else if strings.Contains(acl.Subject, "@") {
 		kind = "users"
@@ -196,7 +198,7 @@ func (c *Client) DeleteToken(ctx context.Context, id string) error {
 	err = c.do(ctx, request{method: http.MethodDelete, path: path}, nil)
 	if errors.Is(err, ErrForbidden) {
 		// That is also Proxmox's answer when the token's user is gone.
-		user, _ := splitTokenID(id)
+		user, _ := pvetoken.SplitID(id)
 		if _, userErr := c.Tokens(ctx, user); errors.Is(userErr, ErrNotFound) {
 			err = userErr
 		}
@@ -205,7 +207,7 @@ func (c *Client) DeleteToken(ctx context.Context, id string) error {
 }
 
 func tokenRoute(id string) (string, error) {
-	user, name := splitTokenID(id)
+	user, name := pvetoken.SplitID(id)
 	if name == "" || strings.Contains(id, "=") {
 		return "", errors.New("a token's ID must look like user@realm!name, without its secret")
 	}

@@ -1,8 +1,6 @@
 package proxmox
 
 import (
-	"strings"
-
 	"github.com/kubepve/kubepve/internal/pvetoken"
 )
 
@@ -29,7 +27,7 @@ func (t Token) ID() string { return t.id }
 
 // User returns the token's owner, user@realm.
 func (t Token) User() string {
-	user, _ := splitTokenID(t.id)
+	user, _ := pvetoken.SplitID(t.id)
 	return user
 }
 
@@ -49,12 +47,3 @@ func (t Token) String() string { return t.id }
 
 // MarshalText returns the token's ID.
 func (t Token) MarshalText() ([]byte, error) { return []byte(t.id), nil }
-
-// splitTokenID returns an empty name for a user's ID. A user's name may itself
-// hold "!", but a realm may not.
-func splitTokenID(id string) (user, name string) {
-	if i := strings.LastIndex(id, "!"); i > strings.LastIndex(id, "@") {
-		return id[:i], id[i+1:]
-	}
-	return id, ""
-}

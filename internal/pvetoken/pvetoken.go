@@ -18,3 +18,12 @@ func Split(s string) (id, secret string, err error) {
 	}
 	return m[1], m[2], nil
 }
+
+// SplitID parts user@realm!name, and returns an empty name for a user's ID. A
+// user's name may itself hold "!", but a realm may not.
+func SplitID(id string) (user, name string) {
+	if i := strings.LastIndex(id, "!"); i > strings.LastIndex(id, "@") {
+		return id[:i], id[i+1:]
+	}
+	return id, ""
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/internal/pvetoken"
 	"github.com/kubepve/kubepve/proxmox"
 )
 
@@ -101,7 +102,7 @@ func (m *Manager) removals(ctx context.Context, keep []addons.Credential) ([]rem
 	}
 	for _, role := range found.roles {
 		lent := slices.ContainsFunc(found.acls, func(acl proxmox.ACL) bool {
-			user, _, _ := strings.Cut(acl.Subject, "!")
+			user, _ := pvetoken.SplitID(acl.Subject)
 			return acl.Role == role.Name && !slices.Contains(going, user)
 		})
 		if m.ownsRole(role.Name) && !slices.Contains(kept, role.Name) && !lent {
