@@ -6,7 +6,7 @@ export GOFLAGS := $(shell $(GO) env GOFLAGS) -tags=kustomize_disable_go_plugin_s
 
 # The Proxmox API schemas, chart keys and packing instances are not ours to
 # distribute. The tests that need them skip, and say so, where they are absent.
-export KUBEPVE_DATA ?= $(realpath ../shared/data)
+export KUBEPVE_DATA ?= $(patsubst %/pve-api-9.json,%,$(realpath ../shared/data/pve-api-9.json))
 
 # Vet, the linter and the tests share these flags, and so their compiled packages.
 RACE = GOFLAGS="$(GOFLAGS) $(shell hack/race-flags.sh)"
