@@ -47,12 +47,23 @@ func (o RestoreOptions) accepts(s storage.Snapshot) bool {
 
 // checkChoosable refuses to choose by age among snapshots that cannot all be read.
 func (o RestoreOptions) checkChoosable(p *pool) error {
-	for _, err := range p.report.Unreadable {
-		if o.Snapshot == "" && errors.Is(err, storage.ErrNewerFormat) {
-			return fmt.Errorf("host %s: %w; that may be the snapshot you mean, so name one with --snapshot", p.host, err)
-		}
+	if err := p.newerFormat(); err != nil && o.Snapshot == "" {
+		return fmt.Errorf("%w; that may be the snapshot you mean, so name one with --snapshot", err)
 	}
 	return nil
+}
+
+// explainNotFound keeps a snapshot that is only unreadable from passing for lost.
+func (s *survey) explainNotFound(notFound error) error {
+	if !errors.Is(notFound, ErrNotFound) {
+		return notFound
+	}
+	for _, p := range s.sortedPools() {
+		if err := p.newerFormat(); err != nil {
+			return fmt.Errorf("%w\n%w; that may be the snapshot you mean", notFound, err)
+		}
+	}
+	return notFound
 }
 
 // choose returns the name of the newest acceptable snapshot that every claim

@@ -102,19 +102,22 @@ func (s *survey) planBeside(ctx context.Context, opts RestoreOptions, request st
 func (s *survey) chooseAnywhere(ctx context.Context, claim, handle string, opts RestoreOptions) (located, error) {
 	found, err := s.list(ctx)
 	if err != nil {
-		return located{}, err
+		return located{}, s.explainNotFound(err)
 	}
 	found = slices.DeleteFunc(found, func(one located) bool { return handle != "" && one.Handle != handle })
 	var candidates []storage.Snapshot
 	for _, one := range found {
-		if err := opts.checkChoosable(one.pool); err != nil {
+		candidates = append(candidates, one.stored)
+	}
+	for _, p := range s.sortedPools() {
+		heldTheClaim := len(p.disks) > 0 || slices.ContainsFunc(found, func(one located) bool { return one.pool == p })
+		if err := opts.checkChoosable(p); err != nil && heldTheClaim {
 			return located{}, err
 		}
-		candidates = append(candidates, one.stored)
 	}
 	name, _, err := opts.choose(map[string][]storage.Snapshot{claim: candidates})
 	if err != nil {
-		return located{}, err
+		return located{}, s.explainNotFound(err)
 	}
 	found = slices.DeleteFunc(found, func(one located) bool { return one.Name != name || !opts.accepts(one.stored) })
 	newest := found[len(found)-1]

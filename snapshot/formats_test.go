@@ -78,7 +78,7 @@ func TestANewerJournalHoldsUpItsOwnClaimAndNoOther(t *testing.T) {
 	l.holds("evil", "app")
 }
 
-func TestTheLatestSnapshotIsNotChosenPastOneOfANewerFormat(t *testing.T) {
+func TestASnapshotOfANewerFormatIsNeitherPassedOverNorCalledLost(t *testing.T) {
 	l := onDir.lab(t)
 	l.spoilt(sandbox.Workload{Name: "app", Kind: sandbox.Unused})
 	l.snap("future", "app")
@@ -98,8 +98,12 @@ func TestTheLatestSnapshotIsNotChosenPastOneOfANewerFormat(t *testing.T) {
 	for _, to := range []string{"", "copy"} {
 		_, err := client.PlanRestore(l.Context(), snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true, To: to})
 		l.refused(err, storage.ErrNewerFormat, "--snapshot")
+		_, err = client.PlanRestore(l.Context(), snapshot.RestoreOptions{Selection: l.choose("app"), Snapshot: "future", To: to})
+		l.refused(err, storage.ErrNewerFormat)
 	}
-	_, err := restoreWith(l.Context(), client, l.to("s", "app"))
+	_, err := client.PlanDelete(l.Context(), l.choose("app"), "future")
+	l.refused(err, storage.ErrNewerFormat)
+	_, err = restoreWith(l.Context(), client, l.to("s", "app"))
 	l.must(err)
 	l.holds("good", "app")
 }

@@ -115,6 +115,16 @@ func (p *pool) inspect(ctx context.Context) {
 	}
 }
 
+// newerFormat returns the error of a snapshot that a later version took, if there is one.
+func (p *pool) newerFormat() error {
+	for _, err := range p.report.Unreadable {
+		if errors.Is(err, storage.ErrNewerFormat) {
+			return fmt.Errorf("host %s: %w", p.host, err)
+		}
+	}
+	return nil
+}
+
 func (s *survey) sortedPools() []*pool {
 	return slices.SortedFunc(maps.Values(s.pools), func(a, b *pool) int {
 		return cmp.Or(cmp.Compare(a.host, b.host), cmp.Compare(a.storage, b.storage))

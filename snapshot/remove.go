@@ -83,7 +83,7 @@ func (c *Client) PlanDelete(ctx context.Context, selection Selection, name strin
 	}
 	targets := slices.DeleteFunc(slices.Clone(found), func(one located) bool { return one.Name != name })
 	if len(targets) == 0 {
-		return nil, fmt.Errorf("snapshot %q: %w; \"snapshot list\" shows the names", name, ErrNotFound)
+		return nil, s.explainNotFound(fmt.Errorf("snapshot %q: %w; \"snapshot list\" shows the names", name, ErrNotFound))
 	}
 	var problems []error
 	for _, one := range targets {

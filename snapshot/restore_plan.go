@@ -190,7 +190,7 @@ func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOp
 	}
 	name, warnings, err := opts.choose(candidates)
 	if err != nil {
-		return nil, err
+		return nil, s.explainNotFound(err)
 	}
 	s.warnings = append(s.warnings, warnings...)
 

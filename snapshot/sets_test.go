@@ -186,7 +186,7 @@ stringData: {encryption-passphrase: example}
 	listed, err := l.client.List(l.Context(), l.choose())
 	l.must(err)
 	if len(listed) != 1 || listed[0].Claim != "app" || !listed[0].Orphaned {
-		t.Fatalf("got %+v, want the detached snapshot of app", listed)
+		t.Fatalf("got %+v, want the orphaned snapshot of app", listed)
 	}
 	l.refused(l.try(l.to("s", "app")), snapshot.ErrNotFound, "--to")
 
