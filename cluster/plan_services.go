@@ -12,6 +12,7 @@ import (
 	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot/fence"
+	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
 // planServices plans what runs in and around Kubernetes, which only it and
@@ -79,7 +80,12 @@ func (p *planner) planFence(ctx context.Context, kubeUp bool) error {
 		return nil
 	}
 	if kubeUp {
-		if missing, err := fence.Missing(ctx, p.kube.Config); err != nil || len(missing) == 0 {
+		missing, err := fence.Missing(ctx, p.kube.Config)
+		if errors.Is(err, storage.ErrNewerFormat) {
+			p.warn("the restore fence is left as it is: %v", err)
+			return nil
+		}
+		if err != nil || len(missing) == 0 {
 			return err
 		}
 	}

@@ -53,6 +53,7 @@ func TestTheExistingClusterExample(t *testing.T) {
 		{"what would strand the volumes is refused", h.guardsTheVolumes},
 		{"a token is made when asked, and revoked once it is not wanted", h.makesAToken},
 		{"a schedule that leaves the file stops", h.dropsTheSchedule},
+		{"a fence of a later version is left alone", h.keepsANewerFence},
 	} {
 		if !t.Run(step.name, step.run) {
 			return
@@ -268,4 +269,10 @@ func (h *homelab) dropsTheSchedule(t *testing.T) {
 	h.apply(t)
 	h.holds(t, "/apis/batch/v1/cronjobs", "{.items[*].metadata.name}", "")
 	h.holds(t, "/api/v1/namespaces/kube-system/serviceaccounts/pvc-restore", "{.kind}", "ServiceAccount")
+}
+
+func (h *homelab) keepsANewerFence(t *testing.T) {
+	must(h.Client.AdmissionregistrationV1().ValidatingAdmissionPolicies().Patch(t.Context(), "restore-fence.kubepve.dev", types.MergePatchType,
+		[]byte(`{"metadata":{"annotations":{"kubepve.dev/format":"2"}}}`), metav1.PatchOptions{}))
+	contains(t, h.plan(t), "[]", "the restore fence is left as it is", "format 2")
 }

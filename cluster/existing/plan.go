@@ -15,6 +15,7 @@ import (
 	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot/fence"
+	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
 // Plan is a list of changes, for [Cluster.Apply] to carry out. It holds no
@@ -180,6 +181,10 @@ func (p *planner) snapshots(ctx context.Context) error {
 
 func (p *planner) fence(ctx context.Context) error {
 	missing, err := fence.Missing(ctx, p.config)
+	if errors.Is(err, storage.ErrNewerFormat) {
+		p.plan.Warnings = append(p.plan.Warnings, fmt.Sprintf("the restore fence is left as it is: %v", err))
+		return nil
+	}
 	if err != nil || len(missing) == 0 {
 		return err
 	}
