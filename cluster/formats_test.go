@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/kubepve/kubepve/cluster/spec"
@@ -36,4 +38,23 @@ func TestISONamesAndDigestsAreFrozen(t *testing.T) {
 	if got := digests(proxmox.VMOptions{"cores": "2"})["cores"]; got != "d4735e" {
 		t.Errorf("a setting's digest is %s", got)
 	}
+}
+
+// An ISO that is taken for this cluster's is deleted once no node uses it.
+func FuzzOnlyThisClustersISOsAreTakenForItsOwn(f *testing.F) {
+	const ours = "kubepve-lab-0123456789abcdef-"
+	for _, name := range []string{
+		ours + "100-dbc96e52aa9ffcc9aa.iso", ours + "100-dbc96e52aa9ffcc9aa.iso.bak", ours + "99999999999999999999-dbc96e5.iso",
+		"kubepve-lab-fedcba9876543210-100-dbc96e52aa9ffcc9aa.iso", "copy-of-" + ours + "100-dbc96e52aa9ffcc9aa.iso", "",
+	} {
+		f.Add(name)
+	}
+	c := &clients{Cluster: &Cluster{file: &spec.Resolved{Name: "lab"}}, clusterID: "0123456789abcdef"}
+	f.Fuzz(func(t *testing.T, name string) {
+		iso, taken := c.parseCidata(proxmox.VolumeID("local:iso/" + name))
+		named := strings.HasPrefix(name, ours) && strings.HasSuffix(name, ".iso") && strings.Contains(name, fmt.Sprintf("%d-%s", iso.vmid, iso.network))
+		if taken && !named {
+			t.Errorf("%q reads as %+v", name, iso)
+		}
+	})
 }

@@ -10,14 +10,15 @@ import (
 	"strings"
 	"testing"
 
+	"filippo.io/age"
+
 	"github.com/kubepve/kubepve/internal/testenv"
 	"github.com/kubepve/kubepve/internal/tools"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 )
 
 const (
-	plantedKey = "tskey-planted-in-the-environment"
-	claim      = "default/data-db-0"
+	claim = "default/data-db-0"
 	// bare makes a command fall back on the driver's own Secret.
 	bare = "unset PROXMOX_VE_ENDPOINT PROXMOX_VE_API_TOKEN KUBEPVE_PROXMOX_CA; "
 )
@@ -42,6 +43,7 @@ type journey struct {
 	user
 	storage, version string
 	secrets          map[string]string
+	identity         age.Identity
 }
 
 func TestOneFileGivesAClusterAndAVolumeComesBack(t *testing.T) {
@@ -49,16 +51,9 @@ func TestOneFileGivesAClusterAndAVolumeComesBack(t *testing.T) {
 	for _, j := range []journey{{storage: "lvmthin", version: "8"}, {storage: "dir", version: "9"}} {
 		t.Run(j.storage+" on Proxmox "+j.version, func(t *testing.T) {
 			t.Parallel()
-			j.user = newUser(t, "talosctl", "helm", "ssh").with("TS_AUTHKEY=" + plantedKey)
+			j.user = newUser(t, "talosctl", "helm", "ssh")
 			stop := j.serve(t, "--storage", j.storage, "--proxmox", j.version)
-			j.secrets = map[string]string{
-				"the extension's key":  plantedKey,
-				"the operator's token": find(t, j.read(t, "env"), `API_TOKEN='.*=(.*)'`, 1)[0],
-			}
-			j.write(t, "cluster.yaml", strings.Replace(j.read(t, "cluster.yaml"), "  talos:\n", `  talos:
-    extensions: [siderolabs/tailscale]
-    extensionServices: [{name: tailscale, secretEnvironment: {TS_AUTHKEY: {env: TS_AUTHKEY}}}]
-`, 1))
+			j.plantSecrets(t)
 			for _, step := range []struct {
 				name string
 				run  func(*testing.T)
@@ -104,7 +99,10 @@ func (j journey) apply(t *testing.T) {
 	if strings.Contains(progress, "\x1b") {
 		t.Error("a pipe got terminal escapes")
 	}
-	j.run(t, `kubectl pve kubeconfig -f cluster.yaml -v >"$KUBECONFIG"`)
+	// The endpoint's name is known only to the test's own zone.
+	vip := find(t, j.read(t, "cluster.yaml"), `vip: ([\d.]+)`, 1)[0]
+	j.run(t, `kubectl pve kubeconfig -f cluster.yaml -v | sed 's|//k8s.example.com:|//`+vip+`:|' >"$KUBECONFIG"`)
+	j.run(t, `kubectl create secret generic passphrase -n csi-proxmox --from-literal encryption-passphrase="$PASSPHRASE"`)
 
 	got := j.run(t, `kubectl get nodes -o jsonpath='{range .items[*]}{.spec.providerID} `+
 		`{.metadata.labels.topology\.kubernetes\.io/zone} {.status.conditions[?(@.type=="Ready")].status}{"\n"}{end}'`)
@@ -115,7 +113,7 @@ func (j journey) apply(t *testing.T) {
 		t.Errorf("the control planes are on %v", zones)
 	}
 	contains(t, j.run(t, "kubectl pve status -f cluster.yaml -v"), nodes...)
-	maps.Copy(j.secrets, j.secretsOfCluster(t))
+	maps.Copy(j.secrets, j.secretsOfCluster(t, j.identity))
 }
 
 func (j journey) otherTools(t *testing.T) {
@@ -211,7 +209,8 @@ func (j journey) otherCommands(t *testing.T) {
 	}
 	j.write(t, "function.yaml", "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\nfunctionConfig:\n  "+
 		strings.ReplaceAll(j.read(t, "cluster.yaml"), "\n", "\n  "))
-	contains(t, j.run(t, "kustomize-fn <function.yaml"), "kind: StorageClass")
+	// The protocol hands the function's config back, and kustomize drops it.
+	contains(t, j.run(t, "kustomize-fn <function.yaml | sed '/^functionConfig:/,$d'"), "kind: StorageClass")
 }
 
 func (j journey) destroy(t *testing.T) {

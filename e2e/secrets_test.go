@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"encoding/base64"
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,7 +13,11 @@ import (
 	"sync"
 	"testing"
 
+	"filippo.io/age"
+
+	"github.com/kubepve/kubepve/internal/dnstest"
 	"github.com/kubepve/kubepve/internal/tools"
+	"github.com/kubepve/kubepve/talos"
 )
 
 // transcript is all that a user's commands printed.
@@ -61,8 +67,51 @@ func (s *transcript) hasEveryCommand(t *testing.T) {
 	}
 }
 
+// plantSecrets has the cluster file use a secret of each kind that it can name.
+func (j *journey) plantSecrets(t *testing.T) {
+	t.Helper()
+	identity, err := age.GenerateX25519Identity()
+	check(t, err)
+	j.identity, j.secrets = identity, map[string]string{"AGE_KEY": identity.String()}
+	for _, variable := range []string{"TS_AUTHKEY", "TS_STATE", "DNS_KEY", "CHARTS_PASSWORD", "PASSPHRASE"} {
+		j.secrets[variable] = rand.Text()[:24] // which is base64 too, as a TSIG key must be
+	}
+	for variable, secret := range j.secrets {
+		j.user = j.with(variable + "=" + secret)
+	}
+	j.secrets["the operator's token"] = find(t, j.read(t, "env"), `API_TOKEN='.*=(.*)'`, 1)[0]
+
+	j.write(t, "cluster.yaml", strings.NewReplacer(
+		"  talos:\n", `  secrets: {age: {identity: {env: AGE_KEY}}}
+  talos:
+    extensions: [siderolabs/tailscale]
+    extensionServices:
+      - {name: tailscale, secretEnvironment: {TS_AUTHKEY: {env: TS_AUTHKEY}}, files: {/etc/state: {env: TS_STATE}}}
+`,
+		"endpoint: {", "endpoint: {host: k8s.example.com, dns: {zone: example.com, "+j.serveZone(t)+"}, ",
+		"chartRepository: http://", "chartRepository: http://me:"+j.secrets["CHARTS_PASSWORD"]+"@",
+		"  storageClasses:\n", "  encryption: {secret: {name: passphrase}}\n  storageClasses:\n    - {name: locked, storage: data, encrypted: true}\n",
+	).Replace(j.read(t, "cluster.yaml")))
+	contains(t, j.read(t, "cluster.yaml"), "AGE_KEY", "DNS_KEY", j.secrets["CHARTS_PASSWORD"], "encrypted")
+}
+
+// serveZone returns the settings of a DNS provider: another one for each journey.
+func (j *journey) serveZone(t *testing.T) string {
+	t.Helper()
+	zone := dnstest.NewZone("example.com")
+	if j.storage == "dir" {
+		server := httptest.NewServer(zone.DigitalOcean(j.secrets["DNS_KEY"]))
+		t.Cleanup(server.Close)
+		return fmt.Sprintf("digitalOcean: {url: %q, token: {env: DNS_KEY}}", server.URL)
+	}
+	address, stop, err := zone.ServeUpdates("kubepve", j.secrets["DNS_KEY"])
+	check(t, err)
+	t.Cleanup(stop)
+	return fmt.Sprintf("rfc2136: {server: %q, keyName: kubepve, key: {env: DNS_KEY}}", address)
+}
+
 // secretsOfCluster returns what the secrets file and the add-ons' Secrets hold.
-func (u user) secretsOfCluster(t *testing.T) map[string]string {
+func (u user) secretsOfCluster(t *testing.T, identities ...age.Identity) map[string]string {
 	t.Helper()
 	secrets := map[string]string{}
 	files, _ := filepath.Glob(filepath.Join(u.dir, "*secrets*"))
@@ -72,7 +121,11 @@ func (u user) secretsOfCluster(t *testing.T) map[string]string {
 	if info, err := os.Stat(files[0]); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the secrets file: %v, %v", info, err)
 	}
-	for i, secret := range find(t, u.read(t, filepath.Base(files[0])), `(?m)(?:key|secret|token): (\S+)$`, 8) {
+	bundle, err := talos.LoadSecrets(files[0], identities...)
+	check(t, err)
+	plain, err := bundle.Marshal()
+	check(t, err)
+	for i, secret := range find(t, string(plain), `(?m)(?:key|secret|token): (\S+)$`, 8) {
 		secrets[fmt.Sprint("secret ", i, " of the secrets file")] = secret
 	}
 	u.run(t, `kubectl get secrets -A -o go-template='{{range .items}}{{range $key, $value := .data}}{{if eq $key "config.yaml"}}{{base64decode $value}}{{end}}{{end}}{{end}}' >configs`)
