@@ -25,7 +25,7 @@ func (c *clients) checkVIP(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	if err := c.kube.ReadyAt(ctx, net.JoinHostPort(endpoint.VIP, strconv.Itoa(endpoint.LocalPort()))); err != nil {
-		return fmt.Errorf("the API does not answer at the VIP %s, which must be unused and in the control planes' subnet: %w", endpoint.VIP, err)
+		return fmt.Errorf("the API does not answer at the VIP %s, which must be unused, in the control planes' subnet and reachable from here: %w", endpoint.VIP, err)
 	}
 	return nil
 }

@@ -1,6 +1,8 @@
 package clustercmd
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -152,7 +154,11 @@ func printResult(w io.Writer, plan *cluster.Plan, result *change.Result, took ti
 		fmt.Fprintln(w, "etcd was backed up to", result.Backup)
 	}
 	if err != nil {
-		fmt.Fprintf(w, "%s: stopped with %d of %d steps done. Running the same command again goes on from here.\n", plan.Cluster, len(result.Done), len(plan.Steps))
+		fmt.Fprintf(w, "%s: stopped with %d of %d steps done.\n", plan.Cluster, len(result.Done), len(plan.Steps))
+		// Every command says this after Ctrl-C.
+		if !errors.Is(err, context.Canceled) {
+			fmt.Fprintln(w, "Running the same command again goes on from here.")
+		}
 		return
 	}
 	fmt.Fprintf(w, "%s: done in %s.\n", plan.Cluster, took.Round(100*time.Millisecond))
