@@ -37,7 +37,7 @@ func (o RestoreOptions) accepts(s storage.Snapshot) bool {
 	case o.Snapshot != "":
 		return s.Name == o.Snapshot
 	case o.Undo:
-		return s.Kind == storage.Undo
+		return s.Kind == storage.Undo && s.Consistency != storage.Mixed
 	case s.Kind == storage.Undo || s.Kind == storage.Legacy && strings.HasPrefix(s.Name, "pre_restore_"):
 		// These hold what somebody chose to replace.
 		return false

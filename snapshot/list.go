@@ -27,6 +27,9 @@ const (
 	// Quiesced was taken while the pods of the whole set were stopped and its
 	// volumes detached, so all of them show the same moment.
 	Quiesced Consistency = "quiesced"
+	// Mixed is an undo copy of a volume that was found half restored. It can be
+	// restored only by its name.
+	Mixed Consistency = storage.Mixed
 )
 
 // Snapshot is a volume's contents at one time.

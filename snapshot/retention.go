@@ -82,7 +82,7 @@ func (r Retention) unkept(snapshots []Snapshot, keepNewest bool, now time.Time) 
 		daily := opens(days, period{at.Year(), at.YearDay()}, r.Daily)
 		weekly := opens(weeks, period{weekYear, week}, r.Weekly)
 		young := r.Within > 0 && now.Sub(at) < r.Within
-		recent := !s.RolledBack && counted < r.Last
+		recent := !s.RolledBack && s.Consistency != Mixed && counted < r.Last
 		if recent {
 			counted++
 		}

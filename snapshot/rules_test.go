@@ -12,23 +12,26 @@ import (
 )
 
 // history reads names that are times in 2026, as in 01-31T03. A leading "u"
-// marks an undo copy, and "p" the common script's copy from before a restore.
+// marks an undo copy, "m" a mixed one, and "p" the common script's copy from
+// before a restore.
 func history(t *testing.T, names string) (stored []storage.Snapshot, listed []Snapshot) {
 	t.Helper()
 	for name := range strings.FieldsSeq(names) {
-		at, err := time.Parse("2006-01-02T15", "2026-"+strings.TrimLeft(name, "up"))
+		at, err := time.Parse("2006-01-02T15", "2026-"+strings.TrimLeft(name, "ump"))
 		if err != nil {
 			t.Fatal(err)
 		}
-		kind := storage.Regular
+		kind, consistency := storage.Regular, Quiesced
 		switch name[0] {
 		case 'u':
 			kind = storage.Undo
+		case 'm':
+			kind, consistency = storage.Undo, Mixed
 		case 'p':
 			kind, name = storage.Legacy, "pre_restore_"+name
 		}
-		stored = append(stored, storage.Snapshot{Name: name, Kind: kind, Created: at})
-		listed = append(listed, Snapshot{Name: name, Kind: kind, Created: at})
+		stored = append(stored, storage.Snapshot{Name: name, Kind: kind, Created: at, Origin: storage.Origin{Consistency: string(consistency)}})
+		listed = append(listed, Snapshot{Name: name, Kind: kind, Created: at, Consistency: consistency})
 	}
 	return stored, listed
 }
@@ -41,6 +44,7 @@ func TestRetention(t *testing.T) {
 		has, expired string
 	}{
 		"by count":                         {Retention{Last: 2}, "01-01T03 01-02T03 01-03T03", "01-01T03"},
+		"a mixed copy does not count":      {Retention{UndoLast: 1}, "01-01T03 u01-02T03 m01-03T03", "m01-03T03"},
 		"by age":                           {Retention{Within: 2 * day}, "01-18T03 01-19T03 01-20T03", "01-18T03"},
 		"never the last":                   {Retention{Within: day}, "01-01T03 01-02T03", "01-01T03"},
 		"the newest of each day":           {Retention{Daily: 2}, "01-01T03 01-09T03 01-09T15 01-19T03 01-19T15", "01-19T03 01-09T03 01-01T03"},
@@ -103,6 +107,7 @@ func TestChoosingASnapshot(t *testing.T) {
 		"before is strict":                {before, []string{"01-01T03 01-02T03"}, "01-01T03 []"},
 		"nothing before":                  {before, []string{"01-05T03"}, "not found; its newest are 01-05T03"},
 		"undo is the newest copy":         {undo, []string{"u01-01T03 u01-02T03 01-03T03"}, "u01-02T03 []"},
+		"undo is never a mixed copy":      {undo, []string{"u01-01T03 m01-02T03"}, "u01-01T03 []"},
 		"nothing to undo":                 {undo, []string{""}, "an undo copy: not found"},
 		"the newest whole set":            {latest, []string{"01-01T03 01-02T03", "01-01T03"}, "01-01T03 [some of the claims have a newer"},
 		"no whole set":                    {latest, []string{"01-01T03", "01-02T03"}, "one at a time"},

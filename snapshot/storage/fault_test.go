@@ -301,6 +301,27 @@ func TestAHalfSwappedVolumeIsGuardedAndCanBeRepairedWithoutAJournal(t *testing.T
 	}
 }
 
+func TestACopyOfAHalfRolledBackImageSaysSo(t *testing.T) {
+	t.Parallel()
+	d := rbdRig(t).newDisk(t, "old")
+	d.snapshot("old")
+	r := d.plan("r", "old")
+	if _, err := d.newShims(`rbd\ snap\ rollback*`).with(dies, 1).Swap(d.ctx, r); err == nil {
+		t.Fatal("a killed swap succeeded")
+	}
+	undo := d.swap(r).Undo
+
+	var mixed []string
+	for _, s := range d.inspect().Snapshots {
+		if s.Volume == d.name && s.Consistency == storage.Mixed {
+			mixed = append(mixed, s.Name)
+		}
+	}
+	if len(mixed) != 1 || !strings.HasPrefix(mixed[0], undo+"-") {
+		t.Errorf("the mixed copies are %q, want one beside %s", mixed, undo)
+	}
+}
+
 func TestAVolumeOpenedAtTheLastMomentIsNotSwapped(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(testing.TB) rig{"lvrename*": lvmRig, "ln*": rawRig, `rbd\ snap\ create*`: rbdRig} {

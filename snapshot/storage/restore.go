@@ -122,6 +122,7 @@ func (s *Storage) restore(ctx context.Context, function string, r Restore, resul
 // undo copy, so that undoing the newest means that one.
 func (s *Storage) addRescue(vars script.Vars, r Restore) (err error) {
 	name := UndoName(fmt.Sprintf("%s-%05x", r.ID, rand.N(1<<20)))
+	r.Consistency = Mixed
 	vars["rescue"] = s.kind.Object(r.Volume, name)
 	vars["rescue_record"], err = encodeRecord(Snapshot{Volume: r.Volume, Name: name, Origin: r.Origin, Created: now().Add(-time.Microsecond)})
 	return err

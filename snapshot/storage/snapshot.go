@@ -24,6 +24,10 @@ const (
 	Legacy Kind = "legacy"
 )
 
+// Mixed is the Consistency of an undo copy of a Ceph RBD image whose rollback was
+// cut short. It may hold parts of both the old and the new contents.
+const Mixed = "mixed"
+
 // Origin is what a snapshot remembers for its maker. This package stores it
 // with the snapshot, and gives it no meaning.
 type Origin struct {
