@@ -7,13 +7,14 @@ import (
 	"slices"
 
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/kube"
 	"github.com/kubepve/kubepve/progress"
 )
 
 // converge carries out a plan from Plan or PlanReplace. New nodes come before
 // old ones go, so that pods have somewhere to move.
 func (r *run) converge(ctx context.Context) error {
-	var added []*node
+	var added, unfinished []*node
 	// Add-ons may depend on a change to the machine config, but a node of a
 	// cluster without a pod network never becomes healthy before them.
 	addonsFirst := len(r.nodesTo(change.Update)) == 0
@@ -32,16 +33,31 @@ func (r *run) converge(ctx context.Context) error {
 		func(ctx context.Context) error { return r.admit(ctx, added) },
 		r.applyTokens,
 		func(ctx context.Context) error { return r.awaitReady(ctx, added) },
+		func(ctx context.Context) error {
+			unfinished = r.leftCordoned()
+			return r.updateNodes(ctx, unfinished)
+		},
 		r.removeNodes,
 		r.replaceNodes,
 		when(addonsFirst, r.applyAddons),
-		func(ctx context.Context) error { return r.updateNodes(ctx, r.nodesTo(change.Update)) },
+		func(ctx context.Context) error {
+			return r.updateNodes(ctx, filter(r.nodesTo(change.Update), func(n *node) bool { return !slices.Contains(unfinished, n) }))
+		},
 		r.upgradeKubernetes,
 		when(!addonsFirst, r.applyAddons),
 		r.applyDNS,
 		func(ctx context.Context) error { return r.finishNodes(ctx, added) },
 		r.awaitVIP,
 	)
+}
+
+// leftCordoned returns the nodes that an earlier run took out of service, and
+// that must be back before others are drained. Upgrades keep their own order.
+func (r *run) leftCordoned() []*node {
+	if len(r.nodesTo(change.Delete, change.Replace)) == 0 {
+		return nil
+	}
+	return filter(r.nodesTo(change.Update), func(n *node) bool { return kube.Cordoned(n.kube) && r.runsImage(n) && r.lastHealth(n) == nil })
 }
 
 type phase func(context.Context) error

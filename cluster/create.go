@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
+	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/proxmox"
 )
@@ -210,8 +211,8 @@ func (r *run) discard(ctx context.Context, twin *vm) error {
 
 var errCommitted = errors.New("was started by another run")
 
-// dropRemains removes the etcd member and the Node of a VM that somebody
-// deleted. Each is named by the ID that the plan saw, so a newer one is safe.
+// dropRemains removes the etcd member, the attachments and the Node of a VM that
+// somebody deleted. Each is named by its ID, so a newer one is safe.
 func (r *run) dropRemains(ctx context.Context, n *node) error {
 	if member := memberOf(r.seen.members, n); member != nil && n.replaces == "" {
 		r.report(n, "removing its old etcd member")
@@ -219,11 +220,17 @@ func (r *run) dropRemains(ctx context.Context, n *node) error {
 			return err
 		}
 	}
+	ctx, cancel := r.taskContext(ctx)
+	defer cancel()
+	if r.holding() {
+		// Kubernetes would take the volumes to be attached to the new VM of the same name.
+		if err := r.kube.DeleteAttachments(ctx, n.name(), csi.DriverName); err != nil {
+			return fmt.Errorf("releasing the volumes of %s: %w", n.name(), err)
+		}
+	}
 	if n.kube == nil {
 		return nil
 	}
-	ctx, cancel := r.taskContext(ctx)
-	defer cancel()
 	err := r.kube.DeleteNode(ctx, n.kube)
 	n.kube = nil
 	return err

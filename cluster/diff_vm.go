@@ -36,6 +36,19 @@ type vmDiff struct {
 // liveOptions take effect on a running VM.
 var liveOptions = []string{"name", "tags", "onboot", "protection", "startup", "cpulimit", "cpuunits", "shares"}
 
+// coldDiskProperties are the parts of a disk's option that do not. Its volume is "file".
+var coldDiskProperties = []string{"aio", "cache", "discard", "file", "iothread", "product", "queues", "ro", "ssd", "vendor"}
+
+func takesEffectLive(key, from, to string) bool {
+	if !strings.HasPrefix(key, "virtio") || !driveKey.MatchString(key) {
+		return slices.Contains(liveOptions, key)
+	}
+	before, errBefore := proxmox.ParseProperties(from, "file")
+	after, errAfter := proxmox.ParseProperties(to, "file")
+	cold := slices.ContainsFunc(coldDiskProperties, func(name string) bool { return before[name] != after[name] })
+	return from == "" || errBefore == nil && errAfter == nil && !cold
+}
+
 // driveKey matches the options that hold a volume.
 var driveKey = regexp.MustCompile(`^(virtio|sata|scsi|ide|efidisk|tpmstate)\d+$`)
 
@@ -57,9 +70,8 @@ func (c *clients) diffVM(n *node) (vmDiff, error) {
 		d.set[option.Key] = option.To
 		drift := d.marker.Settings[option.Key] == v.marker.Settings[option.Key]
 		d.fields = append(d.fields, change.Field{Path: "vm." + option.Key, From: option.From, To: option.To, Drift: drift})
-		newDisk := option.From == "" && strings.HasPrefix(option.Key, "virtio")
 		withdrawsPending := proxmox.SameOption(option.Key, option.To, v.Options[option.Key])
-		d.powerCycle = d.powerCycle || !newDisk && !withdrawsPending && !slices.Contains(liveOptions, option.Key)
+		d.powerCycle = d.powerCycle || !withdrawsPending && !takesEffectLive(option.Key, v.Options[option.Key], option.To)
 	}
 	for _, pending := range v.Pending {
 		_, ours := settings[pending.Key]

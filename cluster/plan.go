@@ -19,8 +19,8 @@ type Plan struct {
 	// Steps is empty when there is nothing to do.
 	Steps    []change.Step `json:"steps"`
 	Warnings []string      `json:"warnings,omitempty"`
-	// Partial is set when a part of the cluster is down and could not be compared
-	// with the file. Plan again after applying this plan, which brings it up.
+	// Partial is set when a part of the cluster is down or half made, and could not
+	// be compared with the file. Plan again after applying this plan, which brings it up.
 	Partial bool `json:"partial,omitempty"`
 	// Placement shows how full each host will be, and what its loss would cost.
 	Placement *placement.Plan `json:"placement,omitempty"`
@@ -71,13 +71,23 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 		}
 		p.decide(ctx, diffs)
 		p.planServices(ctx)
-		joined := filter(p.nodes, func(n *node) bool { return n.at(marker.Joined) && n.want != nil })
-		p.plan.Partial = slices.ContainsFunc(joined, func(n *node) bool { return p.kubeErr != nil || !n.running })
+		p.plan.Partial = slices.ContainsFunc(p.nodes, p.needsSecondLook)
 		if p.plan.Partial && len(p.plan.Steps) == 0 {
 			return fmt.Errorf("the cluster cannot be compared with its file: %w; see \"kubectl pve status\"", p.kubeErr)
 		}
 		return nil
 	})
+}
+
+func (p *planner) needsSecondLook(n *node) bool {
+	switch {
+	case n.want == nil:
+		return false
+	case n.at(marker.New):
+		// An earlier run may have installed an older file's Talos, which is upgraded once the node has joined.
+		return n.vm.committed() && (!isConfigured(n) || !p.runsImage(n))
+	}
+	return n.at(marker.Joined) && (p.kubeErr != nil || !n.running)
 }
 
 // newPlan observes the cluster and has decide fill in the plan.
@@ -140,6 +150,9 @@ func (p *planner) decide(ctx context.Context, diffs map[*node]nodeDiff) {
 	made := filter(p.nodes, func(n *node) bool { return n.want != nil && (!n.exists() || diffs[n].replace != "") })
 	if p.checkResources() {
 		p.place(ctx, made)
+	}
+	if len(made) > 0 {
+		p.checkJoiningTalos()
 	}
 	p.planImages(made)
 	p.planLeftovers()

@@ -62,6 +62,9 @@ func (c *Cluster) nodeRights() []rights.Grant {
 		for _, disk := range n.Disks {
 			needed = append(needed, rights.Disks(disk.Storage))
 		}
+		if n.VMOptions["startup"] != "" {
+			needed = append(needed, rights.Startup())
+		}
 	}
 	return needed
 }

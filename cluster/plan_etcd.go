@@ -3,15 +3,10 @@ package cluster
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
-	"strings"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubepve/kubepve/cluster/change"
-	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/talos"
 )
@@ -121,42 +116,6 @@ func quorumWithout(members []talos.EtcdMember, nodes []*node, joining int, leavi
 			names(leaving), healthy, words.Count(voters, "member"))
 	}
 	return nil
-}
-
-// checkStranded returns an error if a volume that some node can reach before has none after.
-func (c *Cluster) checkStranded(volumes []corev1.PersistentVolume, before, after []*node) error {
-	stranded, already := c.strandedVolumes(volumes, after), c.strandedVolumes(volumes, before)
-	var lines []string
-	for _, host := range slices.Sorted(maps.Keys(stranded)) {
-		if claims := filter(stranded[host], func(claim string) bool { return !slices.Contains(already[host], claim) }); len(claims) > 0 {
-			lines = append(lines, fmt.Sprintf("host %s would have no node left to run the pods of %s, whose data is there", host, list(claims)))
-		}
-	}
-	if len(lines) > 0 {
-		return fmt.Errorf("%s: keep a worker there (a pool's skip removes another node instead), or move or delete the claims first", strings.Join(lines, "; "))
-	}
-	return nil
-}
-
-// strandedVolumes lists, by host, the claims whose pods none of the nodes could run.
-func (c *Cluster) strandedVolumes(volumes []corev1.PersistentVolume, nodes []*node) map[string][]string {
-	stranded := map[string][]string{}
-	for i := range volumes {
-		volume := &volumes[i]
-		handle, err := csi.HandleOf(volume)
-		hosts := csi.Zones(volume)
-		if err != nil || handle.Region != c.file.Proxmox.Region || volume.Status.Phase != corev1.VolumeBound || len(hosts) == 0 {
-			continue
-		}
-		if !slices.ContainsFunc(nodes, func(n *node) bool { return slices.Contains(hosts, n.host) && c.runsPods(n) }) {
-			stranded[hosts[0]] = append(stranded[hosts[0]], volume.Spec.ClaimRef.Namespace+"/"+volume.Spec.ClaimRef.Name)
-		}
-	}
-	return stranded
-}
-
-func (c *Cluster) runsPods(n *node) bool {
-	return n.worker() || c.file.Kubernetes.ScheduleOnControlPlanes
 }
 
 // plannedNodes returns the nodes that have a step with one of the actions.

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/blang/semver/v4"
+
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/spec"
@@ -31,6 +33,7 @@ func (p *planner) planNode(n *node, d nodeDiff) {
 	case d.replace != "":
 		p.planReplace(n, d.replace)
 	case n.at(marker.New):
+		p.checkAddressFree(n)
 		p.step(change.Step{Action: change.Create, Kind: change.Node, Name: n.name(), Summary: "finish bringing up " + n.vm.String()})
 	default:
 		p.planUpdate(n, d)
@@ -76,10 +79,20 @@ func (p *planner) checkVacant(n *node) {
 			p.refuse(n.want.Field, "Kubernetes has a Ready Node %s that is no VM of this cluster: give the new node another name", n.name())
 		}
 	}
-	for _, old := range filter(p.nodes, func(old *node) bool { return old != n && old.vm != nil }) {
-		if old.name() == n.want.Name || slices.Contains(staticAddresses(n), old.address) {
-			p.refuse(n.want.Field, "%s would take the name or address that %s still has: free it in one apply, and add the node in the next", n.want.Name, old.vm)
-		}
+	if old := find(p.nodes, func(old *node) bool { return old != n && old.vm != nil && old.name() == n.want.Name }); old != nil {
+		p.refuse(n.want.Field, "%s would take the name that %s still has: free it in one apply, and add the node in the next", n.want.Name, old.vm)
+	}
+	p.checkAddressFree(n)
+}
+
+// checkAddressFree refuses to hand an address on, since nodes change one at a time.
+func (p *planner) checkAddressFree(n *node) {
+	holds := func(other *node) bool {
+		return other != n && other.vm != nil && other.address != n.address && slices.Contains(staticAddresses(n), other.address)
+	}
+	if holder := find(p.nodes, holds); holder != nil {
+		p.refuse(n.want.Field, "%s would take the address %s, which %s still has: use addresses that no node has, or free it in an apply of its own",
+			n.want.Name, holder.address, holder.name())
 	}
 }
 
@@ -123,6 +136,8 @@ func (p *planner) planUpdate(n *node, d nodeDiff) {
 	for _, warning := range d.vm.warnings {
 		p.warn("%s", warning)
 	}
+	p.checkAddressFree(n)
+	p.checkClusterNetwork(d)
 	step := change.Step{Action: change.Update, Kind: change.Node, Name: n.name(), Fields: d.fields, Reboots: d.reboots() || d.unseen}
 	switch {
 	case !n.running:
@@ -139,6 +154,9 @@ func (p *planner) planUpdate(n *node, d nodeDiff) {
 		}
 	case d.upgrade:
 		p.checkTalosUpgrade(n)
+		if n.controlPlane() && len(p.file.ControlPlanes()) == 2 {
+			p.refuse("spec.talos.version", "Talos does not upgrade one of two control planes, since etcd would stop: add a third, or go down to one")
+		}
 	}
 	if p.mustRegister(n) {
 		step.Summary, step.Reboots = "reboot it, so that it registers again: "+n.registered().Error(), true
@@ -167,8 +185,43 @@ func (p *planner) checkTalosUpgrade(n *node) {
 	} else if err := talos.CheckVersions(version, n.talos.Config.Kubernetes().Kubelet); err != nil {
 		p.refuse("spec.talos.version", "Talos is upgraded first, but %v: upgrade Kubernetes in an apply of its own", err)
 	}
-	if n.controlPlane() && len(p.file.ControlPlanes()) == 2 {
-		p.refuse("spec.talos.version", "Talos does not upgrade one of two control planes, since etcd would stop: add a third, or go down to one")
+}
+
+// checkJoiningTalos holds a new node to the versions that the cluster could be
+// upgraded to. It goes by the oldest control plane, so that one which a failed
+// upgrade left ahead of the rest can be replaced at their version.
+func (p *planner) checkJoiningTalos() {
+	planes := filter(controlPlanes(p.nodes), func(n *node) bool { return n.talos.EtcdData && isConfigured(n) })
+	if len(planes) == 0 {
+		return
+	}
+	version := func(n *node) semver.Version {
+		parsed, _ := semver.ParseTolerant(n.talos.Image.Version)
+		return parsed
+	}
+	oldest := slices.MinFunc(planes, func(a, b *node) int { return version(a).Compare(version(b)) })
+	if oldest.talos.Image.Version != p.file.Talos.Version.String() {
+		p.checkTalosUpgrade(oldest)
+	}
+}
+
+// checkClusterNetwork looks for edits that Talos takes at once, and that the
+// running pods and Services do not follow.
+func (p *planner) checkClusterNetwork(d nodeDiff) {
+	subnets := func(list string) []string { return strings.Split(strings.Trim(list, "[]"), ", ") }
+	for _, f := range filter(d.fields, func(f change.Field) bool { return !f.Drift }) {
+		switch f.Path {
+		case "cluster.network.podSubnets", "cluster.network.serviceSubnets":
+			from, to, field := subnets(f.From), subnets(f.To), "spec.kubernetes."+strings.TrimPrefix(f.Path, "cluster.network.")
+			if len(to) < len(from) || !slices.Equal(to[:len(from)], from) {
+				p.refuse(field, "the cluster uses %s, and its Nodes and Services cannot move: only a second IP family can be added", f.From)
+			} else {
+				p.warn("%v", p.file.Problem(field, "the Nodes and Services that exist keep their one IP family; replace each node to give its pods both"))
+			}
+		case "cluster.controlPlane.endpoint":
+			p.warn("the endpoint is also the issuer of service account tokens, so running pods lose access to the API until their tokens are renewed: " +
+				"restart them afterwards, and print a new kubeconfig")
+		}
 	}
 }
 

@@ -48,7 +48,7 @@ func (p *planner) place(ctx context.Context, made []*node) {
 // rescuing pins new workers to hosts that hold volumes and have no node for
 // them, as after a replacement that was cut short.
 func (p *planner) rescuing(problem placement.Problem, made []*node) placement.Problem {
-	bare := slices.Sorted(maps.Keys(p.strandedVolumes(p.volumes, filter(p.nodes, (*node).exists))))
+	bare := p.bareHosts(p.volumes, filter(p.nodes, (*node).exists))
 	problem.Groups = slices.Clone(problem.Groups)
 	for _, n := range made {
 		if len(bare) > 0 && !n.exists() && n.worker() && n.want.Host == "" {

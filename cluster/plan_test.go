@@ -117,6 +117,15 @@ func TestAnEndpointThatIsDownIsPassedOver(t *testing.T) {
 	same(t, "hosts", []string{"pve2", "pve3"}, []string{r.vm(t, "lab-cp-1").Host, r.vm(t, "lab-worker-1").Host})
 }
 
+func TestAHalfMadeNodeOfAnotherTalosTakesASecondPlan(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, bare, sandbox.FileOptions{ControlPlanes: 1}).withSecrets(t)
+	must(t, r.bootstrap(t.Context()))
+	same(t, "partial, with the same file", false, r.plan(t).Partial)
+	r.file.Spec.Talos.Version = "v1.13.9"
+	same(t, "partial, with a newer Talos", true, r.plan(t).Partial)
+}
+
 // Each of these hides a node that exists. A plan that went on would make it twice.
 func TestInvisibleIsNotAbsent(t *testing.T) {
 	t.Parallel()

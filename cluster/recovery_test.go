@@ -26,6 +26,7 @@ func TestUpgradingAndRecovering(t *testing.T) {
 	r.file.Spec.Talos.Version, r.file.Spec.Kubernetes.Version = "v1.11.6", "1.32.9"
 	live(t, r,
 		chapter{"unsupported jumps are refused", refuseJumps},
+		chapter{"edits that the network would not survive are refused", refuseRenumbering},
 		chapter{"the first unhealthy node stops the roll, and an edit mends it", breakAPIServer},
 		chapter{"Talos and Kubernetes are upgraded in order, after a backup", upgrade},
 		chapter{"a dead control plane is replaced", replaceDead},
@@ -41,7 +42,24 @@ func refuseJumps(t *testing.T, r *rig) {
 	talos, kubernetes := &r.file.Spec.Talos.Version, &r.file.Spec.Kubernetes.Version
 	*talos, *kubernetes = "v1.13.9", "1.34.3"
 	_ = r.refuses(t, "spec.talos.version", "1.12", "spec.kubernetes.version", "1.33")
+	_, err := r.open(t).PlanReplace(t.Context(), "lab-cp-3")
+	wantError(t, err, "spec.talos.version", "1.12")
 	*talos, *kubernetes = "v1.11.6", "1.32.9"
+}
+
+func refuseRenumbering(t *testing.T, r *rig) {
+	defer func(before spec.Kubernetes) { r.file.Spec.Kubernetes = before }(r.file.Spec.Kubernetes)
+	k := &r.file.Spec.Kubernetes
+	k.Endpoint.Host = "k8s.example.com"
+	k.PodSubnets, k.ServiceSubnets = []string{"10.244.0.0/16", "fd00:244::/56"}, []string{"10.96.0.0/12", "fd00:96::/112"}
+	contains(t, strings.Join(r.plan(t).Warnings, "\n"), "service account tokens", "spec.kubernetes.podSubnets", "keep their one IP family")
+
+	addresses := &r.pool("cp").Networks[0].Addresses[0]
+	defer func(before string) { *addresses = before }(*addresses)
+	_, rest, _ := strings.Cut(*addresses, "-")
+	second := r.status(t).Nodes[1].Address.String()
+	*addresses, k.PodSubnets[0] = second+"-"+rest, "10.245.0.0/16"
+	_ = r.refuses(t, "lab-cp-1 would take the address "+second+", which lab-cp-2 still has", "spec.kubernetes.podSubnets: the cluster uses [10.244.0.0/16]")
 }
 
 func breakAPIServer(t *testing.T, r *rig) {

@@ -30,6 +30,7 @@ func (c *Cluster) PlanReplace(ctx context.Context, name string) (*Plan, error) {
 		if p.checkResources() {
 			p.place(ctx, []*node{n})
 		}
+		p.checkJoiningTalos()
 		p.planImages([]*node{n})
 		if n.vm == nil {
 			p.planCreate(n)

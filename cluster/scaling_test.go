@@ -31,10 +31,13 @@ func TestScalingAndChanging(t *testing.T) {
 		chapter{"a VIP at which the API does not answer is a problem", misplaceVIP},
 		chapter{"drift is shown and mended", mendDrift},
 		chapter{"memory and config share one reboot, one control plane at a time", changeWithReboot},
+		chapter{"an option that Proxmox refuses disturbs no node", misspellOption},
+		chapter{"new pools join at the old Kubernetes, and are upgraded", renamePools},
 		chapter{"a shrink that would strand a volume is refused", refuseStranding},
 		chapter{"a shrink waits for a disruption budget", shrinkUnderBudget},
 		chapter{"a worker that a config breaks keeps stopping the roll", breakWorker},
 		chapter{"a node whose Node was deleted registers again", deleteNodeByHand},
+		chapter{"a worker deleted by hand gets its volume back", deleteWorkerByHand},
 		chapter{"runs take turns by the Lease", shareLease},
 		chapter{"an offline host is left alone", loseHost},
 	)
@@ -74,7 +77,9 @@ func changeLive(t *testing.T, r *rig) {
 	}
 
 	workers.Labels, workers.Overrides, workers.ExtraDisks[0].Size = nil, nil, 20*spec.GiB
+	workers.ExtraDisks[0].Backup = new(false)
 	r.apply(t)
+	contains(t, r.vm(t, "lab-worker-1").Config["virtio1"], "backup=0")
 	node = r.node(t, "lab-worker-2")
 	if _, has := node.Labels["node-role.kubernetes.io/worker"]; has || len(node.Spec.Taints) > 0 {
 		t.Errorf("the label or the taint stayed: %v %v", node.Labels, node.Spec.Taints)
@@ -143,11 +148,45 @@ func changeWithReboot(t *testing.T, r *rig) {
 	}
 }
 
+func misspellOption(t *testing.T, r *rig) {
+	options := &r.pool("cp").VM.Options
+	*options = map[string]string{"startup": "order=1"}
+	_ = r.refuses(t, "lacks Sys.Modify on /", "startup")
+
+	*options = map[string]string{misspeltOption: "1"}
+	_, _, err := r.try(t.Context(), (*cluster.Cluster).Plan, nil)
+	*options = nil
+	wantError(t, err, misspeltOption)
+	same(t, "the VM runs", true, r.vm(t, "lab-cp-1").Running)
+	same(t, "steps once the edit is undone", nil, r.plan(t).Steps)
+}
+
+func renamePools(t *testing.T, r *rig) {
+	defer func(before spec.ClusterSpec) { r.file.Spec = before }(r.file.Spec)
+	s := &r.file.Spec
+	s.Pools = slices.Clone(s.Pools)
+	s.Pools[0].Name, s.Pools[1].Name, s.Kubernetes.Version = "boss", "hand", "1.35.0"
+	same(t, "the API server's upgrade", change.Field{Path: "kube-apiserver", From: "1.34.3", To: "1.35.0"}, field(t, r.plan(t), "kubernetes", "kube-apiserver"))
+
+	s.Talos.Version, s.Kubernetes.Version = "v1.11.6", "1.33.5"
+	_ = r.refuses(t, "spec.talos.version", "spec.kubernetes.version", "downgrade")
+}
+
 func refuseStranding(t *testing.T, r *rig) {
 	workers := r.pool("worker")
 	workers.Count, workers.Skip = 2, []int{1}
-	_ = r.refuses(t, "host "+r.vm(t, "lab-worker-1").Host+" would have no node left", "default/db")
-	workers.Count, workers.Skip = 3, nil
+	host := r.vm(t, "lab-worker-1").Host
+	_ = r.refuses(t, "host "+host+" would have no node left", "default/db")
+
+	spare := spec.Pool{Name: "spare", Count: 1}
+	spare.Placement.Hosts = []string{host}
+	r.file.Spec.Pools = append(r.file.Spec.Pools, spare)
+	contains(t, strings.Join(headlines(r.plan(t).Steps), "\n"), "delete node lab-worker-1")
+	r.pool("spare").Taints = []spec.Taint{{Key: "gpu"}}
+	_ = r.refuses(t, "host "+host+" would have no node left", "default/db")
+
+	r.file.Spec.Pools = r.file.Spec.Pools[:2]
+	r.pool("worker").Count, r.pool("worker").Skip = 3, nil
 }
 
 const budget = `
@@ -181,8 +220,12 @@ spec:
 	same(t, "it is cordoned", false, r.node(t, "lab-worker-3").Spec.Unschedulable)
 
 	must(t, client.PolicyV1().PodDisruptionBudgets("default").Delete(ctx, "cache", metav1.DeleteOptions{}))
-	plan, _ := r.apply(t)
-	same(t, "steps", []string{"delete node lab-worker-3"}, headlines(plan.Steps))
+	// A node that a killed run left cordoned may be the only place for the pods to go.
+	_, err := client.CoreV1().Nodes().Patch(ctx, "lab-worker-1", types.MergePatchType,
+		[]byte(`{"metadata":{"annotations":{"kubepve.dev/was-unschedulable":"false"}},"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
+	must(t, err)
+	_, result := r.apply(t)
+	same(t, "steps, as they were done", []string{"update node lab-worker-1", "delete node lab-worker-3"}, headlines(result.Done))
 	same(t, "Nodes", r.vmNames(), r.nodeNames(t))
 	same(t, "cidata ISOs", 5, len(r.cidata()))
 }
@@ -211,6 +254,17 @@ func deleteNodeByHand(t *testing.T, r *rig) {
 	must(t, r.kube().Client.CoreV1().Nodes().Delete(t.Context(), "lab-worker-2", metav1.DeleteOptions{}))
 	plan, _ := r.apply(t)
 	same(t, "steps", []string{"update node lab-worker-2 (reboots)"}, headlines(plan.Steps))
+}
+
+func deleteWorkerByHand(t *testing.T, r *rig) {
+	must(t, r.Proxmox.RemoveGuest(r.vm(t, "lab-worker-1").VMID))
+	r.apply(t)
+	eventually(t, "the new VM to have the disk", func(context.Context) error {
+		if r.vm(t, "lab-worker-1").Config["scsi1"] == "" {
+			return errors.New("it has not")
+		}
+		return nil
+	})
 }
 
 func shareLease(t *testing.T, r *rig) {

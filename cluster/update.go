@@ -69,6 +69,9 @@ func (r *run) update(ctx context.Context, n *node) error {
 		}
 		if (d.reboots() || len(d.changes.Changes) > 0) && !drained {
 			disturbed, drained = true, d.reboots()
+			if err := r.rehearse(ctx, n, d.vm); err != nil {
+				return err
+			}
 			if err := r.prepare(ctx, n, d.reboots()); err != nil {
 				return err
 			}

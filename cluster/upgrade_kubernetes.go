@@ -55,15 +55,27 @@ func (o *observation) joinVersions() (versions talos.KubernetesVersions) {
 	return versions
 }
 
+// versionsOf returns what a node runs by the time that Kubernetes is upgraded,
+// or zero if that is not known.
+func (p *planner) versionsOf(n *node, d nodeDiff) talos.KubernetesVersions {
+	switch {
+	case isConfigured(n) && d.replace == "":
+		return n.talos.Config.Kubernetes()
+	case !n.exists() || n.at(marker.New) || d.replace != "":
+		return p.joinVersions()
+	}
+	return talos.KubernetesVersions{}
+}
+
 func (p *planner) planKubernetesUpgrade(diffs map[*node]nodeDiff) {
 	step := change.Step{Action: change.Update, Kind: change.Kubernetes, Name: kubernetesStep, Summary: "after an etcd backup, one part and one node at a time"}
 	for _, part := range parts {
 		for _, n := range p.nodes {
 			final := diffs[n].final
-			if n.talos.State != talos.Configured || final.IsZero() || !p.bootstrapped() || diffs[n].replace != "" {
+			if final.IsZero() || !p.bootstrapped() {
 				continue
 			}
-			from, to := part.in(n.talos.Config), part.in(final)
+			from, to := *part.version(new(p.versionsOf(n, diffs[n]))), part.in(final)
 			if part.name == proxyPart && from == to && p.proxyImage != "" && p.proxyImage != proxyImage(final) && proxyImage(final) != "" {
 				step.Fields = appendNew(step.Fields, change.Field{Path: "kube-proxy image", From: p.proxyImage, To: proxyImage(final)})
 			}

@@ -123,6 +123,22 @@ func (r *run) reconcileVM(ctx context.Context, n *node) error {
 	return r.deleteCidata(ctx, hostedCidata{cidata{volume: before}, n.host})
 }
 
+// rehearse has Proxmox judge a VM's new options while the VM still runs. It checks
+// their names, values and privileges before the digest, so a wrong one makes a dry run.
+func (r *run) rehearse(ctx context.Context, n *node, d vmDiff) error {
+	set := maps.Clone(d.set)
+	delete(set, cidataSlot) // its ISO is not there yet
+	if !d.powerCycle || !n.running || len(set) == 0 {
+		return nil
+	}
+	ctx, cancel := r.taskContext(ctx)
+	defer cancel()
+	if err := r.pve.UpdateVM(ctx, n.vm.Ref, proxmox.UpdateOptions{Set: set, Digest: "dry-run"}); !passing(err) {
+		return err
+	}
+	return nil
+}
+
 func (r *run) uploadCidata(ctx context.Context, n *node, d vmDiff) error {
 	iso, err := d.nocloud.ISO()
 	if err != nil {

@@ -51,6 +51,11 @@ func VMs() Grant {
 	}, "create, change and remove VMs"}
 }
 
+// Startup is what setting a VM's startup option takes. [Operator] leaves it out.
+func Startup() Grant {
+	return Grant{"/", []string{"Sys.Modify"}, "set the VM option startup"}
+}
+
 // SeeStorage is what listing a storage takes.
 func SeeStorage(name string) Grant {
 	return Grant{"/storage/" + name, []string{"Datastore.Audit"}, "see the storage"}

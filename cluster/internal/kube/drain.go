@@ -112,6 +112,25 @@ func barePods(pods []corev1.Pod) (names []string) {
 	return names
 }
 
+// DeleteAttachments has a driver detach all its volumes from a Node whose machine is gone.
+func (c *Client) DeleteAttachments(ctx context.Context, name, driver string) error {
+	attachments := c.StorageV1().VolumeAttachments()
+	list, err := attachments.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, attachment := range list.Items {
+		if attachment.Spec.NodeName != name || attachment.Spec.Attacher != driver {
+			continue
+		}
+		err := attachments.Delete(ctx, attachment.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(attachment.UID))})
+		if ignoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+			return err
+		}
+	}
+	return nil
+}
+
 // DeclareDead tells Kubernetes that a Node's machine is off for good, so that
 // it deletes the pods and detaches the volumes without waiting for the kubelet.
 func (c *Client) DeclareDead(ctx context.Context, name string) error {

@@ -94,6 +94,7 @@ func (c *ControlPlane) startControllers() error {
 		"--flex-volume-plugin-dir="+c.path("flexvolume"),
 		"--feature-gates=WatchListClient=false",
 		"--pvclaimbinder-sync-period=2s",
+		"--attach-detach-reconcile-sync-period=5s",
 		"--node-monitor-period=500ms",
 		// A busy machine must not make a node look dead. The kubelet's
 		// stand-in reports a lost node itself.
