@@ -273,3 +273,9 @@ func TestAProxmoxCSIGetsItsDefaults(t *testing.T) {
 	wantEqual(t, "flux-system", r.Function.Namespace)
 	wantEqual(t, spec.Resources{Requests: map[string]string{"memory": "1024Mi"}, Limits: map[string]string{"memory": "2Gi"}}, r.Node.Resources)
 }
+
+func TestANullKeepsItsMeaningInChartValuesAndPatches(t *testing.T) {
+	r := resolve(t, "addons: {csi: {values: {tolerations: , node: {affinity: null}}}}", talos("patches: [{machine: {sysctls: }}]"))
+	wantEqual(t, map[string]any{"tolerations": nil, "node": map[string]any{"affinity": nil}}, r.Addons.CSI.Values)
+	wantEqual(t, "machine:\n    sysctls: null\n", r.Nodes[0].Patches[0].YAML)
+}

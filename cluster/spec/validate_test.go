@@ -47,6 +47,7 @@ var faults = []struct{ file, want string }{
 
 	{clusterFile("talos: {version: 1.10.3}"), "Talos 1.10 is not supported; use 1.11 to 1.13"},
 	{clusterFile("talos: {version: v1.13}"), "needs all three numbers"},
+	{clusterFile("talos:"), "spec.talos: has no value; write {}, or remove it"},
 	{clusterFile("talos: {}"), "spec.talos.version: is required"},
 	{clusterFile(talos("extensions: [tailscale]")), "such as siderolabs/tailscale"},
 	{clusterFile(talos("extensions: [a/b], schematic: " + strings.Repeat("a", 64))), "give either it or them"},
@@ -147,6 +148,7 @@ var faults = []struct{ file, want string }{
 	{csiFile("snapshots: {keepWithin: 7d, image: i, sshSecret: s, pushgateway: 'https://u:p@example.com'}"), "for all to read"},
 	{csiFile("snapshots: {keepWithin: 7d}"), "spec.snapshots.image: is required"},
 	{csiFile("encryption: {secret: {name: '${pvc.name}'}, externalSecret: {store: a, key: b}}"), "cannot be templates"},
+	{csiFile("function: {claims: [{matchLabels: , storageClass: a}]}"), "matchLabels: has no value"},
 	{csiFile("function: {claims: [{names: [a]}]}"), "changes nothing"},
 	{csiFile("function: {claims: [{autoResize: {limit: 1Ti, increase: 20}}]}"), "a percentage"},
 }

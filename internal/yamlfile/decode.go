@@ -117,8 +117,13 @@ func (d *decoder) decodeJSON(at place, n *node, target json.Unmarshaler) {
 	}
 }
 
+// noValue is for a list or mapping whose entries were commented out or are not
+// indented. Read as empty, a selector would match everything.
+const noValue = "has no value; write %s, or remove it"
+
 func (d *decoder) decodeSlice(at place, n *node, v reflect.Value) {
 	if n.kind == null {
+		d.report(at, noValue, "[]")
 		return
 	}
 	if n.kind != sequence {
@@ -138,6 +143,7 @@ func (d *decoder) decodeSlice(at place, n *node, v reflect.Value) {
 
 func (d *decoder) decodeMap(at place, n *node, v reflect.Value) {
 	if n.kind == null {
+		d.report(at, noValue, "{}")
 		return
 	}
 	if n.kind != mapping {
@@ -153,7 +159,11 @@ func (d *decoder) decodeMap(at place, n *node, v reflect.Value) {
 }
 
 func (d *decoder) decodeStruct(at place, n *node, v reflect.Value) {
-	if n.kind != mapping && n.kind != null {
+	if n.kind == null {
+		d.report(at, noValue, "{}")
+		return
+	}
+	if n.kind != mapping {
 		d.report(at, "want a mapping with fields such as %s, got %s", firstFields(v.Type()), n.describe())
 		return
 	}
