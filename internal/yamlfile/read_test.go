@@ -87,6 +87,7 @@ var savedForms = map[string]string{
 	"UTF-16 with no mark":        inUTF16(clean, binary.LittleEndian),
 	"no final newline":           strings.TrimSpace(clean),
 	"document markers":           "---\n" + clean + "...\n",
+	"a version directive":        "# about\n%YAML 1.2 # note\n\n---\n" + clean,
 	"empty documents":            "# about\n---\n---\n" + clean + "---\n# the end\n",
 	"comments":                   strings.ReplaceAll(clean, "\n", " # note\n"),
 	"JSON":                       cleanJSON,

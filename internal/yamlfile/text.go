@@ -44,8 +44,15 @@ func normalise(data []byte) ([]byte, *Problem) {
 			return nil, &Problem{Line: number, Message: fmt.Sprintf("the line has the invisible character %U in place of a space; retype it", r)}
 		}
 	}
+	// The parser accepts only the directive for 1.1, which changes nothing in how it reads.
+	if bytes.Contains(text, []byte("%YAML")) {
+		text = versionDirective.ReplaceAll(text, []byte("${1}1.1$2"))
+	}
 	return text, nil
 }
+
+// versionDirective matches %YAML 1.2, up to the start of its document.
+var versionDirective = regexp.MustCompile(`(?m)^(%YAML[ \t]+)1\.2((?:[ \t].*)?\n(?:%.*\n|[ \t]*(?:#.*)?\n)*---)`)
 
 // lineStart matches a line up to the last place where YAML needs a space.
 var lineStart = regexp.MustCompile(`^[ -]*([\w./-]+: *)?`)
