@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/robfig/cron/v3"
+
 	"github.com/kubepve/kubepve/internal/yamlfile"
 )
 
@@ -70,7 +72,7 @@ var (
 	bridgeName = newSyntax(`[\w.-]+`, 15, "the name of a bridge, such as vmbr0")
 	proxmoxTag = newSyntax(`[a-z0-9_][a-z0-9_+.-]*`, 128, "a Proxmox tag: letters, digits and _ + . -")
 	envName    = newSyntax(`[A-Za-z_]\w*`, 128, "the name of an environment variable")
-	cron       = newSyntax(`@(yearly|annually|monthly|weekly|daily|midnight|hourly)|[\w*?,/-]+( +[\w*?,/-]+){4}`, 128,
+	cronShape  = newSyntax(`@(yearly|annually|monthly|weekly|daily|midnight|hourly)|[\w*?,/-]+( +[\w*?,/-]+){4}`, 128,
 		`a cron schedule of five fields, such as "0 3 * * *"`)
 )
 
@@ -78,6 +80,15 @@ var (
 func (c *checker) matches(field, text string, s syntax) {
 	if text != "" && !s.allows(text) {
 		c.fail(field, "want %s; got %.80q", s.want, text)
+	}
+}
+
+// schedule checks a CronJob's schedule, unless it is empty, with the parser that Kubernetes uses.
+func (c *checker) schedule(field, text string) {
+	if !cronShape.allows(text) {
+		c.matches(field, text, cronShape)
+	} else if _, err := cron.ParseStandard(text); err != nil {
+		c.fail(field, "%v; the fields are minute, hour, day, month and weekday", err)
 	}
 }
 

@@ -49,7 +49,7 @@ func (a Cilium) check(c *checker, field string) {
 	if a.Hubble.UI && !a.Hubble.Relay {
 		c.fail(field+".hubble.ui", "needs relay: true")
 	}
-	c.matches(field+".hubble.certSchedule", a.Hubble.CertSchedule, cron)
+	c.schedule(field+".hubble.certSchedule", a.Hubble.CertSchedule)
 }
 
 func checkCSI(c *checker, field string, a CSI) {
@@ -140,7 +140,7 @@ func resolveGitOps(c *checker, g *GitOps) {
 		c.matches("spec.restore.namespace", r.Namespace, dnsLabel)
 	}
 	if s := g.Snapshots; s != nil {
-		c.matches("spec.snapshots.schedule", s.Schedule, cron)
+		c.schedule("spec.snapshots.schedule", s.Schedule)
 		c.matches("spec.snapshots.sshSecret", s.SSHSecret, dnsName)
 		c.keysMatch("spec.snapshots.hosts", sortedKeys(s.Hosts), hostName)
 		c.allMatch("spec.snapshots.namespaces", s.Namespaces, dnsLabel)

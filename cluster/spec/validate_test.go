@@ -146,6 +146,8 @@ var faults = []struct{ file, want string }{
 	{csiFile("nodeLabels: {a: '{pool}'}"), "there are {host} {node} {region}"},
 	{csiFile("nodeLabels: {topology.kubernetes.io/zone: rack1}"), "follows the node's VM"},
 	{csiFile("snapshots: {keepWithin: 7d, image: i, sshSecret: s, pushgateway: 'https://u:p@example.com'}"), "for all to read"},
+	{csiFile("snapshots: {keepWithin: 7d, image: i, schedule: '0 25 * * *'}"), "above maximum (23): 25; the fields are minute, hour,"},
+	{csiFile("snapshots: {keepWithin: 7d, image: i, schedule: 'TZ=UTC'}"), "a cron schedule of five fields"},
 	{csiFile("snapshots: {keepWithin: 7d}"), "spec.snapshots.image: is required"},
 	{csiFile("encryption: {secret: {name: '${pvc.name}'}, externalSecret: {store: a, key: b}}"), "cannot be templates"},
 	{csiFile("function: {claims: [{matchLabels: , storageClass: a}]}"), "matchLabels: has no value"},
