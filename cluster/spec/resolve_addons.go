@@ -12,7 +12,7 @@ const maxAttachments = 29
 var (
 	chartVersion = newSyntax(`v?\d+\.\d+\.\d+([-+][\w.+-]+)?`, 128, "an exact version of three numbers")
 	quantity     = newSyntax(`(\d+(\.\d+)?|\.\d+)([mkMGTPE]|[KMGTPE]i|[eE]\d+)?`, 32, "a Kubernetes quantity, such as 10m or 64Mi")
-	shareOrSize  = newSyntax(`(100|[1-9]?\d)(\.\d+)?%|\d+(\.\d+)?[KMGTP]i`, 32, "a percentage such as 10%, or a size such as 5Gi")
+	percentage   = newSyntax(`(100|[1-9]?\d(\.\d+)?)%`, 32, "a percentage up to 100%, such as 10%")
 )
 
 func (a *Addons) resolve(c *checker) {
@@ -84,7 +84,7 @@ func (c *checker) quantities(path string, amounts map[string]string) {
 			if err := size.UnmarshalText([]byte(amounts[name])); err != nil {
 				c.fail(field, "%v", err)
 			} else if !quantity.allows(amounts[name]) {
-				amounts[name] = strings.TrimSuffix(size.String(), "B")
+				amounts[name] = size.Quantity()
 			}
 		default:
 			c.fail(field, "unknown resource; want cpu, memory or ephemeral-storage")
@@ -161,11 +161,26 @@ func resolveGitOps(c *checker, g *GitOps) {
 		field := item("spec.function.claims", i)
 		c.labels(field+".matchLabels", rule.MatchLabels)
 		c.matches(field+".storageClass", rule.StorageClass, dnsName)
-		if rule.AutoResize != nil {
-			c.matches(field+".autoResize.threshold", rule.AutoResize.Threshold, shareOrSize)
-			c.matches(field+".autoResize.increase", rule.AutoResize.Increase, shareOrSize)
+		if resize := rule.AutoResize; resize != nil {
+			resize.Threshold = c.shareOrSize(field+".autoResize.threshold", resize.Threshold)
+			resize.Increase = c.shareOrSize(field+".autoResize.increase", resize.Increase)
 		} else if rule.StorageClass == "" {
 			c.fail(field, "the rule changes nothing; set storageClass or autoResize")
 		}
 	}
+}
+
+// shareOrSize checks a percentage or a size, unless it is empty, and spells a size as Kubernetes wants it.
+func (c *checker) shareOrSize(field, text string) string {
+	if text == "" || strings.HasSuffix(text, "%") {
+		c.matches(field, text, percentage)
+		return text
+	}
+	var size Size
+	if err := size.UnmarshalText([]byte(text)); err != nil {
+		c.fail(field, "%v; a percentage such as 10%% will also do", err)
+	} else if size == 0 {
+		c.fail(field, "must not be zero; leave it out for pvc-autoresizer's default")
+	}
+	return size.Quantity()
 }

@@ -22,8 +22,11 @@ const (
 	TiB Size = 1 << 40
 )
 
-// String returns the size as a Kubernetes quantity would give it, such as 8Gi.
+// String returns the size as a file gives it, such as 8Gi or 1000B.
 func (s Size) String() string { return yamlfile.FormatSize(int64(s)) }
+
+// Quantity returns the size as Kubernetes reads it, such as 8Gi or 1000.
+func (s Size) Quantity() string { return strings.TrimSuffix(s.String(), "B") }
 
 // MarshalText implements [encoding.TextMarshaler].
 func (s Size) MarshalText() ([]byte, error) { return []byte(s.String()), nil }

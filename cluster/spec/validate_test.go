@@ -152,7 +152,9 @@ var faults = []struct{ file, want string }{
 	{csiFile("encryption: {secret: {name: '${pvc.name}'}, externalSecret: {store: a, key: b}}"), "cannot be templates"},
 	{csiFile("function: {claims: [{matchLabels: , storageClass: a}]}"), "matchLabels: has no value"},
 	{csiFile("function: {claims: [{names: [a]}]}"), "changes nothing"},
-	{csiFile("function: {claims: [{autoResize: {limit: 1Ti, increase: 20}}]}"), "a percentage"},
+	{csiFile("function: {claims: [{autoResize: {limit: 1Ti, increase: 20}}]}"), "20 has no unit; write 20Gi or 20Mi; a percentage"},
+	{csiFile("function: {claims: [{autoResize: {limit: 1Ti, increase: 0Gi}}]}"), "must not be zero"},
+	{csiFile("function: {claims: [{autoResize: {limit: 1Ti, threshold: 100.5%}}]}"), "a percentage up to 100%"},
 }
 
 func TestEachFaultGetsOneMessageAtItsLine(t *testing.T) {

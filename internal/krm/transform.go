@@ -48,7 +48,7 @@ func (b *build) transform(rules []spec.ClaimRule) {
 		if want.AutoResize != nil {
 			c.annotate(annotationThreshold, want.AutoResize.Threshold)
 			c.annotate(annotationIncrease, want.AutoResize.Increase)
-			c.annotate(annotationLimit, want.AutoResize.Limit.String())
+			c.annotate(annotationLimit, want.AutoResize.Limit.Quantity())
 			b.warnIfStuck(c, want.AutoResize.Limit)
 		}
 	}

@@ -55,6 +55,14 @@ spec:
 	equal(t, call(t, got.stdout).clean(t).stdout, got.stdout)
 }
 
+func TestSizesAreWrittenAsKubernetesReadsThem(t *testing.T) {
+	t.Parallel()
+	config := rules("{autoResize: {threshold: 5 GiB, increase: 1.5GiB, limit: 1.2Ti}}")
+	got := call(t, resourceList(config, claim("data", ""))).clean(t)
+	got.has(t, "PersistentVolumeClaim/data", map[string]string{resize + "threshold": "5Gi", resize + "increase": "1536Mi"})
+	contains(t, got.stdout, `storage_limit: "1319413953332"`)
+}
+
 func TestARuleNeedsAllOfItsConditions(t *testing.T) {
 	t.Parallel()
 	config := rules("{names: [db-*, cache], namespaces: [prod-*, default], matchLabels: {tier: gold}, storageClass: vault}")
