@@ -3,6 +3,7 @@ package spec
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -50,6 +51,11 @@ func (c *checker) label(field, key, value string, p placeholders) string {
 	}
 	value = c.expand(field, value, p)
 	c.matches(field, strings.ReplaceAll(value, hostMark, "host"), labelValue)
+	if key == attachmentLabel {
+		if limit, err := strconv.Atoi(value); err != nil || limit < 1 || limit > maxAttachments {
+			c.fail(field, "the attachment limit is %q, but a VM has room for 1 to %d volumes", value, maxAttachments)
+		}
+	}
 	return value
 }
 

@@ -3,11 +3,16 @@ package spec
 import (
 	"cmp"
 	"net/url"
+	"path"
 	"strings"
 )
 
-// maxAttachments is the number of SCSI slots that the CSI driver can use.
-const maxAttachments = 29
+const (
+	// maxAttachments is the number of SCSI slots that the CSI driver can use.
+	maxAttachments = 29
+	// attachmentLabel tells the driver how many of them to use on a node.
+	attachmentLabel = "csi.proxmox.sinextra.dev/max-volume-attachments"
+)
 
 var (
 	chartVersion = newSyntax(`v?\d+\.\d+\.\d+([-+][\w.+-]+)?`, 128, "an exact version of three numbers")
@@ -73,9 +78,9 @@ func checkCSI(c *checker, field string, a CSI) {
 
 // quantities checks a container's requests or limits. Memory is read as every
 // other size is, and then spelled as Kubernetes wants it.
-func (c *checker) quantities(path string, amounts map[string]string) {
+func (c *checker) quantities(parent string, amounts map[string]string) {
 	for _, name := range sortedKeys(amounts) {
-		field := child(path, name)
+		field := child(parent, name)
 		switch name {
 		case "cpu":
 			c.matches(field, amounts[name], quantity)
@@ -159,6 +164,8 @@ func resolveGitOps(c *checker, g *GitOps) {
 	c.matches("spec.function.namespace", f.Namespace, dnsLabel)
 	for i, rule := range f.Claims {
 		field := item("spec.function.claims", i)
+		c.patterns(field+".names", rule.Names)
+		c.patterns(field+".namespaces", rule.Namespaces)
 		c.labels(field+".matchLabels", rule.MatchLabels)
 		c.matches(field+".storageClass", rule.StorageClass, dnsName)
 		if resize := rule.AutoResize; resize != nil {
@@ -166,6 +173,15 @@ func resolveGitOps(c *checker, g *GitOps) {
 			resize.Increase = c.shareOrSize(field+".autoResize.increase", resize.Increase)
 		} else if rule.StorageClass == "" {
 			c.fail(field, "the rule changes nothing; set storageClass or autoResize")
+		}
+	}
+}
+
+// patterns refuses a pattern that could match nothing.
+func (c *checker) patterns(field string, patterns []string) {
+	for i, pattern := range patterns {
+		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {
+			c.fail(item(field, i), "%.80q is not a name, or a pattern such as data-*", pattern)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/csi"
 )
 
 func csiFile(sections ...string) string {
@@ -96,6 +97,8 @@ var faults = []struct{ file, want string }{
 	{clusterFile("defaults: {tags: ['env=dev']}"), "want a Proxmox tag"},
 	{clusterFile("defaults: {labels: {a: b c}}"), "want a label value"},
 	{clusterFile("defaults: {labels: {a/b/c: d}}"), "the key must be a Kubernetes key"},
+	{clusterFile(workers("count: 2, labels: {" + csi.LabelAttachmentLimit + ": 40}")), "room for 1 to 29 volumes"},
+	{clusterFile(workers("count: 2, overrides: [{index: 1, labels: {" + csi.LabelAttachmentLimit + ": 0}}]")), "room for 1 to 29 volumes"},
 	{clusterFile("defaults: {vm: {cpuType: kvm64}}"), "Talos halts on kvm64"},
 	{clusterFile("defaults: {vm: {options: {scsi3: a}}}"), "belong to the CSI driver"},
 	{clusterFile("defaults: {vm: {options: {cores: 4}}}"), "use cpu"},
@@ -143,6 +146,7 @@ var faults = []struct{ file, want string }{
 	{csiFile("driverToken: {create: true, existingSecret: a}"), "only one of"},
 	{csiFile("controller: {resources: {limits: {memory: 128}}}"), "128 has no unit"},
 	{csiFile("controller: {resources: {limits: {mem: 128Mi}}}"), "unknown resource"},
+	{csiFile("nodeLabels: {" + csi.LabelAttachmentLimit + ": '30'}"), "room for 1 to 29 volumes"},
 	{csiFile("nodeLabels: {a: '{pool}'}"), "there are {host} {node} {region}"},
 	{csiFile("nodeLabels: {topology.kubernetes.io/zone: rack1}"), "follows the node's VM"},
 	{csiFile("snapshots: {keepWithin: 7d, image: i, sshSecret: s, pushgateway: 'https://u:p@example.com'}"), "for all to read"},
@@ -151,6 +155,8 @@ var faults = []struct{ file, want string }{
 	{csiFile("snapshots: {keepWithin: 7d}"), "spec.snapshots.image: is required"},
 	{csiFile("encryption: {secret: {name: '${pvc.name}'}, externalSecret: {store: a, key: b}}"), "cannot be templates"},
 	{csiFile("function: {claims: [{matchLabels: , storageClass: a}]}"), "matchLabels: has no value"},
+	{csiFile("function: {claims: [{names: [a, 'data-['], storageClass: a}]}"), `names[1]: "data-[" is not a name, or a pattern`},
+	{csiFile("function: {claims: [{namespaces: [''], storageClass: a}]}"), `namespaces[0]: "" is not a name`},
 	{csiFile("function: {claims: [{names: [a]}]}"), "changes nothing"},
 	{csiFile("function: {claims: [{autoResize: {limit: 1Ti, increase: 20}}]}"), "20 has no unit; write 20Gi or 20Mi; a percentage"},
 	{csiFile("function: {claims: [{autoResize: {limit: 1Ti, increase: 0Gi}}]}"), "must not be zero"},

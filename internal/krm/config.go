@@ -8,7 +8,6 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/csi"
 )
 
 // config is what the two kinds of file have in common.
@@ -30,7 +29,6 @@ func (f function) readConfig(node *yaml.RNode, found *report) (*config, bool) {
 	if err := c.read(addons.Options{Lookup: f.lookup}); err != nil {
 		c.failWith("", err)
 	}
-	c.checkPatterns()
 	return c, !found.failed()
 }
 
@@ -50,9 +48,6 @@ func (c *config) read(opts addons.Options) error {
 		}
 		c.function, c.classes, c.warnings = file.Function, file.StorageClasses, file.Warnings()
 		c.addons = func() (addons.Set, error) { return addons.ForProxmoxCSI(file, opts) }
-		if problem := attachmentLimitProblem(file.NodeLabels); problem != "" {
-			c.fail("spec.nodeLabels."+csi.LabelAttachmentLimit, "%s", problem)
-		}
 		return nil
 	}
 	file, err := parsed.Cluster.Resolve()
@@ -62,11 +57,6 @@ func (c *config) read(opts addons.Options) error {
 	c.function, c.classes, c.warnings = file.Function, file.StorageClasses, file.Warnings()
 	c.kubeVersion = file.Kubernetes.Version.String()
 	c.addons = func() (addons.Set, error) { return addons.ForCluster(file, opts) }
-	for _, node := range file.Nodes {
-		if problem := attachmentLimitProblem(node.Labels); problem != "" {
-			c.fail("", "the label %s of node %s: %s", csi.LabelAttachmentLimit, node.Name, problem)
-		}
-	}
 	return nil
 }
 

@@ -65,20 +65,9 @@ func matches(rule spec.ClaimRule, claim metadata) bool {
 
 func matchesAny(patterns []string, name string) bool {
 	return len(patterns) == 0 || slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := path.Match(pattern, name) // the config's patterns were checked
+		matched, _ := path.Match(pattern, name) // package spec has checked the patterns
 		return matched
 	})
-}
-
-// checkPatterns refuses a pattern that could match nothing.
-func (c *config) checkPatterns() {
-	for i, rule := range c.function.Claims {
-		for _, pattern := range slices.Concat(rule.Names, rule.Namespaces) {
-			if _, err := path.Match(pattern, ""); err != nil || pattern == "" {
-				c.fail(fmt.Sprintf("spec.function.claims[%d]", i), "%q is not a name, or a pattern such as data-*", pattern)
-			}
-		}
-	}
 }
 
 func (c *claim) setClass(name string) {
