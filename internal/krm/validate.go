@@ -148,7 +148,9 @@ func (b *build) checkPassphrase(c item[storageClass]) {
 	case stage == "" && expand != "" && c.read.Expandable == "true":
 		c.find(checkEncryption, framework.Warning, "parameters", "an encrypted volume cannot grow without its passphrase; set %s", expand)
 	case stage == "":
-	case slices.ContainsFunc(b.file.classes, func(own spec.StorageClass) bool { return own.Name == name && own.Encrypted }):
+	case slices.ContainsFunc(b.file.classes, func(own spec.StorageClass) bool {
+		return own.Encrypted && slices.Contains(c.read.Metadata.names(), own.Name)
+	}):
 		sign = "the " + b.file.kind + " file says"
 	case expandSet || parameters[csi.ParamStageSecretName]+parameters[csi.ParamStageSecretNamespace] != "",
 		parameters["encrypted"] == "true", parameters["encryption"] == "true":

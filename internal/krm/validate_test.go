@@ -111,6 +111,8 @@ func TestAnEncryptedClassNeedsItsSecret(t *testing.T) {
 	const hinted = "error: StorageClass own: parameters: its parameters say"
 	judge(t, []verdict{
 		{"patched away", ours("vault", ""), "error: StorageClass vault: parameters: the ProxmoxCSI file says"},
+		{"patched away and renamed", ours("p-vault, annotations: {internal.config.kubernetes.io/previousNames: vault}", ""),
+			"error: StorageClass p-vault: parameters: the ProxmoxCSI file says"},
 		{"by its name", ours("lvm-encrypted", ""), "error: StorageClass lvm-encrypted: parameters: its name says"},
 		{"by a switch that the driver lacks", ours("own", `encrypted: "true"`), hinted},
 		{"a name without a namespace", ours("own", csi.ParamStageSecretName+": luks"), hinted},
