@@ -35,8 +35,13 @@ func (v *Version) resolve(c *checker, field string) bool {
 }
 
 func (t *Talos) resolve(c *checker) {
-	if t.Version.resolve(c, "spec.talos.version") && !slices.Contains(supportedTalos, t.Version.minor()) {
+	switch {
+	case !t.Version.resolve(c, "spec.talos.version"):
+	case !slices.Contains(supportedTalos, t.Version.minor()):
 		c.fail("spec.talos.version", "Talos %s is not supported; use %s to %s", t.Version.minor(), supportedTalos[0], supportedTalos[len(supportedTalos)-1])
+	case t.Version.minor() == "1.11" && len(t.KernelArgs) > 0:
+		c.fail("spec.talos.kernelArgs", "the installer of Talos 1.11 drops the image's kernel arguments; "+
+			"use 1.12 or later, or set machine.install.extraKernelArgs in a patch")
 	}
 	c.url("spec.talos.factoryURL", t.FactoryURL, "https", "http")
 	t.FactoryURL = strings.TrimRight(t.FactoryURL, "/")

@@ -8,7 +8,8 @@ type Talos struct {
 	FactoryURL string `json:"factoryURL,omitempty" jsonschema:"default=https://factory.talos.dev"`
 	// Official system extensions, such as siderolabs/tailscale. The guest agent is always included.
 	Extensions []string `json:"extensions,omitempty"`
-	// Extra kernel arguments, built into the image.
+	// Extra kernel arguments, built into the image. They need Talos 1.12 or later; with 1.11, set
+	// machine.install.extraKernelArgs in a patch.
 	KernelArgs []string `json:"kernelArgs,omitempty"`
 	// The ID of a schematic that the factory already knows, instead of extensions and kernelArgs.
 	// It must include siderolabs/qemu-guest-agent.

@@ -52,6 +52,7 @@ var faults = []struct{ file, want string }{
 	{clusterFile("talos: {}"), "spec.talos.version: is required"},
 	{clusterFile(talos("extensions: [tailscale]")), "such as siderolabs/tailscale"},
 	{clusterFile(talos("extensions: [a/b], schematic: " + strings.Repeat("a", 64))), "give either it or them"},
+	{clusterFile("talos: {version: 1.11.6, kernelArgs: [quiet]}"), "set machine.install.extraKernelArgs in a patch"},
 	{clusterFile(talos("iso: talos.iso")), "such as local:iso/talos.iso"},
 	{clusterFile(talos("installer: 'example.com/installer:v1.13.9'")), "without a tag"},
 	{clusterFile(talos("installer: ghcr.io/siderolabs/installer")), "bare-metal installer"},
