@@ -146,6 +146,8 @@ type VM struct {
 	OnBoot *bool `json:"onBoot,omitempty" jsonschema:"default=true"`
 	// Text for the VM's notes. It may hold placeholders.
 	Description string `json:"description,omitempty"`
-	// Any other option of the Proxmox VM config, such as machine, numa or hostpci0.
+	// Any other option of the Proxmox VM config, such as machine, numa or hostpci0: mapping=gpu.
+	// A PCI or USB device must be a resource mapping on which the token has Mapping.Use. Options that
+	// only root@pam may set, such as args, hookscript and hugepages, are refused.
 	Options map[string]string `json:"options,omitempty"`
 }

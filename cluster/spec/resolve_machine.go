@@ -39,7 +39,9 @@ var (
 		"nameserver": "use nameservers", "scsi#": "the SCSI slots belong to the CSI driver", "vmid": "use spec.proxmox.vmids",
 		"smbios1": ours, "boot": ours, "bootdisk": ours, "agent": ours, "ostype": ours, "ide0": ours, "ide2": ours, "cdrom": ours,
 		"cicustom": ours, "template": ours, "unused#": ours,
-		"args": rootOnly, "hookscript": rootOnly, "lock": rootOnly, "skiplock": rootOnly,
+		"args": rootOnly, "hookscript": rootOnly, "lock": rootOnly, "skiplock": rootOnly, "affinity": rootOnly, "arch": rootOnly,
+		"hugepages": rootOnly, "keephugepages": rootOnly, "ivshmem": rootOnly, "parallel#": rootOnly, "vmgenid": rootOnly,
+		"spice_enhancements": rootOnly, "amd-sev": rootOnly, "intel-tdx": rootOnly,
 		"archive": noOption, "delete": noOption, "digest": noOption, "force": noOption, "node": noOption, "pool": noOption,
 		"revert": noOption, "start": noOption, "storage": noOption, "unique": noOption,
 	}
@@ -66,6 +68,7 @@ func (p *poolSpec) template(r *Resolved) Node {
 	c.matches(p.field+".host", p.host, hostName)
 	c.between(p.origin("cpu"), m.CPU, 1, maxCPU)
 	p.checkMemory()
+	p.checkDevices()
 	if model, _, _ := strings.Cut(strings.TrimPrefix(m.VM.CPUType, "cputype="), ","); slices.Contains(oldCPUs, strings.ToLower(model)) {
 		c.fail(p.origin("vm.cpuType"), "Talos halts on %s, which lacks x86-64-v2; use x86-64-v2-AES or host", model)
 	}
@@ -97,6 +100,32 @@ func (p *poolSpec) checkMemory() {
 		p.check.fail(field, "must be from 16Mi to %s", maxSize)
 	case memory < least:
 		p.check.warn(field, "Talos needs at least %s for a %s", least, p.Role)
+	}
+}
+
+// checkDevices refuses the ways of giving a VM a host's device that are closed to an API token.
+func (p *poolSpec) checkDevices() {
+	const unmapped = "Proxmox lets only root@pam, and no API token, pass through a device that is not mapped; " +
+		"add it under Datacenter, Resource Mappings, and write mapping=NAME"
+	for _, key := range sortedKeys(p.merged.VM.Options) {
+		field, value := p.origin(child("vm.options", key)), p.merged.VM.Options[key]
+		device := map[string]string{}
+		for part := range strings.SplitSeq(value, ",") {
+			name, setting, named := strings.Cut(part, "=")
+			if !named {
+				name, setting = "host", part
+			}
+			device[name] = cmp.Or(setting, device[name])
+		}
+		mapped := device["mapping"] != "" && device["host"] == ""
+		switch kind := strings.TrimRight(key, "0123456789"); {
+		case kind == "hostpci" && !mapped, kind == "usb" && !mapped && !strings.EqualFold(device["host"], "spice"):
+			p.check.fail(field, unmapped)
+		case kind == "hostpci" && device["romfile"] != "":
+			p.check.fail(field, "cannot have a romfile: %s", rootOnly)
+		case kind == "serial" && value != "socket":
+			p.check.fail(field, "can only be socket: Proxmox lets only root@pam, and no API token, pass through a host's port")
+		}
 	}
 }
 

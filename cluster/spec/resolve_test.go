@@ -279,3 +279,8 @@ func TestANullKeepsItsMeaningInChartValuesAndPatches(t *testing.T) {
 	wantEqual(t, map[string]any{"tolerations": nil, "node": map[string]any{"affinity": nil}}, r.Addons.CSI.Values)
 	wantEqual(t, "machine:\n    sysctls: null\n", r.Nodes[0].Patches[0].YAML)
 }
+
+func TestTheDevicesThatATokenMaySetAreAccepted(t *testing.T) {
+	r := resolve(t, "defaults: {vm: {options: {hostpci0: 'pcie=1,mapping=gpu', usb0: mapping=stick, usb1: spice, usb2: 'host=spice,usb3=1', serial0: socket}}}")
+	wantEqual(t, "pcie=1,mapping=gpu", r.Nodes[0].VMOptions["hostpci0"])
+}

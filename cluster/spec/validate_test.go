@@ -104,6 +104,12 @@ var faults = []struct{ file, want string }{
 	{clusterFile("defaults: {vm: {options: {scsi3: a}}}"), "belong to the CSI driver"},
 	{clusterFile("defaults: {vm: {options: {cores: 4}}}"), "use cpu"},
 	{clusterFile("defaults: {vm: {options: {args: a}}}"), "only root@pam"},
+	{clusterFile("defaults: {vm: {options: {hugepages: any}}}"), "only root@pam"},
+	{clusterFile("defaults: {vm: {options: {hostpci0: '0000:01:00,pcie=1'}}}"), "write mapping=NAME"},
+	{clusterFile("defaults: {vm: {options: {hostpci0: 'host=01:00,mapping=gpu'}}}"), "write mapping=NAME"},
+	{clusterFile("defaults: {vm: {options: {hostpci0: 'mapping=gpu,romfile=a.bin'}}}"), "cannot have a romfile"},
+	{clusterFile("defaults: {vm: {options: {usb1: 'host=1a86:7523'}}}"), "write mapping=NAME"},
+	{clusterFile("defaults: {vm: {options: {serial0: /dev/ttyS0}}}"), "can only be socket"},
 
 	{clusterFile("defaults: {networks: [{vlan: 5000}]}"), "must be from 0 to 4094"},
 	{clusterFile("defaults: {networks: [{addresses: [192.0.2.20-192.0.2.29/24]}]}"), "a range of its own"},
