@@ -139,6 +139,11 @@ func TestBadInputIsRefusedByName(t *testing.T) {
 		"at most 20000 can be handled":                                      func(p *problem) { p.Groups[0].Count = math.MaxInt },
 		"hosts: there are 2001 hosts":                                       func(p *problem) { p.Hosts = make([]placement.Host, placement.MaxHosts+1) },
 		"cpuOvercommit: the CPU overcommit is NaN":                          func(p *problem) { p.CPUOvercommit = math.NaN() },
+		`hosts[0].used.storage.sdd: host pve1: it has no storage "sdd"`:     func(p *problem) { p.Hosts[0].Used.Storage = map[string]int64{"sdd": GiB} },
+		"hosts[0].reserve.storage.ceph: host pve1: storage ceph is shared; count this in its sharedStorage[].used": func(p *problem) {
+			p.SharedStorage = []placement.SharedStorage{{Name: "ceph"}}
+			p.Hosts[0].Reserve.Storage = map[string]int64{"ceph": GiB}
+		},
 		"it can be 0 or 1":                                        func(p *problem) { p.TolerateHostFailures = 2 },
 		`strategy: there is no strategy "tight"`:                  func(p *problem) { p.Strategy = "tight" },
 		`current.w-1: w-1 is on "pve9"`:                           func(p *problem) { p.Current = map[string]string{"w-1": "pve9"} },

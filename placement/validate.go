@@ -171,6 +171,21 @@ func (v *validator) checkHost(of subject, h Host) {
 			v.fault(of.path+".storage."+name, "%s: storage %s is also listed as shared; a storage is either local or shared", of.name, name)
 		}
 	}
+	v.localStorage(of, "used.storage.", h.Used, h)
+	v.localStorage(of, "reserve.storage.", h.Reserve, h)
+}
+
+// localStorage refuses an amount that would count against nothing.
+func (v *validator) localStorage(of subject, prefix string, taken Resources, h Host) {
+	for _, name := range sortedKeys(taken.Storage) {
+		switch _, listed := h.Capacity.Storage[name]; {
+		case listed:
+		case v.shared[name]:
+			v.fault(of.path+"."+prefix+name, "%s: storage %s is shared; count this in its sharedStorage[].used", of.name, name)
+		default:
+			v.fault(of.path+"."+prefix+name, "%s: it has no storage %q; its local storages are %s", of.name, name, list(sortedKeys(h.Capacity.Storage)))
+		}
+	}
 }
 
 func (v *validator) checkGroup(of subject, g Group, owners map[string]string) {
