@@ -75,6 +75,29 @@ func TestCountingRefusesWithoutSearchAndSaysWhy(t *testing.T) {
 	}
 }
 
+func TestASuggestionOfFewerVMsTellsAllThatItTakes(t *testing.T) {
+	t.Parallel()
+	type problem = placement.Problem
+	existing := func(memory int64) problem {
+		return with(lab(2, 16, pool("w", 2, memory), pool("s", 1, 1)), func(p *problem) {
+			p.TolerateHostFailures, p.Current = 1, map[string]string{"w-1": "pve1", "w-2": "pve2"}
+		})
+	}
+	pinned := func(count int, pins map[string]string) problem {
+		return with(withMemory(lab(2, 0, pool("w", count, 8)), 8, 4), func(p *problem) { p.Groups[0].Pins = pins })
+	}
+	for want, p := range map[string]problem{
+		"1 VM fewer in s (but losing pve1 would still leave no room for w-1)": existing(12),
+		"1 VM fewer in s":                             existing(8),
+		"1 VM fewer in w and its pin removed":         pinned(2, map[string]string{"w-2": "pve2"}),
+		"2 VMs fewer in w and the pin of w-3 removed": pinned(3, map[string]string{"w-3": "pve2"}),
+	} {
+		if _, r := solve(t, p); r == nil || r.Suggestions[len(r.Suggestions)-1].Change != want {
+			t.Errorf("got %v\nwant last %q", r, want)
+		}
+	}
+}
+
 func TestARefusalBySearchNamesTheKindOfRule(t *testing.T) {
 	t.Parallel()
 	apart := lab(2, 16, pool("a", 3, 8), pool("b", 1, 8))

@@ -140,19 +140,54 @@ func (e *explainer) reportFit(out []int) []Suggestion {
 	var changes []string
 	for _, vms := range e.byGroup(slices.Sorted(slices.Values(out))) {
 		g := e.Groups[e.vms[vms[0]].group]
-		fit := g.count() - len(vms)
-		e.Short = append(e.Short, Shortfall{Group: g.Name, Wanted: g.count(), Fit: fit})
-		if e.vms[vms[0]].name == g.names()[fit] {
-			changes = append(changes, fmt.Sprintf("%s fewer in %s", plural(len(vms), "VM"), g.Name))
-			continue
-		}
-		// A lower count would drop other VMs than these.
-		for _, v := range vms {
-			changes = append(changes, e.vms[v].name+" left out")
-		}
+		e.Short = append(e.Short, Shortfall{Group: g.Name, Wanted: g.count(), Fit: g.count() - len(vms)})
+		changes = append(changes, e.leaveOut(g, vms)...)
 	}
 	if e.Fit == 0 {
 		return nil
 	}
-	return []Suggestion{{Change: list(changes), Problem: e.without(out)}}
+	smaller := e.without(out)
+	return []Suggestion{{Change: list(changes) + e.caveat(smaller), Problem: smaller}}
+}
+
+// leaveOut says how to change a group so that it lacks some of its VMs.
+func (e *explainer) leaveOut(g Group, vms []int) (changes []string) {
+	var pinned []string
+	for _, v := range vms {
+		name := e.vms[v].name
+		changes = append(changes, name+" left out")
+		if g.Pins[name] != "" {
+			pinned = append(pinned, name)
+		}
+	}
+	// A lower count drops the last VMs, and no others.
+	if e.vms[vms[0]].name == g.names()[g.count()-len(vms)] {
+		changes = []string{fmt.Sprintf("%s fewer in %s", plural(len(vms), "VM"), g.Name)}
+	}
+	switch {
+	case len(pinned) == 0:
+		return changes
+	case len(vms) == 1:
+		return append(changes, "its pin removed")
+	default:
+		return append(changes, fmt.Sprintf("the %s of %s removed", agree(len(pinned), "pin", "pins"), list(pinned)))
+	}
+}
+
+// caveat qualifies a variant that has a plan only because no VM is new in it,
+// since a layout that tolerates no loss then stands.
+func (e *explainer) caveat(p Problem) string {
+	if p.TolerateHostFailures == 0 {
+		return ""
+	}
+	c := compile(p)
+	if len(slices.Concat(c.model.Pending()...)) > 0 {
+		return ""
+	}
+	for _, loss := range c.hostLosses(model.NewState(c.model), e.budget.Extra(e.probeWork)) {
+		if len(loss.NoRoom) > 0 {
+			return fmt.Sprintf(" (but losing %s would still leave no room for %s)", loss.Host, list(loss.NoRoom))
+		}
+	}
+	return ""
 }
