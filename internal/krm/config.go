@@ -8,6 +8,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/yamlfile"
 )
 
 // config is what the two kinds of file have in common.
@@ -41,6 +42,9 @@ func (c *config) read(opts addons.Options) error {
 	if err != nil {
 		return err
 	}
+	if err := c.checkSpelling([]byte(text)); err != nil {
+		return err
+	}
 	if parsed.ProxmoxCSI != nil {
 		file, err := parsed.ProxmoxCSI.Resolve()
 		if err != nil {
@@ -57,6 +61,31 @@ func (c *config) read(opts addons.Options) error {
 	c.function, c.classes, c.warnings = file.Function, file.StorageClasses, file.Warnings()
 	c.kubeVersion = file.Kubernetes.Version.String()
 	c.addons = func() (addons.Set, error) { return addons.ForCluster(file, opts) }
+	return nil
+}
+
+// checkSpelling reports the values of a valid file that kustomize may have
+// changed on their way here, as it changes 1.30 to 1.3.
+func (c *config) checkSpelling(text []byte) error {
+	doc, err := yamlfile.ReadKind(configName, text, c.kind)
+	if err != nil {
+		return err
+	}
+	var file any = new(spec.Cluster)
+	if c.kind == spec.KindProxmoxCSI {
+		file = new(spec.ProxmoxCSI)
+	}
+	warnings, err := doc.DecodeRewritten(file)
+	for _, warning := range warnings {
+		c.warn(warning.Field, "%s", warning.Message)
+	}
+	list, ok := errors.AsType[*yamlfile.Error](err)
+	if !ok {
+		return err
+	}
+	for _, problem := range list.Problems {
+		c.fail(problem.Field, "%s", problem.Message)
+	}
 	return nil
 }
 

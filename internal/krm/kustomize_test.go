@@ -62,6 +62,20 @@ func TestKustomizeRendersAClustersAddons(t *testing.T) {
 		"DaemonSet/cilium", "/talos-cloud-controller-manager", "/proxmox-cloud-controller-manager", "/"+driver+"-node", "StorageClass/fast")
 }
 
+func TestWhatKustomizeMayHaveRespeltIsNotPassedInSilence(t *testing.T) {
+	t.Parallel()
+	got := kustomize(t, "--enable-exec", writeFiles(t, map[string]string{
+		"kustomization.yaml": "generators: [storage.yaml]",
+		"storage.yaml": csiFile(`namespace: {labels: {v: 1.30, w: 010, fine: "1.30"}}`, "function: {output: none, claims: []}", "nodeLabels: {}",
+			`values: {tag: 1.30, day: 2026-01-02, fine: ["1.30", "2026-01-02", 3, null]}`),
+	})).said(t, 1,
+		"error: ProxmoxCSI lab: spec.namespace.labels.v: want text, got a bare number",
+		"error: ProxmoxCSI lab: spec.namespace.labels.w: want text, got a bare number",
+		"warning: ProxmoxCSI lab: spec.values.tag: this arrives as the number 1.3,",
+		"warning: ProxmoxCSI lab: spec.values.day: this arrives as 2026-01-02T00:00:00Z,")
+	equal(t, strings.Count(got.stderr, "ProxmoxCSI lab: "), 4)
+}
+
 func TestKustomizeStopsAndShowsWhatTheValidatorFound(t *testing.T) {
 	t.Parallel()
 	got := kustomize(t, "--enable-exec", writeFiles(t, map[string]string{

@@ -18,16 +18,27 @@ import (
 // their jsonschema tags are enforced. Types may implement
 // encoding.TextUnmarshaler or json.Unmarshaler. Top-level keys that begin with
 // "x-" are ignored, so that a file has a place for its anchors.
-func (d *Document) Decode(v any) error {
-	d.rejected = nil
-	dec := decoder{doc: d, problems: slices.Clone(d.problems)}
-	dec.decode(place{line: d.root.line}, d.root, reflect.ValueOf(v).Elem())
-	return Join(dec.problems...)
+func (d *Document) Decode(v any) error { return (&decoder{doc: d}).run(v) }
+
+// DecodeRewritten is Decode for a document that kustomize has parsed and written
+// again, so that the author's spelling of numbers and dates is lost. It also
+// refuses a number in place of text, and warns of other values that may have changed.
+func (d *Document) DecodeRewritten(v any) (warnings []Problem, err error) {
+	dec := decoder{doc: d, rewritten: true}
+	err = dec.run(v)
+	return dec.warnings, err
 }
 
 type decoder struct {
-	doc      *Document
-	problems []Problem
+	doc                *Document
+	rewritten          bool
+	problems, warnings []Problem
+}
+
+func (d *decoder) run(v any) error {
+	d.doc.rejected, d.problems = nil, slices.Clone(d.doc.problems)
+	d.decode(place{line: d.doc.root.line}, d.doc.root, reflect.ValueOf(v).Elem())
+	return Join(d.problems...)
 }
 
 // place is where a value stands in the file.
@@ -82,7 +93,27 @@ func (d *decoder) decode(at place, n *node, v reflect.Value) {
 	default:
 		if err := setScalar(n, v); err != nil {
 			d.report(at, "%v", err)
+		} else if v.Kind() == reflect.String {
+			d.doubt(at, n, true)
 		}
+	}
+}
+
+// doubt speaks of a scalar whose spelling a rewriting may have changed.
+func (d *decoder) doubt(at place, n *node, wantText bool) {
+	if !d.rewritten {
+		return
+	}
+	warn := func(format string) {
+		d.warnings = append(d.warnings, Problem{File: d.doc.file, Line: at.line, Field: at.path, Message: fmt.Sprintf(format, n.text)})
+	}
+	switch _, isNumber := n.number(); {
+	case isNumber && wantText:
+		d.report(at, "want text, got a bare number, whose spelling kustomize does not keep (1.30 becomes 1.3, and 010 becomes 8); put it in quotes")
+	case n.tag == "!!float":
+		warn("this arrives as the number %s, since kustomize drops final zeros; if it is text, such as a version, put it in quotes")
+	case midnight.MatchString(n.text):
+		warn("this arrives as %s, which is what kustomize makes of a bare date; if it is one, put it in quotes")
 	}
 }
 

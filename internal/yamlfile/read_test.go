@@ -130,6 +130,8 @@ var refusals = []struct{ name, text, want string }{
 	{"a size in GB", header + "hosts: [{name: a, memory: 8GB}]", "write 8Gi"},
 	{"a version that is a number", header + "version: 1.30", ":3: version: YAML reads a bare 1.30 as the number 1.3; put it in quotes"},
 	{"the same in chart values", header + "values:\n  image:\n    tag: 1.30", ":5: values.image.tag: YAML reads a bare 1.30"},
+	{"a date in chart values", header + "values: {tag: 2026-01-02}", "values.tag: some YAML readers take a bare 2026-01-02 for a time"},
+	{"a date for text", header + "labels: {since: 2026-01-02}", "put it in quotes"},
 	{"no in chart values", header + "values: {enabled: no}", `write false or "no"`},
 	{"an octal in chart values", header + "values: {mode: 0644}", "as the number 420"},
 	{"infinity in chart values", header + "values: {limit: .inf}", "put it in quotes"},
@@ -211,7 +213,7 @@ func TestEveryProblemIsListedInTheOrderOfItsLine(t *testing.T) {
 }
 
 func TestUntypedValuesKeepTheirTypes(t *testing.T) {
-	got, err := decode(header + `values: {a: 1, b: 1.5, c: true, d: "no", e: null, f: [x], g: 0o644, h: 2026-01-02, 7: "1.30"}`)
+	got, err := decode(header + `values: {a: 1, b: 1.5, c: true, d: "no", e: null, f: [x], g: 0o644, h: "2026-01-02", 7: "1.30"}`)
 	want := map[string]any{"a": int64(1), "b": 1.5, "c": true, "d": "no", "e": nil, "f": []any{"x"}, "g": int64(420), "h": "2026-01-02", "7": "1.30"}
 	if diff := cmp.Diff(want, got.Values); err != nil || diff != "" {
 		t.Error(err, diff)

@@ -17,6 +17,7 @@ var (
 	decimalNumber = regexp.MustCompile(`^[-+]?(0|[1-9]\d*)?(\.\d+)?([eE][-+]?\d+)?$`)
 	leadingZero   = regexp.MustCompile(`^[-+]?0\d+$`)
 	explicitBase  = regexp.MustCompile(`^0[ox]`)
+	midnight      = regexp.MustCompile(`^\d{4}-\d\d-\d\dT00:00:00Z$`)
 )
 
 // booleans holds YAML 1.2's words and those that only YAML 1.1 knows.
@@ -56,6 +57,9 @@ func setString(n *node, v reflect.Value) error {
 	}
 	if number, misread := n.misreadAs(); misread {
 		return misreadError(n, number)
+	}
+	if n.tag == "!!timestamp" {
+		return dateError(n)
 	}
 	// In double quotes, the \a of a Windows path is such a character.
 	if i := strings.IndexFunc(n.text, func(r rune) bool { return isControl(r) && r != '\r' }); i >= 0 {
@@ -145,6 +149,10 @@ func misreadError(n *node, number string) error {
 	return fmt.Errorf("YAML reads a bare %s as the number %s; put it in quotes", n.text, number)
 }
 
+func dateError(n *node) error {
+	return fmt.Errorf("some YAML readers take a bare %s for a time, and spell it anew; put it in quotes", n.text)
+}
+
 // untyped converts a node for a field that takes anything, such as chart
 // values. With no type to say what was meant, whatever is ambiguous is refused.
 func (d *decoder) untyped(at place, n *node) any {
@@ -168,6 +176,8 @@ func (d *decoder) untyped(at place, n *node) any {
 		value, err := untypedScalar(n)
 		if err != nil {
 			d.report(at, "%v", err)
+		} else {
+			d.doubt(at, n, false)
 		}
 		return value
 	default:
@@ -183,6 +193,8 @@ func untypedScalar(n *node) (any, error) {
 		return truth, nil
 	case isBoolean && n.plain:
 		return nil, fmt.Errorf("some YAML readers take a bare %s for %t and others for text; write %[2]t or %[1]q", n.text, truth)
+	case n.tag == "!!timestamp":
+		return nil, dateError(n)
 	}
 	if number, misread := n.misreadAs(); misread && !explicitBase.MatchString(n.text) {
 		return nil, fmt.Errorf("%w, or write %s", misreadError(n, number), number)
