@@ -52,6 +52,9 @@ type Set struct {
 	Machine Machine
 	// Snapshots is what the file asks for to take snapshots and restore them.
 	Snapshots Snapshots
+	// ExternalSnapshots takes the place of Snapshots when the driver's delivery is
+	// external: whoever installs the driver then owns these objects too.
+	ExternalSnapshots Snapshots
 	// Warnings are about settings that will not do what they seem to.
 	Warnings []string
 }
@@ -152,7 +155,7 @@ func ForCluster(file *spec.Resolved, opts Options) (Set, error) {
 	}
 	b.addDriver("spec.addons.csi", file.Addons.CSI, driver, &Credential{})
 	b.machine(file)
-	b.snapshots("cluster-snapshots", file.GitOps, driver)
+	b.snapshots("cluster-snapshots", file.GitOps, driver, file.Addons.CSI.Delivery)
 	return b.result()
 }
 
@@ -170,7 +173,7 @@ func ForProxmoxCSI(file *spec.ResolvedCSI, opts Options) (Set, error) {
 		credential = &Credential{Token: file.DriverToken.Value}
 	}
 	b.addDriver("spec", file.CSI, driver, credential)
-	b.snapshots("csi-snapshots", file.GitOps, driver)
+	b.snapshots("csi-snapshots", file.GitOps, driver, file.Delivery)
 	return b.result()
 }
 

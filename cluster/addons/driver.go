@@ -83,6 +83,9 @@ func (b *builder) addDriver(field string, settings spec.CSI, d csi.Driver, crede
 		credential.Name, credential.Namespace, credential.Secret = driverCredential, d.Namespace, csi.ChartName
 		credential.Config = csi.Config{OwnerVMID: settings.OwnerVMID, Clusters: []csi.Connection{b.connection}}
 		credential.replication = slices.ContainsFunc(d.Classes, func(c csi.StorageClass) bool { return c.Replicate != nil })
+		if settings.Delivery == spec.DeliveryExternal {
+			d.NamespaceLabels = nil // its owner sets them, and could not change them if we had
+		}
 		if namespace, _ := d.NamespaceObject(); namespace != nil { // Objects has checked it
 			credential.NamespaceLabels = namespace.Labels
 		}

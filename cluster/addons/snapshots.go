@@ -27,11 +27,19 @@ type Snapshots struct {
 	Schedule []*unstructured.Unstructured
 }
 
-func (b *builder) snapshots(name string, file spec.GitOps, driver csi.Driver) {
+// Objects returns all of them, in an order in which they can be applied.
+func (s Snapshots) Objects() []*unstructured.Unstructured {
+	return slices.Concat(s.Fence, s.Access, s.Schedule)
+}
+
+func (b *builder) snapshots(name string, file spec.GitOps, driver csi.Driver, delivery spec.Delivery) {
 	b.snapshotObjects(file, driver)
 	b.set.Snapshots.Name = name
 	for _, object := range slices.Concat(b.set.Snapshots.Access, b.set.Snapshots.Schedule) {
 		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{LabelAddon: name}))
+	}
+	if delivery == spec.DeliveryExternal {
+		b.set.Snapshots, b.set.ExternalSnapshots = Snapshots{}, b.set.Snapshots
 	}
 }
 

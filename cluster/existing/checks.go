@@ -14,6 +14,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/rights"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/proxmox"
 )
 
@@ -127,6 +128,31 @@ func (p *planner) expectSecret(ctx context.Context, namespace, name, consequence
 	}
 	if missing := slices.DeleteFunc(keys, func(key string) bool { return err == nil && len(secret.Data[key]) > 0 }); len(missing) > 0 {
 		p.warn("%s until Secret %s/%s holds %s", consequence, namespace, name, strings.Join(missing, " and "))
+	}
+	return nil
+}
+
+// checkExternal warns of a schedule or an account that its owner has yet to
+// make, lest somebody count on snapshots that are never taken.
+func (p *planner) checkExternal(ctx context.Context) error {
+	var missing []string
+	for _, object := range p.addons.ExternalSnapshots.Objects() {
+		kind, namespace, name := object.GetKind(), object.GetNamespace(), object.GetName()
+		var err error
+		switch kind {
+		case "CronJob":
+			_, err = p.kube.BatchV1().CronJobs(namespace).Get(ctx, name, metav1.GetOptions{})
+		case "ServiceAccount":
+			_, err = p.kube.CoreV1().ServiceAccounts(namespace).Get(ctx, name, metav1.GetOptions{})
+		}
+		if apierrors.IsNotFound(err) {
+			missing = append(missing, fmt.Sprintf("%s %s/%s", kind, namespace, name))
+		} else if err != nil {
+			return fmt.Errorf("reading %s %s/%s: %w", kind, namespace, name, err)
+		}
+	}
+	if len(missing) > 0 {
+		p.warn("%v", p.file.Problem("spec.delivery", "the cluster lacks %s, which external leaves to kustomize-fn; apply the function's output", words.List(missing, "and")))
 	}
 	return nil
 }

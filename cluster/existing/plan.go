@@ -174,7 +174,7 @@ func (p *planner) snapshots(ctx context.Context) error {
 	if len(p.addons.Snapshots.Fence) > 0 {
 		fenceErr = p.fence(ctx)
 	}
-	return errors.Join(fenceErr,
+	return errors.Join(fenceErr, p.checkExternal(ctx),
 		p.objects(ctx, "restore-access", "the ServiceAccount for restores", p.addons.Snapshots.Access),
 		p.objects(ctx, "snapshot-schedule", "the CronJob that takes and prunes snapshots", p.addons.Snapshots.Schedule))
 }

@@ -36,6 +36,7 @@ type Addon struct {
 	Enabled *bool `json:"enabled,omitempty" jsonschema:"default=true"`
 	// Who installs it: apply as a Helm release, Talos from an inline manifest or a URL, or
 	// someone else, such as GitOps. In each case apply writes the Secret that holds its Proxmox token.
+	// An external CSI driver takes the objects for restores and snapshots with it.
 	Delivery Delivery `json:"delivery,omitempty" jsonschema:"default=helm,enum=helm,enum=inline,enum=url,enum=external"`
 	// The manifest's URL, for delivery by url.
 	URL string `json:"url,omitempty"`

@@ -1,6 +1,7 @@
 package krm_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -8,8 +9,13 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubepve/kubepve/cluster/existing"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/internal/sandbox/controlplane"
 	"github.com/kubepve/kubepve/internal/testenv"
+	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
+	"github.com/kubepve/kubepve/snapshot/fence"
 )
 
 func TestTheAPIServerAcceptsEveryOutputStrictly(t *testing.T) {
@@ -30,7 +36,7 @@ func TestTheAPIServerAcceptsEveryOutputStrictly(t *testing.T) {
 	}
 	apply := func(t *testing.T, manifests string) outcome {
 		t.Helper()
-		return kubectl(t, manifests, "apply", "--server-side", "--force-conflicts", "--validate=strict", "-f", "-")
+		return kubectl(t, manifests, "apply", "--server-side", "--validate=strict", "-f", "-")
 	}
 	apply(t, publishedKinds(t)+"kind: Namespace\napiVersion: v1\nmetadata: {name: gitops}\n").clean(t)
 	kubectl(t, "", "wait", "--for=condition=Established", "--timeout=2m", "crd", "--all").clean(t)
@@ -46,6 +52,40 @@ func TestTheAPIServerAcceptsEveryOutputStrictly(t *testing.T) {
 		return clusterFile(allExternal(repository), "function: {namespace: gitops, output: "+output+"}")
 	}
 	storage := csiFile(restoreAndSnapshots, "chart: {repository: "+repository+"}", "driverToken: {value: {file: token}}", "function: {writeSecrets: true}")
+	t.Run("kubectl pve apply and kustomize take turns without a conflict", func(t *testing.T) {
+		sb := sandbox.New(t, sandbox.Options{Hosts: 1})
+		must(t, sb.Proxmox.AddGuest(proxmoxtest.Guest{Host: "pve1", VMID: 100, Config: map[string]string{"name": "w1"}}))
+		apply(t, "kind: Node\napiVersion: v1\nmetadata: {name: w1}\n").clean(t)
+		pveApply := func(file string) *existing.Plan {
+			t.Helper()
+			parsed, err := spec.ParseProxmoxCSI("file.yaml", []byte(file))
+			must(t, err)
+			pve := &parsed.Spec.Proxmox
+			pve.Endpoints, pve.CAFile, pve.Token = sb.Endpoints, sb.CAFile, spec.Literal(sb.Token)
+			cluster, err := existing.New(parsed, plane.Config, existing.Options{})
+			must(t, err)
+			plan, err := cluster.Plan(t.Context())
+			must(t, err)
+			_, err = cluster.Apply(t.Context(), plan)
+			must(t, err)
+			return plan
+		}
+		const pending = "apply the function's output"
+		file := csiFile(restoreAndSnapshots, "driverToken: {create: true}", "namespace: {labels: {team: red}}", "function: {output: none}")
+		plan := pveApply(file)
+		equal(t, fmt.Sprint(plan.Steps), "[update node w1 create token csi]")
+		contains(t, fmt.Sprint(plan.Warnings), pending)
+		// A restore installs the fence if it is missing, and so does a Cluster's apply.
+		must(t, fence.Install(t.Context(), plane.Config))
+		apply(t, build(t, file)).clean(t)
+
+		file = strings.NewReplacer("14d", "7d", "team: red", "team: blue").Replace(file)
+		apply(t, build(t, file)).clean(t)
+		if plan = pveApply(file); len(plan.Steps) > 0 || strings.Contains(fmt.Sprint(plan.Warnings), pending) {
+			t.Errorf("apply still has %v to do, and warns of %v", plan.Steps, plan.Warnings)
+		}
+		kubectl(t, "", "delete", "secret", "-n", "csi-proxmox", driver).clean(t) // from here on the function writes it
+	})
 	for _, c := range []struct{ name, file, want string }{
 		{"ProxmoxCSI as manifests", storage, "cronjob.batch/kubepve-snapshot"},
 		{"Cluster as manifests", cluster("manifests"), "daemonset.apps/cilium"},

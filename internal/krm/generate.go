@@ -39,13 +39,19 @@ func (f function) generate(ctx context.Context, file *config) []*unstructured.Un
 	if file.function.WriteSecrets && !slices.ContainsFunc(objects, holdsSecret) && !file.report.failed() {
 		file.warn("spec.function.writeSecrets", "there is no secret to write; a ProxmoxCSI file names its token in spec.driverToken.value")
 	}
-	return slices.Concat(objects, set.Snapshots.Fence, set.Snapshots.Access, set.Snapshots.Schedule)
+	// A file that leaves no add-on to GitOps is taken for one that is never applied.
+	if !slices.ContainsFunc(set.Addons, isExternal) {
+		objects = append(objects, set.Snapshots.Objects()...)
+	}
+	return append(objects, set.ExternalSnapshots.Objects()...)
 }
+
+func isExternal(a addons.Addon) bool { return a.Delivery == spec.DeliveryExternal }
 
 // leftToGitOps returns the add-ons to generate. A Cluster is always applied, so
 // its other add-ons already have an owner. A ProxmoxCSI file may never be.
 func leftToGitOps(file *config, set addons.Set) []addons.Addon {
-	external := slices.DeleteFunc(slices.Clone(set.Addons), func(a addons.Addon) bool { return a.Delivery != spec.DeliveryExternal })
+	external := slices.DeleteFunc(slices.Clone(set.Addons), func(a addons.Addon) bool { return !isExternal(a) })
 	switch {
 	case len(external) > 0 || len(set.Addons) == 0:
 		return external
@@ -53,7 +59,8 @@ func leftToGitOps(file *config, set addons.Set) []addons.Addon {
 		file.warn("spec.delivery", "kubectl pve apply would install the driver as well; set this to external")
 		return set.Addons
 	default:
-		file.warn("spec.addons", "kubectl pve apply installs every add-on, so no chart is generated; give those that GitOps is to own delivery: external")
+		file.warn("spec.addons", "kubectl pve apply installs every add-on, so no chart is generated, and it would install what is generated as well; "+
+			"give the add-ons that GitOps is to own delivery: external")
 		return nil
 	}
 }

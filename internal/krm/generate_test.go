@@ -92,8 +92,12 @@ func TestAnAddonHasOneOwner(t *testing.T) {
 	t.Parallel()
 	const flux = "function: {output: flux}"
 	t.Run("a Cluster gives only what it leaves to GitOps", func(t *testing.T) {
-		got := call(t, resourceList(clusterFile(flux, "addons: {cilium: {delivery: external}}"))).clean(t)
-		equal(t, got.names(t, "HelmRelease", "StorageClass"), []string{"HelmRelease/cilium"})
+		got := call(t, resourceList(clusterFile(flux, restoreAndSnapshots, "addons: {cilium: {delivery: external}}"))).clean(t)
+		equal(t, got.names(t, "HelmRelease", "StorageClass", "CronJob"), []string{"HelmRelease/cilium"})
+	})
+	t.Run("the classes and the schedule go with the driver", func(t *testing.T) {
+		got := call(t, resourceList(clusterFile(flux, restoreAndSnapshots, "addons: {csi: {delivery: external}}"))).clean(t)
+		equal(t, got.names(t, "StorageClass", "CronJob"), []string{"StorageClass/fast", "CronJob/kubepve-snapshot"})
 	})
 	t.Run("a Cluster that leaves nothing gives its classes and says why", func(t *testing.T) {
 		got := call(t, resourceList(clusterFile(flux))).said(t, 0, "warning: Cluster lab: spec.addons: ", "delivery: external")

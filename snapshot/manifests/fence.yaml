@@ -54,10 +54,15 @@ spec:
   # With Fail, removing the resource type would deny every pod in the cluster.
   failurePolicy: Ignore
   paramKind: {apiVersion: kubepve.dev/v1alpha1, kind: Restore}
+  # Server-side apply compares this as a whole. Without the server's defaults
+  # spelled out, a second tool that applies the same policy gets a conflict.
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
-      - {apiGroups: [kubepve.dev], apiVersions: [v1alpha1], operations: [UPDATE], resources: [restores]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: "*"}
+      - {apiGroups: [kubepve.dev], apiVersions: [v1alpha1], operations: [UPDATE], resources: [restores], scope: "*"}
   variables:
     - {name: subject, expression: dyn(object)}
   validations:
