@@ -61,7 +61,7 @@ spec:
         - addresses: [192.0.2.100-192.0.2.109/24]
         - {bridge: vmbr1, vlan: 40, mtu: 9000, addresses: [198.51.100.100-198.51.100.109/24]}
       taints: [{key: example.com/db, value: "true"}]
-      vm: {options: {numa: 1}}
+      vm: {options: {numa: true}}
       placement: {hostSelector: {disks: nvme}, maxPerHost: 1}
 
   storageClasses:
