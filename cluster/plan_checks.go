@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -112,6 +113,7 @@ func (p *planner) checkResources() bool {
 	for i, h := range p.file.Placement.Hosts {
 		p.checkHost(h.Name, fmt.Sprintf("spec.placement.hosts[%d].name", i))
 	}
+	p.checkReserves()
 	if iso := proxmox.VolumeID(p.file.Talos.ISO); iso != "" && !slices.ContainsFunc(online, func(h *host) bool { return h.holds(iso) }) {
 		p.warn("%v", p.file.Problem("spec.talos.iso", "no online host has %s, so no node can be made", iso))
 	}
@@ -120,6 +122,16 @@ func (p *planner) checkResources() bool {
 		p.warn("%v", p.file.Problem("spec.addons.csi.ownerVMID", "VM %d exists, and Proxmox takes it for the owner of every PVC's disk: destroying it can erase them all", owner))
 	}
 	return len(p.problems) == before
+}
+
+func (p *planner) checkReserves() {
+	for _, h := range p.hosts {
+		for _, name := range slices.Sorted(maps.Keys(p.file.Placement.ReserveOn(h.Name).Storage)) {
+			if _, exists := p.storage(name); !exists {
+				p.warn("%v", p.file.Problem("spec.placement", "Proxmox shows no storage %s, so its reserve holds nothing back", name))
+			}
+		}
+	}
 }
 
 // isVNet reports whether the token may use the name in an SDN zone, where its ACL path differs.

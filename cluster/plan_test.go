@@ -89,8 +89,11 @@ func TestPlacementCountsWhatOtherGuestsAreConfiguredWith(t *testing.T) {
 	r.pool("cp").Placement.Hosts = []string{"pve1"}
 	r.pool("worker").Placement.Hosts = []string{"pve2"}
 	const gib = int64(spec.GiB)
+	r.file.Spec.Placement.Reserve.Storage = map[string]spec.Size{"local-lmv": spec.GiB}
 
-	before := r.plan(t).Placement.Hosts[0]
+	plan := r.plan(t)
+	contains(t, strings.Join(plan.Warnings, "\n"), "no storage local-lmv, so its reserve holds nothing back")
+	before := plan.Placement.Hosts[0]
 	same(t, "memory", placement.Usage{Total: 128 * gib, Reserved: gib, Others: 7 * gib, New: 4 * gib}, before.Memory)
 	same(t, "others' disks", 8*gib, before.Storage["local-lvm"].Others)
 
