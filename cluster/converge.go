@@ -34,8 +34,9 @@ func (r *run) converge(ctx context.Context) error {
 		r.applyTokens,
 		func(ctx context.Context) error { return r.awaitReady(ctx, added) },
 		func(ctx context.Context) error {
+			// They are out of service already, so they wait for no turn.
 			unfinished = r.leftCordoned()
-			return r.updateNodes(ctx, unfinished)
+			return inTurn(unfinished, 1, r.update)(ctx)
 		},
 		r.removeNodes,
 		r.replaceNodes,
@@ -54,7 +55,7 @@ func (r *run) converge(ctx context.Context) error {
 // leftCordoned returns the nodes that an earlier run took out of service, and
 // that must be back before others are drained. Upgrades keep their own order.
 func (r *run) leftCordoned() []*node {
-	if len(r.nodesTo(change.Delete, change.Replace)) == 0 {
+	if !slices.ContainsFunc(r.nodesTo(change.Delete, change.Replace), (*node).ready) {
 		return nil
 	}
 	return filter(r.nodesTo(change.Update), func(n *node) bool { return kube.Cordoned(n.kube) && r.runsImage(n) && r.lastHealth(n) == nil })

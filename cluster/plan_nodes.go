@@ -208,15 +208,15 @@ func (p *planner) checkJoiningTalos() {
 // checkClusterNetwork looks for edits that Talos takes at once, and that the
 // running pods and Services do not follow.
 func (p *planner) checkClusterNetwork(d nodeDiff) {
-	subnets := func(list string) []string { return strings.Split(strings.Trim(list, "[]"), ", ") }
+	primary := func(subnets string) string { return strings.Split(strings.Trim(subnets, "[]"), ", ")[0] }
 	for _, f := range filter(d.fields, func(f change.Field) bool { return !f.Drift }) {
 		switch f.Path {
 		case "cluster.network.podSubnets", "cluster.network.serviceSubnets":
-			from, to, field := subnets(f.From), subnets(f.To), "spec.kubernetes."+strings.TrimPrefix(f.Path, "cluster.network.")
-			if len(to) < len(from) || !slices.Equal(to[:len(from)], from) {
-				p.refuse(field, "the cluster uses %s, and its Nodes and Services cannot move: only a second IP family can be added", f.From)
+			field := "spec.kubernetes." + strings.TrimPrefix(f.Path, "cluster.network.")
+			if primary(f.From) != primary(f.To) {
+				p.refuse(field, "the first must stay %s, since the cluster's Nodes and Services cannot move", primary(f.From))
 			} else {
-				p.warn("%v", p.file.Problem(field, "the Nodes and Services that exist keep their one IP family; replace each node to give its pods both"))
+				p.warn("%v", p.file.Problem(field, "the Nodes and Services that exist keep the subnets that they have, until they are made again"))
 			}
 		case "cluster.controlPlane.endpoint":
 			p.warn("the endpoint is also the issuer of service account tokens, so running pods lose access to the API until their tokens are renewed: " +

@@ -52,14 +52,14 @@ func refuseRenumbering(t *testing.T, r *rig) {
 	k := &r.file.Spec.Kubernetes
 	k.Endpoint.Host = "k8s.example.com"
 	k.PodSubnets, k.ServiceSubnets = []string{"10.244.0.0/16", "fd00:244::/56"}, []string{"10.96.0.0/12", "fd00:96::/112"}
-	contains(t, strings.Join(r.plan(t).Warnings, "\n"), "service account tokens", "spec.kubernetes.podSubnets", "keep their one IP family")
+	contains(t, strings.Join(r.plan(t).Warnings, "\n"), "service account tokens", "spec.kubernetes.podSubnets", "keep the subnets that they have")
 
 	addresses := &r.pool("cp").Networks[0].Addresses[0]
 	defer func(before string) { *addresses = before }(*addresses)
 	_, rest, _ := strings.Cut(*addresses, "-")
 	second := r.status(t).Nodes[1].Address.String()
 	*addresses, k.PodSubnets[0] = second+"-"+rest, "10.245.0.0/16"
-	_ = r.refuses(t, "lab-cp-1 would take the address "+second+", which lab-cp-2 still has", "spec.kubernetes.podSubnets: the cluster uses [10.244.0.0/16]")
+	_ = r.refuses(t, "lab-cp-1 would take the address "+second+", which lab-cp-2 still has", "spec.kubernetes.podSubnets: the first must stay 10.244.0.0/16")
 }
 
 func breakAPIServer(t *testing.T, r *rig) {
@@ -79,6 +79,7 @@ func breakAPIServer(t *testing.T, r *rig) {
 	r.pool("cp").Patches = nil
 	plan, _ := r.apply(t)
 	same(t, "steps", []string{"update node lab-cp-1"}, headlines(plan.Steps))
+	same(t, "called a change by hand", false, field(t, plan, "lab-cp-1", "cluster.apiServer").Drift)
 }
 
 func upgrade(t *testing.T, r *rig) {

@@ -40,6 +40,7 @@ func TestScalingAndChanging(t *testing.T) {
 		chapter{"a worker deleted by hand gets its volume back", deleteWorkerByHand},
 		chapter{"runs take turns by the Lease", shareLease},
 		chapter{"an offline host is left alone", loseHost},
+		chapter{"a dead worker goes before a roll is resumed", removeDeadBesideCordoned},
 	)
 	r.checkRequests(t, 8)
 }
@@ -221,9 +222,7 @@ spec:
 
 	must(t, client.PolicyV1().PodDisruptionBudgets("default").Delete(ctx, "cache", metav1.DeleteOptions{}))
 	// A node that a killed run left cordoned may be the only place for the pods to go.
-	_, err := client.CoreV1().Nodes().Patch(ctx, "lab-worker-1", types.MergePatchType,
-		[]byte(`{"metadata":{"annotations":{"kubepve.dev/was-unschedulable":"false"}},"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
-	must(t, err)
+	r.leaveCordoned(t, "lab-worker-1")
 	_, result := r.apply(t)
 	same(t, "steps, as they were done", []string{"update node lab-worker-1", "delete node lab-worker-3"}, headlines(result.Done))
 	same(t, "Nodes", r.vmNames(), r.nodeNames(t))
@@ -254,6 +253,30 @@ func deleteNodeByHand(t *testing.T, r *rig) {
 	must(t, r.kube().Client.CoreV1().Nodes().Delete(t.Context(), "lab-worker-2", metav1.DeleteOptions{}))
 	plan, _ := r.apply(t)
 	same(t, "steps", []string{"update node lab-worker-2 (reboots)"}, headlines(plan.Steps))
+}
+
+func removeDeadBesideCordoned(t *testing.T, r *rig) {
+	r.leaveCordoned(t, "lab-worker-1")
+	must(t, r.Proxmox.SetPower(r.vm(t, "lab-worker-2").VMID, false))
+	eventually(t, "its Node to be NotReady", func(context.Context) error {
+		for _, condition := range r.node(t, "lab-worker-2").Status.Conditions {
+			if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
+				return errors.New("it is Ready")
+			}
+		}
+		return nil
+	})
+	r.pool("worker").Count = 1
+	r.pool("worker").Memory += spec.GiB
+	_, result := r.apply(t)
+	same(t, "steps, as they were done", []string{"delete node lab-worker-2", "update node lab-worker-1 (reboots)"}, headlines(result.Done))
+}
+
+// leaveCordoned leaves a node as a run does that is killed while it drains.
+func (r *rig) leaveCordoned(t *testing.T, name string) {
+	_, err := r.kube().Client.CoreV1().Nodes().Patch(t.Context(), name, types.MergePatchType,
+		[]byte(`{"metadata":{"annotations":{"kubepve.dev/was-unschedulable":"false"}},"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
+	must(t, err)
 }
 
 func deleteWorkerByHand(t *testing.T, r *rig) {

@@ -31,7 +31,7 @@ func (c *Cluster) localVolumes(volumes []corev1.PersistentVolume) (local []local
 // beside returns the nodes that run pods and can reach a volume.
 func (c *Cluster) beside(v localVolume, nodes []*node) []*node {
 	return filter(nodes, func(n *node) bool {
-		return slices.Contains(v.hosts, n.host) && (n.worker() || c.file.Kubernetes.ScheduleOnControlPlanes)
+		return slices.Contains(v.hosts, n.host) && (n.worker() || c.file.Kubernetes.ScheduleOnControlPlanes || v.attachedTo(n))
 	})
 }
 
@@ -49,7 +49,9 @@ func (c *Cluster) bareHosts(volumes []corev1.PersistentVolume, nodes []*node) (h
 func (c *Cluster) checkStranded(volumes []corev1.PersistentVolume, before, after []*node) error {
 	claims := map[string][]string{}
 	for _, v := range c.localVolumes(volumes) {
-		if v.stranded(c.beside(v, before), c.beside(v, after)) {
+		// The same edit may take the pods off the control planes.
+		open := filter(controlPlanes(before), func(n *node) bool { return slices.Contains(v.hosts, n.host) && n.lacksControlPlaneTaint() })
+		if v.stranded(append(c.beside(v, before), open...), c.beside(v, after)) {
 			claims[v.hosts[0]] = append(claims[v.hosts[0]], v.claim)
 		}
 	}
@@ -64,14 +66,16 @@ func (c *Cluster) checkStranded(volumes []corev1.PersistentVolume, before, after
 	return nil
 }
 
-// stranded goes by the node that has the volume, or by all that could if none does.
+// stranded goes by the node that has the volume. If none has, any of them may be its pods' node.
 func (v localVolume) stranded(before, after []*node) bool {
 	if users := filter(before, v.attachedTo); len(users) > 0 {
 		before = users
 	}
-	return slices.ContainsFunc(before, func(old *node) bool {
-		return !slices.ContainsFunc(after, func(n *node) bool { return n.takesPodsOf(old) })
-	})
+	return len(before) > 0 && !slices.ContainsFunc(after, func(n *node) bool { return slices.ContainsFunc(before, n.takesPodsOf) })
+}
+
+func (n *node) lacksControlPlaneTaint() bool {
+	return n.kube != nil && !slices.ContainsFunc(n.kube.Spec.Taints, func(t corev1.Taint) bool { return t.Key == "node-role.kubernetes.io/control-plane" })
 }
 
 func (v localVolume) attachedTo(n *node) bool {

@@ -69,10 +69,12 @@ func (r *run) update(ctx context.Context, n *node) error {
 		}
 		if (d.reboots() || len(d.changes.Changes) > 0) && !drained {
 			disturbed, drained = true, d.reboots()
-			if err := r.rehearse(ctx, n, d.vm); err != nil {
-				return err
-			}
-			if err := r.prepare(ctx, n, d.reboots()); err != nil {
+			err := inOrder(ctx,
+				func(ctx context.Context) error { return r.rehearse(ctx, n, d.vm) },
+				func(ctx context.Context) error { return r.prepare(ctx, n, d.reboots()) },
+				when(len(d.changes.Changes) > 0, on(n, r.forgetConfig)),
+			)
+			if err != nil {
 				return err
 			}
 		}
@@ -228,6 +230,15 @@ func (r *run) settle(ctx context.Context, n *node, disturbed bool) error {
 	r.finish(change.Node, n.name())
 	r.onEvent.Report(n.name(), progress.Done, "up to date")
 	return nil
+}
+
+// forgetConfig keeps a config that a run sent, and never saw healthy, from
+// passing for a change by hand.
+func (r *run) forgetConfig(ctx context.Context, n *node) error {
+	return r.edit(ctx, n, func(m *marker.Marker, _ proxmox.VMOptions) error {
+		m.Config = ""
+		return nil
+	})
 }
 
 func (r *run) recordConfig(ctx context.Context, n *node) error {

@@ -17,6 +17,7 @@ import (
 
 const (
 	taintShutdown      = "node.cloudprovider.kubernetes.io/shutdown"
+	labelPlatform      = "node.cloudprovider.kubernetes.io/platform"
 	labelProxmoxRegion = "topology.proxmox.sinextra.dev/region"
 )
 
@@ -27,15 +28,15 @@ func (p *program) runs(controller string) bool {
 func (s *StandIns) syncCloudControllers(v *view) {
 	talos, proxmox := v.leader(talosCCM), v.leader(proxmoxCCM)
 	for _, node := range s.caches.nodes.list() {
-		if hasTaint(node, taintUninitialized) {
-			if m := v.machines[node.Name]; talos.runs("cloud-node") && m.Talos != nil {
-				s.do("Talos cloud controller: "+node.Name, func(ctx context.Context) error { return s.initializeFromTalos(ctx, node, m) })
-			}
-			if proxmox.runs("cloud-node") {
-				s.do("Proxmox cloud controller: "+node.Name, func(ctx context.Context) error {
-					return s.initializeFromProxmox(ctx, node, proxmox.cloud)
-				})
-			}
+		uninitialized := hasTaint(node, taintUninitialized)
+		// The Talos controller also labels Nodes that were initialised before it came.
+		if m := v.machines[node.Name]; talos.runs("cloud-node") && m.Talos != nil && (uninitialized || node.Labels[labelPlatform] == "") {
+			s.do("Talos cloud controller: "+node.Name, func(ctx context.Context) error { return s.initializeFromTalos(ctx, node, m) })
+		}
+		if proxmox.runs("cloud-node") && uninitialized {
+			s.do("Proxmox cloud controller: "+node.Name, func(ctx context.Context) error {
+				return s.initializeFromProxmox(ctx, node, proxmox.cloud)
+			})
 		}
 		if proxmox.runs("cloud-node-lifecycle") && (!nodeReady(node) || hasTaint(node, taintShutdown)) {
 			s.every(time.Second, "lifecycle of node "+node.Name, func(ctx context.Context) error {
@@ -53,10 +54,11 @@ func (s *StandIns) initializeFromTalos(ctx context.Context, node *corev1.Node, m
 	if platform.ProviderID == "" && len(m.Addresses) > 0 {
 		platform.ProviderID = fmt.Sprintf("talos://%s/%s", platform.Name, m.Addresses[0])
 	}
-	return s.initialize(ctx, node, platform, map[string]string{
-		"node.cloudprovider.kubernetes.io/platform":    platform.Name,
-		"node.cloudprovider.kubernetes.io/clustername": m.Talos.Cluster,
-	})
+	labels := map[string]string{labelPlatform: platform.Name, "node.cloudprovider.kubernetes.io/clustername": m.Talos.Cluster}
+	if !hasTaint(node, taintUninitialized) {
+		platform = Platform{}
+	}
+	return s.initialize(ctx, node, platform, labels)
 }
 
 func (s *StandIns) initializeFromProxmox(ctx context.Context, node *corev1.Node, cloud *cloudConfig) error {
