@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
@@ -140,19 +141,44 @@ func checkAttachedDisks(e *examination) {
 			}
 			// Stopping the pods makes Kubernetes let go of the mount and the attachment.
 			mend := command("kubectl", "delete", "volumeattachment", a.Name)
+			evidence := []string{fmt.Sprintf("VolumeAttachment %s says that it is attached to node %s", a.Name, a.Spec.NodeName), where}
 			for _, pod := range v.pods {
-				if pod.Spec.NodeName == a.Spec.NodeName {
+				if pod.Spec.NodeName != a.Spec.NodeName {
+					continue
+				}
+				if lost := e.lostWith(func(other *corev1.Pod) bool { return other == pod }); len(lost) > 0 {
+					evidence = append(evidence, lost...)
+				} else {
 					mend += " && " + command("kubectl", "delete", "pod", "-n", pod.Namespace, pod.Name)
 				}
 			}
 			e.found(Finding{
 				Severity: Error, Subject: v.name(), Summary: "Kubernetes takes the disk for attached, but the VM does not have it",
-				Evidence: []string{fmt.Sprintf("VolumeAttachment %s says that it is attached to node %s", a.Name, a.Spec.NodeName), where},
-				Mend:     mend, volume: v, link: LinkSlot,
+				Evidence: evidence, Mend: mend, volume: v, link: LinkSlot,
 			})
 			break
 		}
 	}
+}
+
+// lostWith warns of each claim that goes when the chosen pods are stopped: an
+// ephemeral one, or one whose deletion waits only for its pods.
+func (s *survey) lostWith(stopped func(*corev1.Pod) bool) []string {
+	var warnings []string
+	for _, v := range s.volumes {
+		i := slices.IndexFunc(v.pods, stopped)
+		if i < 0 {
+			continue
+		}
+		if owner := metav1.GetControllerOf(v.claim); v.claim.DeletionTimestamp != nil || owner != nil && owner.Kind == "Pod" {
+			warnings = append(warnings, fmt.Sprintf("claim %s goes with pod %s, and its disk may too: save what it holds before that pod is stopped", v.name(), v.pods[i].Name))
+		}
+	}
+	return warnings
+}
+
+func (s *survey) lostByDrain(node string) []string {
+	return s.lostWith(func(pod *corev1.Pod) bool { return pod.Spec.NodeName == node })
 }
 
 func checkAttachmentErrors(e *examination) {
@@ -203,7 +229,7 @@ func checkDetaches(e *examination) {
 			evidence = append(evidence, "Kubernetes did not ask for it, and the disk will be gone when the VM next starts")
 			mend = command("pvesh", "set", vmAPI(h.vm, "config"), "--revert", h.disk.Slot)
 		case a.Status.DetachError != nil:
-			evidence = append(evidence, a.Status.DetachError.Message)
+			evidence = slices.Concat(evidence, e.lostByDrain(a.Spec.NodeName), []string{a.Status.DetachError.Message})
 			mend = command("kubectl", "drain", a.Spec.NodeName, "--ignore-daemonsets") + " && " + command("pvesh", "create", vmAPI(h.vm, "status/reboot"))
 		case e.now.Sub(a.DeletionTimestamp.Time) < detachPatience:
 			continue

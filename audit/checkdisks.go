@@ -163,16 +163,52 @@ func checkOwnerVMID(e *examination) {
 	if e.driver.err != nil {
 		e.blind(fmt.Errorf("only VMID %d was checked: %w", vmid, e.driver.err))
 	}
-	evidence := "a guest that is hidden from the token has it"
-	if guest, listed := e.guest(vmid); listed {
-		evidence = fmt.Sprintf("guest %d (%s) is on %s", vmid, guest.Name, guest.Host)
-	} else if e.blind(e.free[vmid].err) || e.free[vmid].value {
+	guest, listed := e.guest(vmid)
+	if !listed && (e.blind(e.free[vmid].err) || e.free[vmid].value) {
 		return
+	}
+	tool, config := "qm", fmt.Sprintf("/etc/pve/qemu-server/%d.conf", vmid)
+	if guest.Container {
+		tool, config = "pct", fmt.Sprintf("/etc/pve/lxc/%d.conf", vmid)
+	}
+	where := fmt.Sprintf("guest %d (%s) is on %s; run the command there", vmid, guest.Name, guest.Host)
+	if !listed {
+		where = "a guest that is hidden from the token has it; run the command on its host, with pct and /etc/pve/lxc if it is a container"
+	}
+	// No destroy is safe, whatever the config lists now: Proxmox frees every disk of
+	// the VMID that is in it, and a rescan can add the driver's at any moment.
+	mend := command(tool, "clone", vmid, "NEW-VMID", "--full") + " && " + command("mv", config, fmt.Sprintf("/root/guest-%d.conf", vmid))
+	if guest.State != proxmox.Stopped {
+		mend = command(tool, "shutdown", vmid) + " && " + mend
 	}
 	e.found(Finding{
 		Severity: Error, Subject: fmt.Sprint(vmid), Summary: "a guest has the VMID that owns the driver's disks",
-		Evidence: []string{evidence, "destroying it with its unreferenced disks erases the volumes, so copy it to another VMID, and then remove it without them"},
-		Mend: command("qm", "clone", vmid, "NEW-VMID", "--full") + " && " +
-			command("qm", "destroy", vmid, "--destroy-unreferenced-disks", 0),
+		Evidence: slices.Concat([]string{where}, e.driverDisksIn(vmid), []string{
+			"never destroy it, restore a backup over it or remove an unused disk from it: each erases disks that its config lists, and a rescan lists all the driver's",
+			"the command copies it to another VMID and sets its config aside, which erases no disk; until then, take such lines out of " + config + " only by hand",
+		}),
+		Mend: mend,
 	})
+}
+
+// driverDisksIn names the slots, unused ones too, in which a VM has a disk of the
+// driver's that Proxmox takes for the VM's own.
+func (s *survey) driverDisksIn(vmid int) []string {
+	r := s.vms[vmid]
+	if r == nil || r.err != nil {
+		return []string{"its config was not read, and may list the driver's disks"}
+	}
+	var slots []string
+	for _, disk := range r.value.Disks {
+		key := s.keyOf(r.value.Ref.Host, disk.Volume)
+		i := slices.IndexFunc(s.volumes, func(v *volume) bool { return v.outside == nil && s.keyOf(v.handle.Zone, v.id()) == key })
+		switch {
+		case disk.Volume.Owner() != vmid:
+		case i >= 0:
+			slots = append(slots, fmt.Sprintf("%s is %s, the disk of %s", disk.Slot, disk.Volume, s.volumes[i].name()))
+		case strings.Contains(disk.Volume.Name(), "-pvc-"):
+			slots = append(slots, fmt.Sprintf("%s is %s, which may be another cluster's volume", disk.Slot, disk.Volume))
+		}
+	}
+	return slots
 }

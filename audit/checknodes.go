@@ -90,6 +90,7 @@ func checkProviderIDs(e *examination) {
 			if f.Mend = annotateCommand(n, n.vm.Ref.VMID); err == nil {
 				f.Evidence = append(f.Evidence, fmt.Sprintf("a provider ID cannot be changed: give the kubelet %s, and restart it after the command",
 					csi.ProviderID(cmp.Or(e.region, region), n.vm.Ref.VMID)))
+				f.Evidence = append(f.Evidence, e.lostByDrain(n.Name)...)
 				f.Mend = command("kubectl", "drain", n.Name, "--ignore-daemonsets") + " && " + command("kubectl", "delete", "node", n.Name)
 			}
 		}
@@ -164,7 +165,11 @@ func checkControlPlanes(e *examination) {
 		} else {
 			f.Severity, f.Evidence = Info, append(f.Evidence, "there is no host without one")
 		}
-		f.Mend = command("pvesh", "create", vmAPI(nodes[len(nodes)-1].vm, "migrate"), "--target", target, "--online", 1, "--with-local-disks", 1)
+		moved := nodes[len(nodes)-1]
+		if moved.vm.Ref.VMID == e.ownerVMID() {
+			moved = nodes[0] // That one would take the driver's disks off the host.
+		}
+		f.Mend = command("pvesh", "create", vmAPI(moved.vm, "migrate"), "--target", target, "--online", 1, "--with-local-disks", 1)
 		e.found(f)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubepve/kubepve/audit"
 	"github.com/kubepve/kubepve/csi"
@@ -58,6 +59,73 @@ func TestDisksOfOneNameOnTwoHostsAreTwoDisks(t *testing.T) {
 		w.use(name, node)
 	}
 	equal(t, ids(diagnose(t, w).Findings), nil)
+}
+
+func TestAGuestOnTheOwnersVMIDIsNeverDestroyed(t *testing.T) {
+	t.Parallel()
+	const aside = " /root/guest-9999.conf"
+	for name, c := range map[string]struct {
+		guest          proxmoxtest.Guest
+		mend, evidence string
+	}{
+		"after a rescan": {
+			proxmoxtest.Guest{Config: map[string]string{"unused0": "lvm:vm-9999-pvc-db"}},
+			"qm clone 9999 NEW-VMID --full && mv /etc/pve/qemu-server/9999.conf" + aside, "unused0 is lvm:vm-9999-pvc-db, the disk of shop/db",
+		},
+		"before one, and running": {
+			proxmoxtest.Guest{Running: true},
+			"qm shutdown 9999 && qm clone 9999 NEW-VMID --full && mv /etc/pve/qemu-server/9999.conf" + aside, "only by hand",
+		},
+		"a container": {
+			proxmoxtest.Guest{Container: true},
+			"pct clone 9999 NEW-VMID --full && mv /etc/pve/lxc/9999.conf" + aside, "may list the driver's disks",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := smallWorld(t)
+			w.addGhost("db", 0, 1)
+			w.use("db", 0)
+			c.guest.Host, c.guest.VMID = "pve1", 9999
+			check(w.sim.AddGuest(c.guest))
+			found := diagnose(t, w).Findings
+			equal(t, []any{ids(found), found[0].Mend}, []any{[]string{"owner-vmid:9999"}, c.mend})
+			says(t, found[0].Evidence, c.evidence)
+		})
+	}
+}
+
+func TestAControlPlaneOnTheOwnersVMIDIsNotTheOneToMigrate(t *testing.T) {
+	w := smallWorld(t)
+	w.addNode(9999-100, "pve1")
+	for _, i := range []int{0, 4} {
+		w.nodes[i].Labels["node-role.kubernetes.io/control-plane"] = ""
+	}
+	says(t, diagnose(t, w).Findings, "/qemu/100/migrate")
+}
+
+func TestNoMendSilentlyStopsAPodThatItsClaimGoesWith(t *testing.T) {
+	t.Parallel()
+	for name, claim := range map[string]func(*corev1.PersistentVolumeClaim){
+		"being deleted": func(c *corev1.PersistentVolumeClaim) { c.DeletionTimestamp = new(metav1.Now()) },
+		"ephemeral": func(c *corev1.PersistentVolumeClaim) {
+			c.OwnerReferences = []metav1.OwnerReference{{Kind: "Pod", Name: "db", Controller: new(true)}}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := smallWorld(t)
+			w.addGhost("db", 0, 1)
+			w.use("db", 0)
+			claim(w.claims[0])
+			check(w.sim.Configure(100, map[string]string{"scsi1": ""}))
+			w.nodes[0].Spec.ProviderID = csi.ProviderID("lab", 102)
+			found := diagnose(t, w).Findings
+			equal(t, ids(found), []string{"attachment-without-disk:shop/db", "provider-id:node-0"})
+			equal(t, found[0].Mend, "kubectl delete volumeattachment csi-db")
+			for _, f := range found {
+				says(t, f.Evidence, "claim shop/db goes with pod db")
+			}
+		})
+	}
 }
 
 func TestAnotherRegionIsNotCheckedAndNeverTakenForThisOne(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -136,9 +137,15 @@ func (r *run) vmHolders(ctx context.Context, members []*member) ([]string, error
 				return err
 			}
 			for _, m := range near {
-				if slot, ok := vm.SlotOf(proxmox.VolumeID(m.handle.VolumeID())); ok {
-					found[i] = append(found[i], fmt.Sprintf("VM %d (%s) on %s still lists the disk of %s as %s (see kubectl pve doctor)", guest.VMID, vm.Name, guest.Host, m.key, slot))
+				slot, ok := vm.SlotOf(proxmox.VolumeID(m.handle.VolumeID()))
+				if !ok {
+					continue
 				}
+				advice := "see kubectl pve doctor"
+				if strings.HasPrefix(slot, "unused") {
+					advice = fmt.Sprintf("removing it through Proxmox can erase the disk, so take that line out of /etc/pve/qemu-server/%d.conf by hand", guest.VMID)
+				}
+				found[i] = append(found[i], fmt.Sprintf("VM %d (%s) on %s still lists the disk of %s as %s (%s)", guest.VMID, vm.Name, guest.Host, m.key, slot, advice))
 			}
 			return nil
 		})

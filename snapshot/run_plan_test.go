@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -37,5 +38,19 @@ func TestAVMOnAnOfflineHostMayHaveASharedDisk(t *testing.T) {
 				t.Errorf("got %v", err)
 			}
 		})
+	}
+}
+
+func TestAnUnusedSlotComesWithTheOneSafeWayToClearIt(t *testing.T) {
+	pve := proxmoxtest.Start(t, proxmoxtest.Config{})
+	db := &volume{key: "shop/db", handle: csi.Handle{Region: "lab", Zone: "pve1", Storage: "local-lvm", Disk: "vm-9999-pvc-1"}}
+	rescanned := proxmoxtest.Guest{Host: "pve1", VMID: 9999, Config: map[string]string{"unused0": db.handle.VolumeID()}}
+	if err := errors.Join(pve.AddVolume("pve1", db.handle.VolumeID(), 1<<30), pve.AddGuest(rescanned)); err != nil {
+		t.Fatal(err)
+	}
+	r := &run{client: &Client{proxmox: pve.Client("")}}
+	holders, err := r.vmHolders(t.Context(), []*member{{volume: db}})
+	if err != nil || len(holders) != 1 || !strings.Contains(holders[0], "/etc/pve/qemu-server/9999.conf by hand") {
+		t.Errorf("got %q, %v", holders, err)
 	}
 }
