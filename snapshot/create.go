@@ -99,8 +99,12 @@ func (plan *CreatePlan) add(ctx context.Context, claims []string, opts CreateOpt
 	s := plan.survey
 	volumes, refused := s.locateAll(claims)
 	s.inspect(ctx)
+	var inUse map[string]error
+	if !opts.Quiesce {
+		inUse = s.client.checkIdle(ctx, volumes)
+	}
 	for _, v := range volumes {
-		if err := plan.check(v, opts); err != nil {
+		if err := cmp.Or(plan.check(v, opts), inUse[v.key]); err != nil {
 			refused = append(refused, err)
 		} else {
 			plan.volumes = append(plan.volumes, v)
@@ -174,7 +178,12 @@ func (c *Client) take(ctx context.Context, plan *CreatePlan, volumes []*volume, 
 				Origin: v.origin(plan.survey.clusterID, set, plan.Consistency),
 			}
 		}
-		return p.store.Create(ctx, requests...)
+		made, err := p.store.Create(ctx, requests...)
+		if plan.Consistency == Quiesced {
+			return made, err
+		}
+		kept, torn := c.dropTorn(ctx, p, volumes, made)
+		return kept, errors.Join(err, torn)
 	})
 	return plan.among(volumes, func(p *pool) []storage.Snapshot { return made[p] }), err
 }

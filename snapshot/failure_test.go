@@ -21,14 +21,18 @@ import (
 
 // sabotaged returns a client whose scripts for those functions begin with prelude.
 func (l *lab) sabotaged(functions, prelude string) *snapshot.Client {
-	return l.connect(l.cluster.Config, hostsFunc(func(name string) host.Runner {
+	return l.connect(l.cluster.Config, l.prefixed(functions, prelude))
+}
+
+func (l *lab) prefixed(functions, prelude string) snapshot.Hosts {
+	return hostsFunc(func(name string) host.Runner {
 		return runnerFunc(func(ctx context.Context, script string) ([]byte, error) {
 			if slices.Contains(strings.Fields(functions), functionOf(script)) {
 				script = prelude + "\n" + script
 			}
 			return l.hosts.Host(name).Run(ctx, script)
 		})
-	}))
+	})
 }
 
 func TestAFullPoolIsFoundBeforeAnythingStops(t *testing.T) {

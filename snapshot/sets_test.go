@@ -15,6 +15,7 @@ import (
 	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/host"
+	"github.com/kubepve/kubepve/snapshot/manifests"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
@@ -122,6 +123,50 @@ func TestASweepGoesOnPastAHostThatDoesNotAnswer(t *testing.T) {
 	listed, err := client.List(l.Context(), l.choose())
 	l.refused(err, host.ErrUnreachable)
 	l.equal("snapshots", snapshotNames(listed), "swept")
+}
+
+func TestASharedFileIsCopiedSlowlyOnlyWhileKubernetesShowsNoUser(t *testing.T) {
+	l := onDir.lab(t)
+	disk := "9999/vm-9999-" + l.ns + ".raw"
+	l.must(l.cluster.Sandbox.Storage.Allocate(l.Context(), "pve1", disk, 1<<20))
+	// A handle without a zone is shared, and no process on the host has this file.
+	l.apply(`
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: $NS}, spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Mi},
+  claimRef: {namespace: $NS, name: app}, csi: {driver: csi.proxmox.sinextra.dev, volumeHandle: sandbox//data/` + disk + `}}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: app, namespace: $NS},
+  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}, storageClassName: "", volumeName: $NS}}`)
+	role, err := manifests.RBAC(manifests.RBACOptions{Name: l.ns, Namespace: l.ns, Roles: []manifests.Role{manifests.RoleSnapshot}})
+	l.must(err)
+	for _, object := range role {
+		text, err := object.MarshalJSON()
+		l.must(err)
+		l.apply(string(text))
+	}
+	account, err := l.cluster.ServiceAccountConfig(l.Context(), l.ns, l.ns)
+	l.must(err)
+	client := l.connect(account, l.prefixed("survey create_all", `cp() { [ "$1" != --reflink=always ] && command cp "$@"; }`))
+	named := func(name string) snapshot.CreateOptions {
+		return snapshot.CreateOptions{Selection: l.choose("app"), Name: name, MinFree: -1}
+	}
+	var early *snapshot.CreatePlan
+	l.eventually("the claim and the role to be bound", func() bool { early, err = client.PlanCreate(l.Context(), named("torn")); return err == nil })
+	_, err = createWith(l.Context(), client, named("idle"))
+	l.must(err)
+
+	l.apply(`{apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: $NS},
+  spec: {attacher: nobody, nodeName: far, source: {persistentVolumeName: $NS}}}`)
+	_, err = client.PlanCreate(l.Context(), named("live"))
+	l.refused(err, storage.ErrNeedsQuiesce, "VolumeAttachment "+l.ns)
+	l.must(l.cluster.Client.StorageV1().VolumeAttachments().Delete(l.Context(), l.ns, metav1.DeleteOptions{}))
+
+	pod := podOn("writer", "app")
+	pod.Spec.NodeSelector = map[string]string{"nowhere": "true"}
+	_, err = l.cluster.Client.CoreV1().Pods(l.ns).Create(l.Context(), pod, metav1.CreateOptions{})
+	l.must(err)
+	_, err = client.Create(l.Context(), early)
+	l.refused(err, storage.ErrNeedsQuiesce, "pod writer")
+	l.equal("snapshots", slices.Compact(l.names(storage.Regular, "app")), "idle")
 }
 
 func TestPruneTakesOnlyThisClustersOwn(t *testing.T) {

@@ -113,6 +113,9 @@ func rules(roles []Role) []rbacv1.PolicyRule {
 		may("apps", []string{"daemonsets", "replicasets", "statefulsets"}, "get"),
 		may("apps", []string{"deployments"}, "get", "list"),
 		may("kubepve.dev", []string{"restores"}, "list"),
+		// Only these show that another host has a shared file open.
+		may("", []string{"pods"}, "list"),
+		may("storage.k8s.io", []string{"volumeattachments"}, "list"),
 	}
 	scales := slices.Contains(roles, RoleRestoreScale)
 	if scales || slices.Contains(roles, RoleRestore) {
@@ -120,9 +123,9 @@ func rules(roles []Role) []rbacv1.PolicyRule {
 			may("kubepve.dev", []string{"restores"}, "get", "watch", "create", "update", "patch", "delete"),
 			mayGet("apiextensions.k8s.io", journalType, "customresourcedefinitions"),
 			mayGet("admissionregistration.k8s.io", fencePolicy, "validatingadmissionpolicies", "validatingadmissionpolicybindings"),
-			may("", []string{"pods"}, "list", "watch", "delete"),
+			may("", []string{"pods"}, "watch", "delete"),
 			may("", []string{"events"}, "list"),
-			may("storage.k8s.io", []string{"volumeattachments"}, "list", "watch"),
+			may("storage.k8s.io", []string{"volumeattachments"}, "watch"),
 			// Wakes a controller that backed off at the fence. Through status
 			// an annotation can be set, but the pod template cannot.
 			may("apps", []string{"daemonsets/status", "replicasets/status", "statefulsets/status"}, "patch"),

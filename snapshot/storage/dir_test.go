@@ -62,24 +62,6 @@ func TestAFileWrittenWhileItIsCopiedGivesNoSnapshot(t *testing.T) {
 	d.wantNothingStaged()
 }
 
-func TestQEMUsLockShowsAHolderOnAnotherHost(t *testing.T) {
-	t.Parallel()
-	r := qcow2Rig(t)
-	r.config.Shared = true
-	d := r.newDisk(t, "data")
-	if holder := d.inspect().Volumes[d.name].Holder; holder != "" {
-		t.Errorf("a closed volume is held by %s", holder)
-	}
-	// Under another name, the file does not show among this host's open files.
-	pid := d.shell(`ln storage/images/%s elsewhere.$$
-		qemu-io -f qcow2 -c 'sleep 300000' elsewhere.$$ >/dev/null 2>&1 &
-		until [ "$(grep -c ":$(stat -c %%i elsewhere.$$) " /proc/locks)" -gt 1 ]; do sleep 0.05; done; echo $!`, d.name)
-	defer d.shell("kill %s", pid)
-	if holder := d.inspect().Volumes[d.name].Holder; holder != "a VM on another host" {
-		t.Errorf("the holder is %q", holder)
-	}
-}
-
 func TestAnImageWithABackingFileIsRefused(t *testing.T) {
 	t.Parallel()
 	r := qcow2Rig(t)

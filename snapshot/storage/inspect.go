@@ -33,7 +33,8 @@ type Volume struct {
 	// Identity tells the volume from a later one of the same name.
 	Identity string
 	Size     int64
-	// Holder says who has the volume open, and is empty if it is closed.
+	// Holder says who has the volume open, and is empty if it is closed. Of a
+	// file, it tells only about this host.
 	Holder string
 }
 

@@ -3,7 +3,8 @@
 //
 // Use it to work on volumes without Kubernetes. It stops no workload, and only
 // refuses to swap a volume that is open; package snapshot builds on it to
-// restore a claim.
+// restore a claim. It cannot see that another host has a shared file open, so
+// there the caller must know that none has.
 //
 // It supports LVM-thin, ZFS, Ceph RBD, and raw and qcow2 files. A volume is
 // always named as in its Proxmox volume ID, after the colon: "vm-9999-pvc-x",
@@ -80,12 +81,12 @@ func typeOf(c Config) (script.Type, error) {
 			ID: c.Name, Pool: c.Pool, Namespace: c.Namespace, DataPool: c.DataPool, Monitors: c.Monitors, User: c.Username,
 		})
 	case "dir":
-		return dir.New(c.Path, c.Shared)
+		return dir.New(c.Path)
 	case "nfs", "cephfs", "glusterfs":
 		if c.Path == "" {
 			c.Path = "/mnt/pve/" + c.Name
 		}
-		return dir.New(c.Path, true)
+		return dir.New(c.Path)
 	case "lvm":
 		return script.Type{}, fmt.Errorf("%w: a snapshot on thick LVM has a fixed size, is lost when that fills, "+
 			"and is used up by a restore; move the volume to LVM-thin", ErrUnsupported)

@@ -9,7 +9,6 @@ import (
 	_ "embed" // for the shell functions
 	"fmt"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/kubepve/kubepve/snapshot/storage/internal/script"
@@ -20,14 +19,14 @@ var functions string
 
 var volumeName = regexp.MustCompile(`^[0-9]{1,9}/` + script.DiskName + `\.(raw|qcow2)$`)
 
-// New returns the type for the storage at path, which other hosts may share.
-func New(path string, shared bool) (script.Type, error) {
+// New returns the type for the storage at path.
+func New(path string) (script.Type, error) {
 	if !strings.HasPrefix(path, "/") || strings.ContainsAny(path, "\x00\n") {
 		return script.Type{}, fmt.Errorf("path %q is not an absolute path", path)
 	}
 	return script.Type{
 		Functions: functions,
-		Settings:  script.Vars{"path": path, "shared": strconv.FormatBool(shared)},
+		Settings:  script.Vars{"path": path},
 		Volume:    volumeName,
 		Object:    func(volume, name string) string { return volume + "/" + name },
 	}, nil

@@ -1,4 +1,4 @@
-# Files in a directory. Reads $path and $shared.
+# Files in a directory. Reads $path.
 #
 # A copy is the file $state_dir/OBJECT.img. It is listed once OBJECT.record,
 # which holds its size and record, stands beside it.
@@ -34,18 +34,14 @@ check_self_contained() {
 		fail unsupported "the image has a backing or data file, so a copy of it would not hold its contents"
 }
 
-# name_holder needs a scan of the open files.
+# name_holder needs a scan of the open files. It sees only this host: Proxmox's
+# QEMU takes no file lock that would show it on another.
 name_holder() {
 	find_holder "*/${volume##*/}" "$images/$volume"
 	for loop in /sys/block/loop*/loop; do
 		read -r backing 2>/dev/null <"$loop/backing_file" || continue
 		[ ! "$backing" -ef "$images/$volume" ] || holder="the loop device ${loop%/loop}"
 	done
-	# Only QEMU's own lock shows a VM on another host.
-	[ -n "$holder" ] || [ "$shared" = false ] || try qemu-io -f raw -c quit "$images/$volume" || case $out in
-	*'Failed to get'*lock*) holder="a VM on another host" ;;
-	*) give_up ;;
-	esac
 }
 
 # examine sets $present_identity, $present_size and $holder.
