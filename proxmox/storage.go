@@ -36,6 +36,8 @@ type Storage struct {
 	DataPool  string
 	Monitors  string
 	Username  string
+	// KRBD says that hosts map the images with the kernel's client.
+	KRBD bool
 }
 
 // Holds reports whether the storage accepts the kind of content.
@@ -55,7 +57,7 @@ func (c *Client) Storages(ctx context.Context) ([]Storage, error) {
 	type row struct {
 		Storage, Type, Content, Path, MonHost              string
 		Nodes, VGName, ThinPool, Pool, Namespace, Username text
-		Shared, Disable                                    number
+		Shared, Disable, KRBD                              number
 		DataPool                                           text `json:"data-pool"`
 	}
 	rows, err := get[[]row](ctx, c, "/storage", nil)
@@ -69,7 +71,7 @@ func (c *Client) Storages(ctx context.Context) ([]Storage, error) {
 			Shared: r.Shared != 0 || slices.Contains(sharedTypes, r.Type), Disabled: r.Disable != 0,
 			VolumeGroup: string(r.VGName), ThinPool: string(r.ThinPool), Pool: string(r.Pool), Path: r.Path,
 			Namespace: string(r.Namespace), DataPool: string(r.DataPool),
-			Monitors: r.MonHost, Username: string(r.Username),
+			Monitors: r.MonHost, Username: string(r.Username), KRBD: r.KRBD != 0,
 		}
 	})
 	c.limiter.learn(storages)

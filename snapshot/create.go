@@ -138,7 +138,10 @@ func (plan *CreatePlan) check(v *volume, opts CreateOptions) error {
 	if err := space.Check(max(cmp.Or(opts.MinFree, DefaultMinFree), 0)); err != nil {
 		return fmt.Errorf("claim %s: storage %s: %w", v.key, v.pool, err)
 	}
-	if !opts.Quiesce && !space.Instant && state.Holder != "" {
+	if opts.Quiesce {
+		return v.checkCloses("take the snapshot without --quiesce, and restore it with --to")
+	}
+	if !space.Instant && state.Holder != "" {
 		return fmt.Errorf("claim %s: storage %s: %w", v.key, v.pool, storage.ErrNeedsQuiesce)
 	}
 	return nil

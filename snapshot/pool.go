@@ -34,6 +34,8 @@ type pool struct {
 	store *storage.Storage
 	// sharedBy has the hosts of a shared storage, or none if all have it.
 	sharedBy []string
+	// krbd says that hosts map the storage's Ceph images with the kernel's client.
+	krbd bool
 	// disks are those that inspect asks about.
 	disks []string
 
@@ -69,7 +71,7 @@ func (s *survey) pool(zone, name, sharedHost string) (*pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &pool{poolKey: k, store: store, sharedBy: config.Hosts}
+	p := &pool{poolKey: k, store: store, sharedBy: config.Hosts, krbd: config.KRBD}
 	if !s.hosts[i].Online {
 		p.inspected, p.err = true, fmt.Errorf("storage %s: the host is offline", p)
 	}

@@ -180,7 +180,8 @@ func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOp
 	candidates := map[string][]storage.Snapshot{}
 	for _, v := range volumes {
 		_, err := v.state()
-		problems, candidates[v.key] = append(problems, cmp.Or(err, opts.checkChoosable(v.pool))), v.snapshots()
+		err = cmp.Or(err, v.checkCloses("restore to a new claim with --to"), opts.checkChoosable(v.pool))
+		problems, candidates[v.key] = append(problems, err), v.snapshots()
 	}
 	if err := errors.Join(problems...); err != nil {
 		return nil, err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/sandbox"
+	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/host"
 	"github.com/kubepve/kubepve/snapshot/manifests"
@@ -167,6 +168,29 @@ func TestASharedFileIsCopiedSlowlyOnlyWhileKubernetesShowsNoUser(t *testing.T) {
 	_, err = client.Create(l.Context(), early)
 	l.refused(err, storage.ErrNeedsQuiesce, "pod writer")
 	l.equal("snapshots", slices.Compact(l.names(storage.Regular, "app")), "idle")
+}
+
+func TestWithKRBDOnlyWhatStopsNoPodIsPlanned(t *testing.T) {
+	l := onDir.lab(t)
+	l.start(unused)
+	l.write("good", "app")
+	// No kernel here maps images, so the option is put on the rig's directory.
+	pve := proxmoxtest.Start(t, proxmoxtest.Config{Storages: []proxmoxtest.Storage{
+		{Name: sandbox.DataStorage, Type: "dir", Path: l.cluster.Sandbox.Storage.Settings()["path"], Settings: map[string]string{"krbd": "1"}},
+	}})
+	var err error
+	l.client, err = snapshot.New(l.cluster.Config, pve.Client(""), l.hosts, snapshot.WithRegion(sandbox.Region))
+	l.must(err)
+
+	l.snap("s", "app")
+	_, err = l.client.PlanCreate(l.Context(), snapshot.CreateOptions{Selection: l.choose("app"), Quiesce: true, MinFree: -1})
+	l.refused(err, storage.ErrUnsupported, "krbd", "without --quiesce")
+	opts := l.to("s", "app")
+	_, err = l.client.PlanRestore(l.Context(), opts)
+	l.refused(err, storage.ErrUnsupported, "krbd", "--to")
+	opts.To = "beside"
+	l.restore(opts)
+	l.holds("good", "beside")
 }
 
 func TestPruneTakesOnlyThisClustersOwn(t *testing.T) {

@@ -206,6 +206,15 @@ func (v *volume) state() (storage.Volume, error) {
 	return state, nil
 }
 
+// checkCloses refuses a volume that would stay open after its pods had stopped.
+func (v *volume) checkCloses(instead string) error {
+	if !v.pool.krbd {
+		return nil
+	}
+	return fmt.Errorf("claim %s: %w: storage %s has krbd set, so Proxmox leaves the image mapped when it is detached, and it is never seen to be closed; %s",
+		v.key, storage.ErrUnsupported, v.pool.storage, instead)
+}
+
 // snapshots returns the volume's snapshots, oldest first.
 func (v *volume) snapshots() []storage.Snapshot { return v.pool.snapshots[v.handle.Disk] }
 
