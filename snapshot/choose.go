@@ -11,6 +11,8 @@ import (
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
+const requestLatest = "--latest"
+
 // request returns the choice of snapshot as the journal records it.
 func (o RestoreOptions) request() (string, error) {
 	var given []string
@@ -18,7 +20,7 @@ func (o RestoreOptions) request() (string, error) {
 		given = append(given, "--snapshot "+o.Snapshot)
 	}
 	if o.Latest {
-		given = append(given, "--latest")
+		given = append(given, requestLatest)
 	}
 	if !o.Before.IsZero() {
 		given = append(given, "--before "+o.Before.UTC().Format(time.RFC3339))

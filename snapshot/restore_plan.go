@@ -146,8 +146,8 @@ func (s *survey) earlierRestores(ctx context.Context, claims []string, opts Rest
 		// Pods that never get Ready must not stand in the way of the next try.
 		present, _ := s.journalsOf(j)
 		for _, one := range present {
-			givesWay := one.Spec.Phase == journal.NotReady || one.Spec.Phase == journal.Starting && opts.Undo
-			if !givesWay || one.Spec.Aborting {
+			mayGiveWay := one.Spec.Phase == journal.NotReady || one.Spec.Phase == journal.Starting && (opts.Undo || one.Spec.Request == requestLatest)
+			if !mayGiveWay || one.Spec.Aborting {
 				return nil, nil, busy(one)
 			}
 		}
@@ -156,15 +156,28 @@ func (s *survey) earlierRestores(ctx context.Context, claims []string, opts Rest
 	return nil, replaced, nil
 }
 
-// checkStillMeant refuses to guess. A restore that ended with its pods not Ready
-// can linger for weeks, and by then --latest may be meant as a new one.
+// givesWay reports whether the journal that earlierRestores let pass yields to the
+// chosen snapshot. A --latest at Starting may still be running, so it yields only
+// to an undo, or to a snapshot that is newer than the one that it found.
+func givesWay(j *journal.Journal, v *volume, chosen string, opts RestoreOptions) bool {
+	position := func(name string) int {
+		return slices.IndexFunc(v.snapshots(), func(s storage.Snapshot) bool { return s.Name == name })
+	}
+	return j.Spec.Phase == journal.NotReady || opts.Undo || position(chosen) > position(j.Spec.Snapshot)
+}
+
+// checkStillMeant refuses to guess. A restore that has let its pods back can linger
+// unnoticed for weeks, and by then --latest may be meant as a new one.
 func checkStillMeant(members []*member, opts RestoreOptions) error {
 	j := members[0].journal
-	if j.Spec.Phase != journal.NotReady || !opts.Latest {
+	if !opts.Latest || slices.ContainsFunc(members, func(m *member) bool { return !m.released() }) {
 		return nil
 	}
 	candidates := map[string][]storage.Snapshot{}
 	for _, m := range members {
+		if err := cmp.Or(m.pool.err, opts.checkChoosable(m.pool)); err != nil {
+			return fmt.Errorf("claim %s: cannot tell whether --latest still means %s: %w\nTo finish that restore: %s", m.key, j.Spec.Snapshot, err, operationOf(j).FinishCommand)
+		}
 		candidates[m.key] = m.snapshots()
 	}
 	if newest, _, err := opts.choose(candidates); err == nil && newest != j.Spec.Snapshot {
@@ -198,6 +211,9 @@ func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOp
 	shared := journal.Spec{ID: newID(), Operation: journal.Restore, Request: request, Snapshot: name, Claims: keysOf(volumes)}
 	members := make([]*member, len(volumes))
 	for i, v := range volumes {
+		if j := s.journals[v.key]; j != nil && !givesWay(j, v, name, opts) {
+			return nil, busy(j)
+		}
 		members[i] = s.draft(v, shared)
 		if err := v.pool.report.Space.Check(DefaultMinFree); err != nil {
 			s.warn("storage %s: %v", v.pool, err)

@@ -46,21 +46,30 @@ func snapshotNames(snapshots []snapshot.Snapshot) (names []string) {
 	return names
 }
 
-func TestARerunOfLatestMeansTheSameSnapshot(t *testing.T) {
-	l := onDir.lab(t)
-	l.spoilt(one)
-	latest := snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true}
-	l.cutShort("waiting for the pods to start", latest)
-	l.awaitServing("app")
-	l.write("news", "app")
-	l.snap("newer", "app")
-	l.write("more", "app")
+func TestARerunOfLatestDoesNotPassOverANewerSnapshot(t *testing.T) {
+	t.Parallel()
+	for advised, want := range map[string]string{"s": "more", "newer": "news"} {
+		t.Run("and then "+advised, func(t *testing.T) {
+			l := onDir.lab(t)
+			l.start(one)
+			l.snap("older", "app")
+			l.snap("s", "app")
+			latest := snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true}
+			l.cutShort("waiting for the pods to start", latest)
+			l.awaitServing("app")
+			l.write("news", "app")
+			l.snap("newer", "app")
+			l.write("more", "app")
 
-	result := l.restore(latest)
-	if v := result.Volumes[0]; v.From.Name != "s" || !v.Swapped {
-		t.Errorf("got %+v, want snapshot s from the earlier run", v)
+			l.refused(l.try(latest), snapshot.ErrBusy, "--snapshot s\n", "--snapshot newer")
+			_, err := l.sabotaged("survey", "exit 1").PlanRestore(l.Context(), latest)
+			l.refused(err, nil, "cannot tell whether --latest still means s")
+			l.refused(l.try(l.to("older", "app")), snapshot.ErrBusy)
+			l.restore(l.to(advised, "app"))
+			l.holds(want, "app")
+			l.finished()
+		})
 	}
-	l.holds("more", "app")
 }
 
 func TestAPlanThatHasBeenOvertakenChangesNothing(t *testing.T) {
