@@ -71,7 +71,8 @@ func (c *Client) PlanPrune(ctx context.Context, selection Selection, keep Retent
 
 // PlanDelete finds the chosen claims' snapshots of one name, and changes
 // nothing. Unlike a prune it takes a volume's last snapshot, and one that
-// another program left. Undo copies can only be pruned.
+// another program left. It takes an undo copy only if that is orphaned or another
+// cluster's, since a prune may never reach those.
 func (c *Client) PlanDelete(ctx context.Context, selection Selection, name string) (*RemovePlan, error) {
 	s, err := c.survey(ctx, selection)
 	if err != nil {
@@ -87,8 +88,8 @@ func (c *Client) PlanDelete(ctx context.Context, selection Selection, name strin
 	}
 	var problems []error
 	for _, one := range targets {
-		if one.Kind == storage.Undo {
-			return nil, fmt.Errorf("%s is an undo copy, which only prune removes: see its --keep-undo-within and --keep-undo-last", name)
+		if one.Kind == storage.Undo && !one.Orphaned && one.stored.Cluster == s.clusterID {
+			return nil, fmt.Errorf("%s is an undo copy of the volume that %s has now, which only prune removes: see its --keep-undo-within and --keep-undo-last", name, one.key())
 		}
 		problems = append(problems, s.checkUnneeded(one))
 		if !slices.ContainsFunc(found, func(other located) bool { return other.Handle == one.Handle && other.Name != name }) {

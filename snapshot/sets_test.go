@@ -219,6 +219,23 @@ func TestPruneTakesOnlyThisClustersOwn(t *testing.T) {
 	l.equal("pruned by age", prune(snapshot.Retention{Within: time.Nanosecond}), "s")
 	l.equal("pruned by the undo rule", prune(snapshot.Retention{UndoWithin: time.Nanosecond}), undo)
 	l.equal("left", l.names(storage.Regular, "app"), "theirs", "last")
+
+	state, err := l.storageOf(v).Inspect(l.Context(), v.Name)
+	l.must(err)
+	theirs, err := l.storageOf(v).Swap(l.Context(), storage.Restore{
+		ID: "theirs", Epoch: 1, Volume: v.Name, Identity: state.Volumes[v.Name].Identity, Snapshot: "theirs", Origin: storage.Origin{Cluster: "another"},
+	})
+	l.must(err)
+	l.deleteSnapshot("app", theirs.Undo)
+}
+
+func (l *lab) deleteSnapshot(claim, name string) {
+	l.Helper()
+	plan, err := l.client.PlanDelete(l.Context(), l.choose(claim), name)
+	l.must(err)
+	removed, err := l.client.Remove(l.Context(), plan)
+	l.must(err)
+	l.equal("deleted", snapshotNames(removed), name)
 }
 
 func TestADeletedClaimComesBackWithItsEncryption(t *testing.T) {

@@ -39,6 +39,19 @@ func TestAVolumeComesBackAndTheRestoreCanBeUndone(t *testing.T) {
 	u.run("__complete restore -n $NS data-db-1 --snapshot b", "before\t")
 }
 
+func TestWhatADeletedClaimLeavesCanBeFoundRestoredAndFreed(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	claim := sandbox.Workload{Name: "a", Kind: sandbox.Unused}
+	u.start(claim)
+	u.run("snapshot create a -n $NS --min-free 0 --name s")
+	var restored snapshot.RestoreResult
+	u.must(json.Unmarshal([]byte(u.run("restore a -n $NS --latest --yes -o json").stdout), &restored))
+	u.mustKubectl("", "delete pvc a")
+
+	u.run("snapshot delete a -n $NS --yes --name "+restored.Volumes[0].UndoCopy, "Deleted 1 snapshot, and kept 1")
+}
+
 func TestAScheduledRunSnapshotsPrunesAndReports(t *testing.T) {
 	t.Parallel()
 	// The driver's own Secret stands in for the Proxmox variables.
