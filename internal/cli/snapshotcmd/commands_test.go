@@ -49,6 +49,7 @@ func TestWhatADeletedClaimLeavesCanBeFoundRestoredAndFreed(t *testing.T) {
 	u.must(json.Unmarshal([]byte(u.run("restore a -n $NS --latest --yes -o json").stdout), &restored))
 	u.mustKubectl("", "delete pvc a")
 
+	u.run("restore a -n $NS --snapshot s --to a --dry-run", "Create claim "+u.namespace+"/a from snapshot s")
 	u.run("snapshot delete a -n $NS --yes --name "+restored.Volumes[0].UndoCopy, "Deleted 1 snapshot, and kept 1")
 }
 

@@ -99,7 +99,7 @@ func printRestorePlan(w io.Writer, plan *snapshot.RestorePlan) {
 			facts = []string{"taken " + from.Created.Local().Format("2006-01-02 15:04:05 MST"), shell.Age(from.Created) + " ago", yamlfile.FormatSize(from.Size)}
 		}
 		facts = slices.DeleteFunc(append(facts, string(from.Consistency), "on "+strings.Trim(from.Host+"/"+from.Storage, "/")), func(fact string) bool { return fact == "" })
-		if v.Claim != from.Claim {
+		if v.UndoCopy == "" {
 			fmt.Fprintf(w, "Create claim %s from snapshot %s of %s\n  %s\n", claim, from.Name, from.Claim, strings.Join(facts, ", "))
 			continue
 		}
