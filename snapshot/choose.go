@@ -85,6 +85,9 @@ func (o RestoreOptions) choose(snapshots map[string][]storage.Snapshot) (name st
 	if len(problems) > 0 && len(problems) < len(claims) {
 		problems = append(problems, errors.New("to restore the other claims without it, pass --exclude-claim"))
 	}
+	if len(problems) > 0 && o.To == "" {
+		problems = append(problems, errors.New(`if a claim had another volume before, "snapshot list" shows what restore --to can bring back`))
+	}
 	if err := errors.Join(problems...); err != nil {
 		return "", nil, err
 	}

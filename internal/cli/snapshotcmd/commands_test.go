@@ -50,6 +50,8 @@ func TestWhatADeletedClaimLeavesCanBeFoundRestoredAndFreed(t *testing.T) {
 	u.mustKubectl("", "delete pvc a")
 
 	u.run("restore a -n $NS --snapshot s --to a --dry-run", "Create claim "+u.namespace+"/a from snapshot s")
+	u.start(claim)
+	u.refused("restore a -n $NS --snapshot s --yes", "its volume has no snapshots", `"snapshot list" shows what restore --to can bring back`)
 	u.run("snapshot delete a -n $NS --yes --name "+restored.Volumes[0].UndoCopy, "Deleted 1 snapshot, and kept 1")
 }
 
