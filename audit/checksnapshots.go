@@ -51,6 +51,9 @@ func checkOperations(fenced bool) func(*examination) {
 				},
 				Mend: op.FinishCommand,
 			}
+			if !slices.ContainsFunc(e.volumes, func(v *volume) bool { return v.pv.Name == op.PersistentVolume }) {
+				f.Evidence[1], f.Mend = fmt.Sprintf("its volume %s has been deleted, so it cannot be finished", op.PersistentVolume), op.AbortCommand
+			}
 			if fenced {
 				f.Severity, f.Summary = Error, fmt.Sprintf("the fence of an unfinished %s refuses every pod for the claim", op.Kind)
 			}

@@ -218,12 +218,16 @@ func TestEachPlantedFaultGetsExactlyItsFinding(t *testing.T) {
 			says(l, l.expect("encryption-memory:shop/small").Mend, "--limits memory=1280Mi")
 		},
 		"a restore left unfinished": func(l *lab) {
-			l.journal("Starting", "false")
+			l.journal("Starting", "false", l.volume("idle").PV)
 			equal(l, l.expect("restore-unfinished:shop/idle").Mend, "kubectl pve restore idle -n shop --snapshot good")
 		},
 		"a fence still up": func(l *lab) {
-			l.journal("Working", "true")
+			l.journal("Working", "true", l.volume("idle").PV)
 			says(l, l.expect("fence-up:shop/idle").Evidence, "--abort")
+		},
+		"a fence that has outlived its volume": func(l *lab) {
+			l.journal("Stopping", "true", "pvc-deleted")
+			equal(l, l.expect("fence-up:shop/idle").Mend, "kubectl pve restore idle -n shop --abort")
 		},
 	} {
 		t.Run(name, func(t *testing.T) { plant(newLab(t)) })
@@ -291,13 +295,13 @@ func (l *lab) encryptedClass() {
 	l.remove("/apis/storage.k8s.io/v1/storageclasses/luks")
 }
 
-func (l *lab) journal(phase, fenced string) {
+func (l *lab) journal(phase, fenced, pv string) {
 	ok(l, fence.Install(l.ctx(), l.Config))
 	const restores = "/apis/kubepve.dev/v1alpha1/namespaces/shop/restores"
 	body := fmt.Appendf(nil, `{"apiVersion": "kubepve.dev/v1alpha1", "kind": "Restore", "metadata": {"name": "idle", "labels": {"kubepve.dev/fence": %q}},
 		"spec": {"format": 1, "id": "a", "operation": "Restore", "request": "--snapshot good", "snapshot": "good", "claims": ["shop/idle"],
-		"phase": %q, "epoch": 1, "holder": "ops", "updated": "2026-01-02T03:04:05Z", "persistentVolume": "a", "handle": "a", "host": "pve1", "pods": 0, "readyPods": 0}}`,
-		fenced, phase)
+		"phase": %q, "epoch": 1, "holder": "ops", "updated": "2026-01-02T03:04:05Z", "persistentVolume": %q, "handle": "a", "host": "pve1", "pods": 0, "readyPods": 0}}`,
+		fenced, phase, pv)
 	ok(l, l.Client.CoreV1().RESTClient().Post().AbsPath(restores).SetHeader("Content-Type", "application/json").Body(body).Do(l.ctx()).Error())
 	l.remove(restores + "/idle")
 }

@@ -14,7 +14,8 @@ import (
 
 // PlanAbort plans to roll back the unfinished restore or quiesced snapshot that
 // the chosen claims are in, for its whole set. [Client.Restore] carries it out.
-// If pods have written to a restored volume, that is kept as an undo copy.
+// If pods have written to a restored volume, that is kept as an undo copy. Of
+// a volume that has been deleted, only what was prepared for it is removed.
 func (c *Client) PlanAbort(ctx context.Context, selection Selection, opts StopOptions) (*RestorePlan, error) {
 	s, err := c.survey(ctx, selection)
 	if err != nil {
@@ -101,6 +102,9 @@ func (m *member) mayHaveSwapped(report storage.Report) bool {
 // needsHostToAbort reports whether the journal allows that the volume is not as
 // it was.
 func (m *member) needsHostToAbort() bool {
+	if m.gone() {
+		return false
+	}
 	if m.released() {
 		return !m.journal.Spec.Aborting
 	}
@@ -167,13 +171,16 @@ func (r *run) rollBack(ctx context.Context) error {
 		return err
 	}
 	for _, m := range r.members {
-		m.swapped = m.journal.Spec.SwapBack || m.mayHaveSwapped(reports[m.pool])
+		m.swapped = !m.gone() && (m.journal.Spec.SwapBack || m.mayHaveSwapped(reports[m.pool]))
 	}
 	if err := r.stopForSwapBack(ctx); err != nil {
 		return err
 	}
 	abort := func(m *member) error {
 		request := r.request(m)
+		if m.gone() {
+			return m.pool.store.Discard(ctx, request)
+		}
 		if !m.journal.Spec.SwapBack {
 			request.Extra[keyRolledBack] = "1"
 		}
@@ -182,13 +189,15 @@ func (r *run) rollBack(ctx context.Context) error {
 	if err := onHosts(r.where((*member).atWork), abort); err != nil {
 		return err
 	}
-	// The others were never let near a swap, so the host need only tidy up.
-	early := r.where(func(m *member) bool { return !m.phase().Reached(journal.Working) && !m.swapped })
+	// The others are gone or were never let near a swap, so the host need only tidy up.
+	untidy := r.where(func(m *member) bool { return !m.atWork() && !m.swapped && (m.gone() || !m.released()) })
 	if hostsAnswer {
-		err = onHosts(early, abort)
+		err = onHosts(untidy, abort)
 	}
 	if err != nil {
-		r.report(early, progress.Warning, "a copy that was prepared for the restore may remain on the host: %v", err)
+		for _, m := range untidy {
+			r.report([]*member{m}, progress.Warning, "the prepared copy %s may remain in storage %s: %v", m.pool.store.PreparedName(r.request(m)), m.pool, err)
+		}
 	}
 	return r.release(ctx, nil)
 }
@@ -197,7 +206,7 @@ func (r *run) markAborting(ctx context.Context) error {
 	for _, m := range r.where(func(m *member) bool { return !m.journal.Spec.Aborting }) {
 		err := r.update(ctx, m, func(j *journal.Journal) {
 			j.Spec.Aborting = true
-			if j.Spec.Phase.Released() {
+			if j.Spec.Phase.Released() && !m.gone() {
 				j.Spec.SwapBack = true
 				j.Enter(journal.Stopping)
 			}
@@ -219,7 +228,7 @@ func (r *run) stopForSwapBack(ctx context.Context) error {
 		return nil
 	}
 	err := r.stop(ctx, swapped)
-	touched := r.some(func(m *member) bool { return !m.journal.Spec.SwapBack || m.phase() != journal.Stopping })
+	touched := r.some(func(m *member) bool { return !m.gone() && (!m.journal.Spec.SwapBack || m.phase() != journal.Stopping) })
 	if err == nil || touched || ctx.Err() != nil {
 		return err
 	}

@@ -79,6 +79,33 @@ func TestAVolumeCaughtBetweenTwoRenamesStaysFencedUntilItIsMended(t *testing.T) 
 	l.holds("evil", "app")
 }
 
+func TestAnAbortClearsUpAfterAClaimThatWasDeleted(t *testing.T) {
+	t.Parallel()
+	for _, step := range []string{"waiting for the disk", "waiting for the pods to start"} {
+		t.Run(step, func(t *testing.T) {
+			l := onDir.lab(t)
+			l.spoilt(one)
+			v := l.volume("app")
+			l.cutShort(step, l.to("s", "app"))
+			l.deleteClaim("app")
+			l.refused(l.try(l.to("s", "app")), nil, "has been deleted", "restore app -n "+l.ns+" --abort")
+
+			plan, err := l.client.PlanAbort(l.Context(), l.choose("app"), snapshot.StopOptions{})
+			l.must(err)
+			if plan.Stop != nil || !plan.Volumes[0].Deleted {
+				t.Errorf("got %+v, want a deleted volume and no pod stopped", plan)
+			}
+			_, err = l.client.Restore(l.Context(), plan)
+			l.must(err)
+			l.finished()
+			left, err := l.cluster.Sandbox.Storage.Run(l.Context(), v.Host, "find storage/images/kubepve/"+v.Name+" -name 'new*'", nil)
+			l.must(err)
+			l.equal("prepared copies", strings.Fields(string(left)))
+			l.equal("snapshots", l.names(storage.Regular, "app"), "s")
+		})
+	}
+}
+
 func (l *lab) journals() dynamic.ResourceInterface {
 	return dynamic.NewForConfigOrDie(l.cluster.Config).Resource(journal.Resource).Namespace(l.ns)
 }

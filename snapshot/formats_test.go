@@ -146,6 +146,9 @@ func TestAJournalCannotReachAnotherNamespacesVolume(t *testing.T) {
 	v := other.volume("app")
 	l.apply(strings.NewReplacer("$PV", v.PV, "$HANDLE", v.Handle, "$HOST", v.Host).Replace(frozenJournal))
 	l.refused(l.try(l.to("s", "app")), nil, "no longer has the volume", "kubectl delete")
+	l.must(l.journals().Delete(l.Context(), "app", metav1.DeleteOptions{}))
+	l.apply(strings.NewReplacer("$PV", "pvc-deleted", "$HANDLE", v.Handle, "$HOST", v.Host).Replace(frozenJournal))
+	l.refused(l.abort("app"), nil, "no longer has the volume", "Host "+v.Host+" may still have a copy of "+v.Handle)
 	other.holds("evil", "app")
 }
 

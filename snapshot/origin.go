@@ -36,6 +36,14 @@ func rolledBack(undo storage.Snapshot, among []storage.Snapshot) bool {
 }
 
 func (v *volume) origin(clusterID, set string, consistency Consistency) storage.Origin {
+	namespace, claim := split(v.key)
+	return storage.Origin{Cluster: clusterID, Namespace: namespace, Claim: claim, Set: set, Consistency: string(consistency), Extra: v.remembered()}
+}
+
+func (v *volume) remembered() map[string]string {
+	if v.gone() {
+		return nil
+	}
 	spec := v.pv.Spec
 	extra := map[string]string{
 		keyClass:        spec.StorageClassName,
@@ -47,8 +55,7 @@ func (v *volume) origin(clusterID, set string, consistency Consistency) storage.
 		extra[keyMode] = string(*spec.VolumeMode)
 	}
 	maps.DeleteFunc(extra, func(_, value string) bool { return value == "" })
-	namespace, claim := split(v.key)
-	return storage.Origin{Cluster: clusterID, Namespace: namespace, Claim: claim, Set: set, Consistency: string(consistency), Extra: extra}
+	return extra
 }
 
 // volumeLike returns a PersistentVolume like the one that the snapshot was

@@ -63,6 +63,8 @@ type RestoreVolume struct {
 	// Swapped means that an earlier run has put the snapshot in place, and that
 	// what was written since stays.
 	Swapped bool `json:"swapped,omitempty"`
+	// Deleted means that the volume is gone, so an abort has nothing to put back.
+	Deleted bool `json:"deleted,omitempty"`
 }
 
 // PlanRestore checks that a restore can be done, and changes nothing. If the
@@ -233,7 +235,7 @@ func (s *survey) describeMembers(members []*member) []RestoreVolume {
 		from.Name, from.Volume = spec.Snapshot, m.handle.Disk
 		volumes[i] = RestoreVolume{
 			Namespace: m.journal.Namespace, Claim: m.journal.Name, From: s.describe(m.key, m.pool, from),
-			Size: max(m.pool.report.Volumes[m.handle.Disk].Size, from.Size),
+			Size: max(m.pool.report.Volumes[m.handle.Disk].Size, from.Size), Deleted: m.gone(),
 		}
 	}
 	return volumes

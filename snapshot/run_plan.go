@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/snapshot/fence"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
 	"github.com/kubepve/kubepve/snapshot/internal/workload"
@@ -123,13 +124,37 @@ func (s *survey) journalsOf(j *journal.Journal) (present []*journal.Journal, mis
 // was deleted meanwhile, and checks that the journal tells the truth about it.
 func (s *survey) memberOf(j *journal.Journal) (*member, error) {
 	pv := s.volumes[j.Spec.PersistentVolume]
-	if pv == nil || pv.Spec.CSI == nil || pv.Spec.CSI.VolumeHandle != j.Spec.Handle ||
+	if pv == nil {
+		return s.memberWithoutVolume(j)
+	}
+	if pv.Spec.CSI == nil || pv.Spec.CSI.VolumeHandle != j.Spec.Handle ||
 		pv.Spec.ClaimRef == nil || key(pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name) != j.Claim() {
-		return nil, fmt.Errorf("claim %s no longer has the volume %s that its journal is about; remove the journal with: kubectl delete restores.kubepve.dev %s -n %s",
-			j.Claim(), j.Spec.PersistentVolume, j.Name, j.Namespace)
+		return nil, strayJournal(j)
 	}
 	v, err := s.locateVolume(j.Claim(), pv, j.Spec.Host)
 	return &member{volume: v, journal: j}, err
+}
+
+// memberWithoutVolume has only the journal's word to go by, so it keeps off a disk
+// that has become another PersistentVolume's.
+func (s *survey) memberWithoutVolume(j *journal.Journal) (*member, error) {
+	handle, err := csi.ParseHandle(j.Spec.Handle)
+	if err != nil || s.volumesByHandle()[handle] != nil {
+		return nil, strayJournal(j)
+	}
+	// It may have been the last volume to tell the region from.
+	s.region = cmp.Or(s.region, handle.Region)
+	v, err := s.locateHandle(j.Claim(), nil, handle, j.Spec.Host)
+	if err != nil {
+		return nil, errors.Join(err, strayJournal(j))
+	}
+	return &member{volume: v, journal: j}, nil
+}
+
+func strayJournal(j *journal.Journal) error {
+	return fmt.Errorf("claim %s no longer has the volume %s that its journal is about; remove the journal with: kubectl delete restores.kubepve.dev %s -n %s\n"+
+		"Host %s may still have a copy of %s that was prepared for it, with \"new\" and %q in its name",
+		j.Claim(), j.Spec.PersistentVolume, j.Name, j.Namespace, j.Spec.Host, j.Spec.Handle, j.Spec.ID)
 }
 
 // resume returns the members that the operation of j still has to see to.
@@ -148,6 +173,10 @@ func (s *survey) resume(ctx context.Context, j *journal.Journal) ([]*member, err
 		m, err := s.memberOf(one)
 		if err != nil {
 			return nil, err
+		}
+		if m.gone() {
+			return nil, fmt.Errorf("claim %s: its volume %s has been deleted, so its %s cannot be finished; clear it away with: %s",
+				m.key, one.Spec.PersistentVolume, operationOf(one).Kind, operationOf(one).AbortCommand)
 		}
 		members = append(members, m)
 	}

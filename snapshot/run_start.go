@@ -94,6 +94,11 @@ func (r *run) awaitPods(ctx context.Context, expect expectation, timeout time.Du
 		if m.journal.Spec.Pods == 0 {
 			continue
 		}
+		if m.gone() {
+			// Its pods can start only if their controller makes a new claim.
+			r.wake(ctx, []*member{m})
+			continue
+		}
 		want[m] = expect(m.journal.Spec)
 		if most, known := r.workloads(m).MostPods(ctx, m.journal.Spec.Owners); known && most == 0 {
 			r.report([]*member{m}, progress.Warning, "its workload has been deleted or scaled to zero, so no pod will start")

@@ -40,7 +40,8 @@ type survey struct {
 
 // volume is a claim, followed to its disk.
 type volume struct {
-	key    string
+	key string
+	// pv is nil if it was deleted under an unfinished operation.
 	pv     *corev1.PersistentVolume
 	handle csi.Handle
 	pool   *pool
@@ -162,6 +163,10 @@ func (s *survey) locateVolume(claim string, pv *corev1.PersistentVolume, sharedH
 	if err != nil {
 		return nil, fmt.Errorf("claim %s: %w", claim, err)
 	}
+	return s.locateHandle(claim, pv, handle, sharedHost)
+}
+
+func (s *survey) locateHandle(claim string, pv *corev1.PersistentVolume, handle csi.Handle, sharedHost string) (*volume, error) {
 	if handle.Region != s.region {
 		return nil, fmt.Errorf("claim %s is in %w, %q, and this Proxmox cluster is %q; give that region's endpoint and --region",
 			claim, errOtherRegion, handle.Region, s.region)
@@ -190,6 +195,8 @@ func (s *survey) locateAll(claims []string) (volumes []*volume, problems []error
 	}
 	return volumes, problems
 }
+
+func (v *volume) gone() bool { return v.pv == nil }
 
 // state returns what the host said of the volume.
 func (v *volume) state() (storage.Volume, error) {

@@ -32,6 +32,9 @@ type Operation struct {
 	Claim     string        `json:"claim"`
 	Kind      OperationKind `json:"kind"`
 	Snapshot  string        `json:"snapshot"`
+	// PersistentVolume is the claim's when the operation began. If it has been
+	// deleted since, only AbortCommand works.
+	PersistentVolume string `json:"persistentVolume"`
 	// Phase is for people: Preparing, Stopping, Working, Starting or NotReady.
 	Phase  string `json:"phase"`
 	Holder string `json:"holder"`
@@ -69,7 +72,7 @@ func operationOf(j *journal.Journal) Operation {
 	claim := []string{j.Claim()}
 	op := Operation{
 		Namespace: j.Namespace, Claim: j.Name, Kind: OperationKind(strings.ToLower(string(j.Spec.Operation))),
-		Snapshot: j.Spec.Snapshot, Phase: string(j.Spec.Phase), Holder: j.Spec.Holder,
+		Snapshot: j.Spec.Snapshot, PersistentVolume: j.Spec.PersistentVolume, Phase: string(j.Spec.Phase), Holder: j.Spec.Holder,
 		Fenced: j.Fenced(), Aborting: j.Spec.Aborting, Started: j.CreationTimestamp.Time, Updated: j.Spec.Updated.Time,
 		FinishCommand: command("restore", claim, "--snapshot "+j.Spec.Snapshot),
 		AbortCommand:  command("restore", claim, "--abort"),

@@ -53,6 +53,29 @@ func TestAnAbortThatIsCutShortIsFinishedByTheNext(t *testing.T) {
 	}
 }
 
+func TestTheRestoreOfADeletedVolumeIsDiscarded(t *testing.T) {
+	promise := func(t *testing.T, r rig) {
+		d := r.newDisk(t, "old")
+		d.snapshot("old")
+		swapped := d.plan("swapped", "old")
+		d.swap(swapped)
+		must(t, d.PrepareAbort(d.ctx, swapped))
+		prepared := d.plan("prepared", "old")
+		d.prepare(prepared)
+		must(t, d.Free(d.ctx, d.name))
+
+		must(t, d.Discard(d.ctx, swapped))
+		must(t, d.Discard(d.ctx, prepared))
+		d.wantNothingStaged()
+	}
+	if *allFaults {
+		onEveryStorage(t, promise)
+		return
+	}
+	t.Parallel()
+	promise(t, rawRig(t))
+}
+
 func TestAnAbortWithoutRoomLeavesTheWayForwardOpen(t *testing.T) {
 	t.Parallel()
 	d := rawRig(t).newDisk(t, "old")

@@ -85,6 +85,16 @@ func (s *Storage) Abort(ctx context.Context, r Restore) error {
 	return s.wrap("aborting the restore of", r.Volume, s.restore(ctx, "abort", r))
 }
 
+// PreparedName returns the storage's own name for the copy that Prepare makes,
+// on the types that make one.
+func (s *Storage) PreparedName(r Restore) string { return s.stagedObject(r.Volume, r.ID) }
+
+// Discard is Abort for a volume that has been deleted, or that nobody wants back:
+// it removes the copies that were prepared, and leaves a finished swap as it is.
+func (s *Storage) Discard(ctx context.Context, r Restore) error {
+	return s.wrap("discarding the restore of", r.Volume, s.restore(ctx, "discard", r))
+}
+
 const reverseSuffix = "-abort"
 
 var (
@@ -101,7 +111,7 @@ func (s *Storage) restore(ctx context.Context, function string, r Restore, resul
 	if r.Epoch < 1 {
 		problems = append(problems, fmt.Errorf("epoch %d must be at least 1", r.Epoch))
 	}
-	aborting := function == "abort" || function == "prepare_abort"
+	aborting := function == "abort" || function == "prepare_abort" || function == "discard"
 	if !identity.MatchString(r.Identity) && (!aborting || r.Identity != "") {
 		problems = append(problems, fmt.Errorf("%q is not a volume's identity, as Inspect reports it", r.Identity))
 	}

@@ -87,6 +87,9 @@ func printRestorePlan(w io.Writer, plan *snapshot.RestorePlan) {
 		case plan.Abort && plan.Unfinished != nil && plan.Unfinished.Kind == snapshot.OperationQuiesce:
 			fmt.Fprintf(w, "Let the pods of %s back.\n", claim)
 			continue
+		case v.Deleted:
+			fmt.Fprintf(w, "Give up the restore of %s, whose volume has been deleted.\n  the copy that was prepared is removed, and its snapshots are not touched\n", claim)
+			continue
 		case plan.Abort:
 			fmt.Fprintf(w, "Roll %s back to how it was before the restore.\n  if it was swapped, what it holds now is kept as an undo copy\n", claim)
 			continue

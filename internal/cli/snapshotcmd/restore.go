@@ -101,6 +101,8 @@ func (r *restore) plan(ctx context.Context, s *session) (*snapshot.RestorePlan, 
 func (r *restore) print(w io.Writer, result snapshot.RestoreResult) {
 	for _, v := range result.Volumes {
 		switch {
+		case v.Deleted:
+			fmt.Fprintf(w, "%s/%s has lost its volume, so there was nothing to put back.\n", v.Namespace, v.Claim)
 		case r.abort:
 			fmt.Fprintf(w, "%s/%s is as it was before.\n", v.Namespace, v.Claim)
 		case v.Swapped:

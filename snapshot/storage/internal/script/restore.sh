@@ -111,6 +111,20 @@ leave_swap() {
 
 abort() {
 	enter
+	halt
+	if [ "$state" = aborted ]; then ok; else reverse; fi
+}
+
+# discard halts the restore and its way back, and swaps neither way.
+discard() {
+	enter
+	halt
+	[ "$state" = aborted ] || { look; turn_back; halt; }
+	ok
+}
+
+# halt leaves $state aborted, unless the swap has happened.
+halt() {
 	check_epoch
 	case $state in
 	swapped | reversed) ;;
@@ -129,7 +143,6 @@ abort() {
 		;;
 	esac
 	raise_epoch
-	if [ "$state" = aborted ]; then ok; else reverse; fi
 }
 
 # reverse undoes a finished swap with a second restore, from the undo copy. The
