@@ -47,8 +47,13 @@ func TestAChainMarksItsBrokenLinkAndTheTaskThatFailed(t *testing.T) {
 	l := newLab(t)
 	equal(t, fmt.Sprint(states(must(l.client.Chain(t.Context(), "shop", "db")))), "[ok ok ok ok ok ok ok ok]")
 
-	defer l.sim.Inject(proxmoxtest.Fault{Method: "POST", Path: configPath, Times: proxmoxtest.Forever, FailTask: "no more hot-plugging"})()
+	mend := l.sim.Inject(proxmoxtest.Fault{Method: "POST", Path: configPath, Times: proxmoxtest.Forever, FailTask: "no more hot-plugging"})
 	l.mount()
+	defer func() {
+		// An attach that succeeds just as its pod is deleted can stay attached.
+		mend()
+		ok(t, l.WaitReady(t.Context(), "shop", "idle"))
+	}()
 	l.expect("attachment-failing:shop/idle")
 	chain := must(l.client.Chain(t.Context(), "shop", "idle"))
 	equal(t, fmt.Sprint(states(chain)), "[idle ok ok broken ok ok idle ok]")
