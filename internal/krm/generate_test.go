@@ -180,7 +180,7 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 	}{
 		"nothing":        {"", []string{"not a ResourceList"}},
 		"the file alone": {csiFile(), []string{"not a ResourceList", "--help"}},
-		"broken YAML":    {"items: [", []string{"failed to read ResourceList"}},
+		"broken YAML":    {"items: [", []string{"reading the ResourceList"}},
 		"another kind":   {resourceList(object("v1", "ConfigMap", "lab", "data: {}")), []string{"want Cluster or ProxmoxCSI"}},
 		"a newer file":   {resourceList(strings.Replace(csiFile(), "v1alpha1", "v2", 1)), []string{"upgrade kubepve"}},
 		"every problem at once": {resourceList(csiFile("attachmentLimit: 30", "function: {outpt: flux}")), []string{

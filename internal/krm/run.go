@@ -6,7 +6,6 @@ package krm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -14,7 +13,6 @@ import (
 
 	"golang.org/x/term"
 	"sigs.k8s.io/kustomize/kyaml/fn/framework"
-	"sigs.k8s.io/kustomize/kyaml/kio"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/kubepve/kubepve/cluster/spec"
@@ -59,15 +57,10 @@ func Run(ctx context.Context, sh *shell.Shell, args []string) int {
 
 	fn := function{lookup: spec.Lookup{Env: sh.LookupEnv}, charts: &chart.Loader{CacheDir: sh.ChartCache()}}
 	var found report
-	stream := &kio.ByteReadWriter{Reader: sh.In, Writer: sh.Out, KeepReaderAnnotations: true}
-	err := framework.Execute(framework.ResourceListProcessorFunc(func(list *framework.ResourceList) error {
-		if list.FunctionConfig.IsNilOrEmpty() {
-			return errors.New("the input is not a ResourceList with a functionConfig; see kustomize-fn --help")
-		}
+	err := execute(sh.In, sh.Out, func(list *framework.ResourceList) {
 		fn.process(ctx, list, &found)
 		list.Results = found.results
-		return nil
-	}), stream)
+	})
 
 	// kustomize never shows results, but it passes standard error on.
 	found.print(sh.Err)
