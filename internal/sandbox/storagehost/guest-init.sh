@@ -26,7 +26,8 @@ echo 'root:x:0:' >/etc/group
 echo "ssh-ed25519 ${client_key:?}" >/root/.ssh/authorized_keys
 
 # There is no udev and no dmeventd here. The rest is slow under emulation:
-# asynchronous I/O, probing every device, and locking LVM in memory.
+# asynchronous I/O, probing every device, locking LVM in memory, and sorting an
+# ever longer archive of metadata.
 cat >/etc/lvm/lvm.conf <<CONF
 global { use_aio = 0 io_memory_size = 1024 notify_dbus = 0 }
 devices {
@@ -34,6 +35,7 @@ devices {
 	md_component_detection = 0 multipath_component_detection = 0 sysfs_scan = 0
 }
 activation { udev_sync = 0 udev_rules = 0 monitoring = 0 reserved_memory = 0 reserved_stack = 0 mlock_filter = [ "/" ] }
+backup { retain_days = 0 }
 CONF
 cat >/tmp/pool <<LVM
 #!/sbin/lvm
