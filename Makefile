@@ -11,8 +11,11 @@ export KUBEPVE_DATA ?= $(patsubst %/pve-api-9.json,%,$(realpath ../shared/data/p
 # Vet, the linter and the tests share these flags, and so their compiled packages.
 RACE = GOFLAGS="$(GOFLAGS) $(shell hack/race-flags.sh)"
 
-# The slowest packages start first.
-PACKAGES := ./snapshot/storage ./snapshot ./cluster ./e2e ./...
+# Each of these keeps two cores busy, and emulated guests slow down under
+# contention, so they are faster one after another than side by side.
+HEAVY := $(addprefix github.com/kubepve/kubepve/,snapshot/storage snapshot cluster e2e)
+LIGHT = $(filter-out $(HEAVY),$(shell $(GO) list -find ./...))
+TEST = $(RACE) KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -vet=off -timeout 40m
 
 .PHONY: help build tools demo test faults lint bench dist apidiff
 
@@ -30,7 +33,8 @@ demo: tools build ## Bring up a cluster in the sandbox, spoil a volume, and get 
 	@hack/demo.sh
 
 test: tools ## Run every test, with the race detector; a missing tool is a failure
-	$(RACE) KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -vet=off -p 3 -timeout 40m $(PACKAGES)
+	@$(TEST) -p 3 $(LIGHT)
+	@$(TEST) -p 1 $(HEAVY)
 
 faults: tools ## Kill and fail restores at every step and command of every storage; takes long
 	KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -p 1 -timeout 2h ./snapshot ./snapshot/storage -all-faults
