@@ -14,7 +14,8 @@ RACE = GOFLAGS="$(GOFLAGS) $(shell hack/race-flags.sh)"
 # Each of these keeps two cores busy, and emulated guests slow down under
 # contention, so they are faster one after another than side by side.
 HEAVY := $(addprefix github.com/kubepve/kubepve/,snapshot/storage snapshot cluster e2e)
-LIGHT = $(filter-out $(HEAVY),$(shell $(GO) list -find ./...))
+# Without -e, one broken package would empty this list and so skip them all.
+LIGHT = $(filter-out $(HEAVY),$(shell $(GO) list -e -find ./...))
 TEST = $(RACE) KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -vet=off -timeout 40m
 
 .PHONY: help build tools demo test faults lint bench dist apidiff
