@@ -13,18 +13,21 @@ RACE = GOFLAGS="$(GOFLAGS) $(shell hack/race-flags.sh)"
 
 # Each of these keeps two cores busy, and emulated guests slow down under
 # contention, so they are faster one after another than side by side.
-HEAVY := $(addprefix github.com/kubepve/kubepve/,snapshot/storage snapshot cluster e2e)
+HEAVY := $(addprefix github.com/kubepve/kubepve/,snapshot/storage snapshot cluster test/e2e)
 # Without -e, one broken package would empty this list and so skip them all.
 LIGHT = $(filter-out $(HEAVY),$(shell $(GO) list -e -find ./...))
 TEST = $(RACE) KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -vet=off -timeout 40m
 
-.PHONY: help build tools demo test faults lint bench dist apidiff
+.PHONY: help build generate tools demo test faults lint bench dist apidiff
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: ## Build kubectl-pve, kustomize-fn and the sandbox in bin/
 	$(GO) build -o bin/ ./cmd/... ./examples/sandbox
+
+generate: ## Rewrite schemas/, the file reference and the command reference
+	$(GO) test -vet=off ./cmd/kubectl-pve/internal/schemagen ./cmd/kubectl-pve/internal/cli -run 'Current$$' -update
 
 tools: ## Install the programs that the tests and the sandbox run, in .tools/
 	@hack/tools.sh

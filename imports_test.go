@@ -21,16 +21,16 @@ func TestTheImportGraph(t *testing.T) {
 		imports[names[0]] = names[1:]
 	}
 
-	simulators := []string{"proxmox/proxmoxtest", "talos/talostest", "internal/sandbox", "internal/dnstest", "internal/testenv"}
-	above := []string{"cluster", "audit", "snapshot", "internal/cli", "internal/krm"}
+	simulators := []string{"proxmox/proxmoxtest", "talos/talostest", "test"}
+	above := []string{"cluster", "audit", "snapshot", "cmd"}
 	for name, forbidden := range map[string][]string{
 		"placement":        slices.Concat(above, []string{"proxmox", "talos", "csi", "net", "os/exec", "github.com", "golang.org", "k8s.io"}),
 		"proxmox":          slices.Concat(above, simulators, []string{"placement", "talos", "csi", "k8s.io"}),
 		"talos":            slices.Concat(above, simulators, []string{"placement", "proxmox", "csi"}),
 		"csi":              slices.Concat(above, simulators, []string{"placement", "proxmox", "talos", "helm.sh"}),
-		"snapshot":         slices.Concat(simulators, []string{"cluster", "audit", "placement", "talos", "internal/cli", "helm.sh"}),
-		"audit":            slices.Concat(simulators, []string{"cluster", "talos", "internal/cli", "helm.sh"}),
-		"cluster":          slices.Concat(simulators, []string{"audit", "internal/cli"}),
+		"snapshot":         slices.Concat(simulators, []string{"cluster", "audit", "placement", "talos", "cmd", "helm.sh"}),
+		"audit":            slices.Concat(simulators, []string{"cluster", "talos", "cmd", "helm.sh"}),
+		"cluster":          slices.Concat(simulators, []string{"audit", "cmd"}),
 		"cmd/kubectl-pve":  simulators,
 		"cmd/kustomize-fn": slices.Concat(simulators, []string{"proxmox"}),
 	} {

@@ -21,7 +21,7 @@ func TestEachPublicPackageSaysWhenToUseItAndHasACheckedExample(t *testing.T) {
 	whenToUse := regexp.MustCompile(`(?i)\buse\s+(it|this\s+package)\b`)
 	for _, path := range strings.Fields(string(out)) {
 		dir, below := strings.CutPrefix(path, module)
-		if !below || strings.Contains(path, "/internal/") || dir == "e2e" {
+		if !below || strings.Contains(path, "/internal/") || strings.HasPrefix(dir, "test/") || strings.HasPrefix(dir, "internal/") {
 			continue
 		}
 		t.Run(dir, func(t *testing.T) {

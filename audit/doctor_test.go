@@ -12,13 +12,13 @@ import (
 
 	"github.com/kubepve/kubepve/audit"
 	"github.com/kubepve/kubepve/csi"
-	"github.com/kubepve/kubepve/internal/sandbox"
-	"github.com/kubepve/kubepve/internal/testenv"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/fence"
 	"github.com/kubepve/kubepve/snapshot/host"
+	"github.com/kubepve/kubepve/test/sandbox"
+	"github.com/kubepve/kubepve/test/testenv"
 )
 
 const gib = 1 << 30

@@ -14,9 +14,9 @@ import (
 
 	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/talos/talostest"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 const requestTime = 20 * time.Millisecond

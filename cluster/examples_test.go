@@ -17,11 +17,11 @@ import (
 
 	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/internal/dnstest"
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/talos"
 	"github.com/kubepve/kubepve/talos/talostest"
+	"github.com/kubepve/kubepve/test/dnstest"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 // These tests apply the example files, and check what Proxmox, Talos and DNS

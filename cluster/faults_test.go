@@ -15,9 +15,9 @@ import (
 
 	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/talos/talostest"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 // checkMadeOnce checks that Proxmox holds the nodes and nothing left over, and that etcd began once.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/change"
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/talos/talostest"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 // chapter is one event in a cluster's life. It starts from where the last one ended.

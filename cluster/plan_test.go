@@ -13,10 +13,10 @@ import (
 
 	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/placement"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/talos"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 // bare is a sandbox that needs no program but Go.

@@ -21,13 +21,13 @@ import (
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/cluster/starter"
-	"github.com/kubepve/kubepve/internal/sandbox"
-	"github.com/kubepve/kubepve/internal/testenv"
 	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/talos"
+	"github.com/kubepve/kubepve/test/sandbox"
+	"github.com/kubepve/kubepve/test/testenv"
 )
 
 // patience is for what must happen: long enough for a machine under any load.

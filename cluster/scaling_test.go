@@ -17,9 +17,9 @@ import (
 	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/talos/talostest"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 func TestScalingAndChanging(t *testing.T) {

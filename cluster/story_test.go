@@ -13,9 +13,9 @@ import (
 
 	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 // A story takes most of a minute, so one is told, and always the same.

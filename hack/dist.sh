@@ -33,7 +33,7 @@ for platform in $platforms; do
   stage=dist/${os}_$arch
   mkdir "$stage"
   CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -o "$stage/" \
-    -ldflags "-s -w -X github.com/kubepve/kubepve/internal/cli.version=$version" ./cmd/...
+    -ldflags "-s -w -X github.com/kubepve/kubepve/cmd/kubectl-pve/internal/cli.version=$version" ./cmd/...
   cp LICENSE README.md "$stage"
   suffix=.exe
   if [[ $os != windows ]]; then

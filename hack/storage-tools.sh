@@ -7,7 +7,7 @@ set -eu
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 tools=${KUBEPVE_TOOLS:-$checkout/.tools}
 home=$tools/storage
-init=$checkout/internal/sandbox/storagehost/guest-init.sh
+init=$checkout/test/sandbox/storagehost/guest-init.sh
 
 host_packages="openssh-server openssh-client libnss-wrapper qemu-system-x86 qemu-system-data
 	seabios qemu-utils ceph-mon ceph-mgr ceph-osd ceph-common"

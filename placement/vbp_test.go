@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubepve/kubepve/internal/testenv"
 	"github.com/kubepve/kubepve/placement"
+	"github.com/kubepve/kubepve/test/testenv"
 )
 
 // An instance is a published three-dimensional bin packing problem, read as CPU,

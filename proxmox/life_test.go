@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubepve/kubepve/internal/testenv"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
+	"github.com/kubepve/kubepve/test/testenv"
 )
 
 type agentGuest struct{ machine proxmoxtest.Machine }

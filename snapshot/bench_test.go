@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/snapshot/host"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 // BenchmarkDowntime restores a Deployment's volume on real LVM.

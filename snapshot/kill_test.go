@@ -9,9 +9,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 var allFaults = flag.Bool("all-faults", false, "kill sets and restores by scaling at every step, and not every third")

@@ -14,10 +14,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 var unused = sandbox.Workload{Name: "app", Kind: sandbox.Unused}

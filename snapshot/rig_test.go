@@ -11,13 +11,13 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/kubepve/kubepve/internal/sandbox"
-	"github.com/kubepve/kubepve/internal/sandbox/storagehost"
 	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/fence"
 	"github.com/kubepve/kubepve/snapshot/host"
+	"github.com/kubepve/kubepve/test/sandbox"
+	"github.com/kubepve/kubepve/test/sandbox/storagehost"
 )
 
 // rig is a cluster with the fence, shared by the tests of one storage type.

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 func TestAnUnfinishedRestoreKeepsItsClaimAndItsSnapshot(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/kubepve/kubepve/internal/testenv"
 	"github.com/kubepve/kubepve/talos"
 	"github.com/kubepve/kubepve/talos/talostest"
+	"github.com/kubepve/kubepve/test/testenv"
 )
 
 func TestStatusTellsTheFourStatesApart(t *testing.T) {

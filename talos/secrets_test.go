@@ -23,8 +23,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/kubepve/kubepve/internal/testenv"
 	"github.com/kubepve/kubepve/talos"
+	"github.com/kubepve/kubepve/test/testenv"
 )
 
 // edited returns our secrets as a file, with the value of one key replaced.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubepve/kubepve/internal/testenv"
+	"github.com/kubepve/kubepve/test/testenv"
 )
 
 // everything sets each setting that leads to a chart value.

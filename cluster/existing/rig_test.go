@@ -15,10 +15,10 @@ import (
 	"github.com/kubepve/kubepve/cluster/existing"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 func must[T any](value T, err error) T {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
-	"github.com/kubepve/kubepve/internal/sandbox"
-	"github.com/kubepve/kubepve/internal/testenv"
+	"github.com/kubepve/kubepve/test/sandbox"
+	"github.com/kubepve/kubepve/test/testenv"
 )
 
 // The release is as Terraform's Helm provider leaves it: applied on the client's

@@ -8,8 +8,8 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/kubepve/kubepve/internal/cli"
-	"github.com/kubepve/kubepve/internal/cli/shell"
+	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/cli"
+	"github.com/kubepve/kubepve/internal/shell"
 )
 
 func main() {

@@ -6,8 +6,8 @@ import (
 	"context"
 	"os"
 
-	"github.com/kubepve/kubepve/internal/cli/shell"
-	"github.com/kubepve/kubepve/internal/krm"
+	"github.com/kubepve/kubepve/cmd/kustomize-fn/internal/krm"
+	"github.com/kubepve/kubepve/internal/shell"
 )
 
 func main() {

@@ -9,7 +9,7 @@ package main
 import (
 	"os"
 
-	"github.com/kubepve/kubepve/internal/sandbox/sandboxcmd"
+	"github.com/kubepve/kubepve/test/sandbox/sandboxcmd"
 )
 
 func main() { os.Exit(sandboxcmd.Main()) }

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubepve/kubepve/internal/testcert"
 	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/test/testcert"
 )
 
 // Start returns a simulator whose first host listens on loopback until the test ends.

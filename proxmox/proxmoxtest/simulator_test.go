@@ -18,9 +18,9 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	pve "github.com/luthermonson/go-proxmox"
 
-	"github.com/kubepve/kubepve/internal/testenv"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
+	"github.com/kubepve/kubepve/test/testenv"
 )
 
 const gib = 1 << 30

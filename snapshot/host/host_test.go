@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubepve/kubepve/internal/sandbox/storagehost"
-	"github.com/kubepve/kubepve/internal/testenv"
-	"github.com/kubepve/kubepve/internal/tools"
 	"github.com/kubepve/kubepve/snapshot/host"
+	"github.com/kubepve/kubepve/test/sandbox/storagehost"
+	"github.com/kubepve/kubepve/test/testenv"
+	"github.com/kubepve/kubepve/test/tools"
 )
 
 // servers is two real SSH servers, pve1 and pve2, each with a home in dir.

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kubepve/kubepve/internal/sandbox/storagehost"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/test/sandbox/storagehost"
 )
 
 // Each benchmark has a guest to itself, because every logical volume slows

@@ -13,8 +13,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/kubepve/kubepve/internal/sandbox/storagehost"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/test/sandbox/storagehost"
 )
 
 // cephPool is this process's own, because it is part of the locks' names.

@@ -12,11 +12,11 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/kubepve/kubepve/internal/sandbox/storagehost"
-	"github.com/kubepve/kubepve/internal/testenv"
-	"github.com/kubepve/kubepve/internal/tools"
 	"github.com/kubepve/kubepve/snapshot/host"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/test/sandbox/storagehost"
+	"github.com/kubepve/kubepve/test/testenv"
+	"github.com/kubepve/kubepve/test/tools"
 )
 
 const mib = 1 << 20

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kubepve/kubepve/internal/sandbox/storagehost"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/test/sandbox/storagehost"
 )
 
 const startZFS = `if [ ! -e /dev/pve/zfs ]; then

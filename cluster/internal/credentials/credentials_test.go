@@ -22,10 +22,10 @@ import (
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/rights"
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 var rig = sandbox.Shared{Options: sandbox.Options{Hosts: 1}, Existing: sandbox.ExistingOptions{Nodes: 1, NoDriver: true}}

@@ -21,8 +21,8 @@ import (
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/internal/delivery"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/internal/sandbox"
 	"github.com/kubepve/kubepve/internal/wait"
+	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 func TestAReleaseIsOneThatHelmCanListAndUpgrade(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/delivery"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/chart"
-	"github.com/kubepve/kubepve/internal/sandbox"
-	"github.com/kubepve/kubepve/internal/testenv"
+	"github.com/kubepve/kubepve/test/sandbox"
+	"github.com/kubepve/kubepve/test/testenv"
 )
 
 var rig = sandbox.Shared{Options: sandbox.Options{Hosts: 1}, Existing: sandbox.ExistingOptions{Nodes: 1}}

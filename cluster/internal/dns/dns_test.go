@@ -17,7 +17,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/dns"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/internal/dnstest"
+	"github.com/kubepve/kubepve/test/dnstest"
 )
 
 var secret = base64.StdEncoding.EncodeToString([]byte("the marker secret"))

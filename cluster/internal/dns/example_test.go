@@ -9,7 +9,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/internal/dns"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/internal/dnstest"
+	"github.com/kubepve/kubepve/test/dnstest"
 )
 
 func ExampleApply() {

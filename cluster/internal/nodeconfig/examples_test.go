@@ -14,8 +14,8 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/internal/testenv"
 	"github.com/kubepve/kubepve/talos"
+	"github.com/kubepve/kubepve/test/testenv"
 )
 
 // The IDs that the real factory gives the guest agent, alone and with Tailscale.

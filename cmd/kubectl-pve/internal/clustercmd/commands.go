@@ -1,0 +1,93 @@
+// Package clustercmd holds the commands that act on a cluster file.
+package clustercmd
+
+import (
+	"fmt"
+	"io"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubepve/kubepve/cluster"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/connect"
+	"github.com/kubepve/kubepve/internal/shell"
+	"github.com/kubepve/kubepve/internal/yamlfile"
+	"github.com/kubepve/kubepve/progress"
+)
+
+// Commands returns the commands, in the order in which one meets them.
+func Commands(sh *shell.Shell) []*cobra.Command {
+	return []*cobra.Command{
+		planCommand(sh), applyCommand(sh), statusCommand(sh), kubeconfigCommand(sh), talosconfigCommand(sh),
+		inventoryCommand(sh), nodeCommand(sh), etcdCommand(sh), destroyCommand(sh), renderCommand(sh),
+	}
+}
+
+// source is the file that a command acts on, and the flags that complete it.
+type source struct {
+	sh      *shell.Shell
+	path    string
+	proxmox *connect.Proxmox
+	// onEvent is set only while a progress display is up.
+	onEvent progress.Func
+}
+
+func addSource(sh *shell.Shell, cmd *cobra.Command) *source {
+	s := &source{sh: sh, proxmox: connect.AddProxmoxFlags(cmd)}
+	shell.AddFileFlag(cmd, &s.path)
+	return s
+}
+
+func (s *source) read() (*spec.File, error) {
+	r, name, err := s.sh.Open(s.path)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	// One byte past the limit is enough for the reader to refuse the file.
+	data, err := io.ReadAll(io.LimitReader(r, yamlfile.MaxBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	return spec.Parse(name, data)
+}
+
+// lookup finds paths beside the file, or for standard input in the working directory.
+func (s *source) lookup() spec.Lookup {
+	return spec.Lookup{Dir: filepath.Dir(s.path), Env: s.sh.LookupEnv}
+}
+
+func (s *source) cluster() (*cluster.Cluster, error) {
+	file, err := s.read()
+	if err != nil {
+		return nil, err
+	}
+	if file.Cluster == nil {
+		return nil, fmt.Errorf("%s is of kind %s, and this command needs a %s", s.path, spec.KindProxmoxCSI, spec.KindCluster)
+	}
+	return s.open(file.Cluster)
+}
+
+func (s *source) open(file *spec.Cluster) (*cluster.Cluster, error) {
+	if err := s.proxmox.Complete(s.sh, &file.Spec.Proxmox.Connection); err != nil {
+		return nil, err
+	}
+	return cluster.New(file, cluster.Options{
+		Lookup: s.lookup(), ChartCache: s.sh.ChartCache(), Proxmox: connect.ProxmoxOptions(s.sh), OnEvent: s.report,
+	})
+}
+
+func (s *source) report(e progress.Event) {
+	if s.onEvent != nil {
+		s.onEvent(e)
+	}
+}
+
+// withProgress shows events while work runs.
+func (s *source) withProgress(work func() error) error {
+	onEvent, stop := s.sh.Progress()
+	defer stop()
+	s.onEvent = onEvent
+	return work()
+}

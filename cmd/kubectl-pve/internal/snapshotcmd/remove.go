@@ -1,0 +1,145 @@
+package snapshotcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/snapshotcmd/metrics"
+	"github.com/kubepve/kubepve/internal/shell"
+	"github.com/kubepve/kubepve/internal/words"
+	"github.com/kubepve/kubepve/snapshot"
+)
+
+// removal is what delete and prune share.
+type removal struct {
+	*target
+	dryRun, yes bool
+	output      *shell.Output
+}
+
+func addRemoval(sh *shell.Shell, cmd *cobra.Command) *removal {
+	r := &removal{}
+	addPlanFlags(cmd, &r.dryRun, &r.yes)
+	r.output = shell.AddOutputFlag(cmd, "wide")
+	r.target = addTarget(sh, cmd)
+	return r
+}
+
+func deleteCommand(sh *shell.Shell) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "delete (CLAIM | KIND/NAME)... --name NAME",
+		Short: "Delete the snapshots of one name",
+		Example: `  kubectl pve snapshot delete data-db-1 --name before-upgrade
+  kubectl pve snapshot delete -A --name 20260131-030000`,
+	}
+	name := cmd.Flags().String("name", "", "the snapshots' `NAME`")
+	r := addRemoval(sh, cmd)
+	r.completeSnapshots(cmd, "name")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *name == "" {
+			return errors.New("say which snapshot to delete with --name")
+		}
+		ctx := cmd.Context()
+		selection, err := r.explicitSelection(args)
+		if err != nil {
+			return err
+		}
+		s, err := r.connect(ctx)
+		if err != nil {
+			return err
+		}
+		defer s.Close()
+		plan, err := s.PlanDelete(ctx, selection, *name)
+		if err != nil {
+			return err
+		}
+		_, err = r.carryOut(ctx, s, plan)
+		return err
+	}
+	return cmd
+}
+
+func pruneCommand(sh *shell.Shell) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "prune [CLAIM | KIND/NAME]... --keep-RULE VALUE",
+		Short: "Delete the snapshots that no rule keeps",
+		Long: `Delete the snapshots that none of the --keep rules keeps.
+
+Only snapshots that kubectl pve took for this cluster are pruned, never a
+volume's last, and none that an unfinished restore needs. Undo copies stay
+unless a --keep-undo rule is given.`,
+		Example: `  kubectl pve snapshot prune data-db-1 --keep-last 3
+  kubectl pve snapshot prune -A --keep-daily 7 --keep-weekly 4 --keep-undo-within 14d --dry-run`,
+	}
+	var keep snapshot.Retention
+	addKeepFlags(cmd, &keep)
+	report := addMetricsFlags(cmd)
+	r := addRemoval(sh, cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		return report.around(ctx, r.dryRun, func(run *metrics.Run) error {
+			selection, err := r.selection(args)
+			if err != nil {
+				return err
+			}
+			s, err := r.connect(ctx)
+			if err != nil {
+				return err
+			}
+			defer s.Close()
+			plan, err := s.PlanPrune(ctx, selection, keep)
+			if err != nil {
+				return err
+			}
+			run.Pruned, err = r.carryOut(ctx, s, plan)
+			if report.gateway != "" || report.file != "" {
+				// A pool that does not answer has failed the prune already.
+				run.Pools, _ = s.Pools(ctx, selection)
+			}
+			return err
+		})
+	}
+	return cmd
+}
+
+// carryOut returns how many snapshots are gone.
+func (r *removal) carryOut(ctx context.Context, s *session, plan *snapshot.RemovePlan) (int, error) {
+	if r.dryRun {
+		warn(r.sh, plan.Warnings)
+		return 0, r.output.Print(r.sh.Out, plan, func(w io.Writer) error { return printRemovePlan(w, plan, r.table(r.output)) })
+	}
+	removed, err := s.confirmAndRemove(ctx, plan, r.table(r.output), r.yes)
+	if err != nil && len(removed) == 0 {
+		return 0, err
+	}
+	return len(removed), errors.Join(err, r.output.Print(r.sh.Out, removed, func(w io.Writer) error {
+		_, err := fmt.Fprintf(w, "Deleted %s, and kept %d.\n", words.Count(len(removed), "snapshot"), plan.Kept+len(plan.Remove)-len(removed))
+		return err
+	}))
+}
+
+func (s *session) confirmAndRemove(ctx context.Context, plan *snapshot.RemovePlan, columns table, yes bool) ([]snapshot.Snapshot, error) {
+	if len(plan.Remove) > 0 {
+		if err := printRemovePlan(s.sh.Err, plan, columns); err != nil {
+			return nil, err
+		}
+	}
+	warn(s.sh, plan.Warnings)
+	if err := s.sh.Confirm(ctx, yes || len(plan.Remove) == 0, "Delete them?"); err != nil {
+		return nil, err
+	}
+	return s.Remove(ctx, plan)
+}
+
+func printRemovePlan(w io.Writer, plan *snapshot.RemovePlan, columns table) error {
+	if len(plan.Remove) == 0 {
+		_, err := fmt.Fprintf(w, "Nothing to delete: %s to keep.\n", words.Count(plan.Kept, "snapshot"))
+		return err
+	}
+	fmt.Fprintf(w, "Delete %s, and keep %d:\n", words.Count(len(plan.Remove), "snapshot"), plan.Kept)
+	return columns.print(w, plan.Remove)
+}

@@ -1,0 +1,153 @@
+package snapshotcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/connect"
+	"github.com/kubepve/kubepve/internal/shell"
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/snapshot/host"
+)
+
+// target holds the flags that say which claims a command is for, and how to
+// reach them.
+type target struct {
+	sh      *shell.Shell
+	kube    *connect.Kube
+	proxmox *connect.Proxmox
+	hosts   *HostFlags
+	region  string
+
+	sweep
+	all, allNamespaces bool
+	excludeClaims      []string
+}
+
+// sweep is the part of the flags that a schedule passes on to its runs.
+type sweep struct {
+	include, exclude []string
+	selector         string
+}
+
+func (s *sweep) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVarP(&s.selector, "selector", "l", "", "the claims whose labels match the `SELECTOR`")
+	flags.StringSliceVar(&s.include, "include-namespace", nil, "the claims of these `NAMESPACES`")
+	flags.StringSliceVar(&s.exclude, "exclude-namespace", nil, "leave out these `NAMESPACES`")
+}
+
+func addTarget(sh *shell.Shell, cmd *cobra.Command) *target {
+	t := &target{sh: sh}
+	t.addFlags(cmd)
+	flags := cmd.Flags()
+	flags.BoolVar(&t.all, "all", false, "every claim of the namespace")
+	flags.BoolVarP(&t.allNamespaces, "all-namespaces", "A", false, "the claims of all namespaces")
+	flags.StringSliceVar(&t.excludeClaims, "exclude-claim", nil, "leave out these `CLAIMS`, each as NAME or NAMESPACE/NAME")
+	t.kube, t.proxmox, t.hosts = connect.AddKubeFlags(cmd), connect.AddProxmoxFlags(cmd), AddHostFlags(cmd)
+	flags.StringVar(&t.region, "region", "", "the driver's `NAME` for this Proxmox cluster, if it has several")
+	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces", "include-namespace")
+	// A command's own flags were added first, and matter most.
+	flags.SortFlags = false
+	cmd.ValidArgsFunction = CompleteClaims(sh, t.kube)
+	return t
+}
+
+// selection reads the arguments, which are claims or workloads. Without any it
+// is every claim of the namespace.
+func (t *target) selection(args []string) (snapshot.Selection, error) {
+	selection := snapshot.Selection{Namespaces: t.include, ExcludeNamespaces: t.exclude, Selector: t.selector, ExcludeClaims: t.excludeClaims}
+	for _, arg := range args {
+		switch kind, name, hasKind := strings.Cut(arg, "/"); {
+		case !hasKind:
+			selection.Claims = append(selection.Claims, arg)
+		case kind == "pvc" || strings.TrimSuffix(kind, "s") == "persistentvolumeclaim":
+			selection.Claims = append(selection.Claims, name)
+		default:
+			selection.Workloads = append(selection.Workloads, arg)
+		}
+	}
+	if t.all && len(args) > 0 {
+		return selection, errors.New("give either names or --all")
+	}
+	if !t.allNamespaces && len(t.include) == 0 {
+		namespace, err := t.kube.Namespace(t.sh)
+		if err != nil {
+			// The lack of a cluster has a clearer message there.
+			_, configErr := t.kube.RESTConfig(t.sh)
+			return selection, cmp.Or(configErr, err)
+		}
+		selection.Namespaces = []string{namespace}
+	}
+	return selection, nil
+}
+
+// explicitSelection is for commands where a forgotten name must not mean all.
+func (t *target) explicitSelection(args []string) (snapshot.Selection, error) {
+	if len(args) == 0 && !t.all && !t.allNamespaces && t.selector == "" && len(t.include) == 0 {
+		return snapshot.Selection{}, errors.New("name a claim, or a workload such as statefulset/db, or choose claims with -l, --all or -A")
+	}
+	return t.selection(args)
+}
+
+// session is a connected client.
+type session struct {
+	*snapshot.Client
+	sh      *shell.Shell
+	hosts   *host.Pool
+	onEvent progress.Func
+}
+
+func (t *target) connect(ctx context.Context) (*session, error) {
+	config, err := t.kube.RESTConfig(t.sh)
+	if err != nil {
+		return nil, err
+	}
+	kube, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	pve, region, err := t.proxmox.ClientOrDriver(ctx, t.sh, kube)
+	if err != nil {
+		return nil, err
+	}
+	if region != "" && t.region != "" && region != t.region {
+		return nil, fmt.Errorf("the driver calls this Proxmox cluster %q, not %q; give that region's URL with --proxmox-endpoint", region, t.region)
+	}
+	s := &session{sh: t.sh}
+	if s.hosts, err = t.hosts.Hosts(t.sh); err != nil {
+		return nil, err
+	}
+	machine, _ := hostname()
+	holder := strings.Trim(cmp.Or(t.sh.Getenv("USER"), t.sh.Getenv("USERNAME"))+"@"+machine, "@")
+	s.Client, err = snapshot.New(config, pve, s.hosts,
+		snapshot.WithRegion(cmp.Or(t.region, region)), snapshot.WithHolder(holder), snapshot.WithOnEvent(s.report))
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *session) Close() error { return s.hosts.Close() }
+
+func (s *session) report(event progress.Event) {
+	if s.onEvent != nil {
+		s.onEvent(event)
+	} else if event.State == progress.Warning {
+		s.sh.Warn("%s", event.Message)
+	}
+}
+
+// showProgress draws events until stop is called.
+func (s *session) showProgress() (stop func()) {
+	onEvent, end := s.sh.Progress()
+	s.onEvent = onEvent
+	return func() { end(); s.onEvent = nil }
+}
