@@ -23,5 +23,6 @@
 // To test against, proxmox/proxmoxtest and talos/talostest are stateful simulators.
 //
 // No package prints, exits or prompts. Calls take a context, report to a
-// progress.Func, and return what they had changed together with any error.
+// progress.Func, and return what they had changed together with any error. The
+// commands that they suggest are written by a cmdline.Builder.
 package kubepve
