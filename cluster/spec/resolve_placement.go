@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/kubepve/kubepve/internal/yamlfile"
+	"github.com/kubepve/kubepve/internal/words"
 )
 
 // ReserveOn returns what a host keeps for itself. In a resolved spec, its CPU
@@ -91,7 +91,7 @@ func (c *checker) poolExists(field, name string, pools []string) {
 }
 
 func didYouMean(word string, known []string) string {
-	if near := yamlfile.Suggest(word, known); near != "" {
+	if near := words.Suggest(word, known); near != "" {
 		return "; did you mean " + near + "?"
 	}
 	return ""

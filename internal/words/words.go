@@ -2,6 +2,7 @@
 package words
 
 import (
+	"math"
 	"strconv"
 	"strings"
 )
@@ -24,4 +25,13 @@ func List(items []string, conjunction string) string {
 		return strings.Join(items, "")
 	}
 	return strings.Join(items[:len(items)-1], ", ") + " " + conjunction + " " + items[len(items)-1]
+}
+
+// Size rounds a number of bytes for reading: "1.5 GiB".
+func Size(bytes int64) string {
+	n, units := float64(bytes), []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}
+	for math.Abs(n) >= 1023.95 {
+		n, units = n/1024, units[1:]
+	}
+	return strings.TrimSuffix(strconv.FormatFloat(n, 'f', 1, 64), ".0") + " " + units[0]
 }

@@ -240,7 +240,7 @@ func (d *decoder) unknownField(at place, e entry, t reflect.Type) (meant string)
 	names := fieldNames(t)
 	beforeColon, _, hasColon := strings.Cut(e.key, ":")
 	inner := slices.IndexFunc(Fields(t), func(f Field) bool { return slices.Contains(fieldNames(f.Type), e.key) })
-	switch near := Suggest(e.key, names); {
+	switch near := words.Suggest(e.key, names); {
 	case hasColon && slices.Contains(names, beforeColon):
 		meant = beforeColon
 		d.report(place{path: Child(at.path, meant), line: e.line}, "put a space after the colon")

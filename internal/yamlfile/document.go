@@ -137,8 +137,8 @@ func Select(name string, docs []*Document, kinds ...string) ([]*Document, error)
 				"this version of kubepve reads only %s; if %s is newer, upgrade kubepve", APIVersion, doc.APIVersion))
 		case group == Group && known:
 			found = append(found, doc)
-		case group == Group && Suggest(doc.Kind, kinds) != "":
-			problems = append(problems, doc.Problem("kind", "unknown kind %q; did you mean %s?", doc.Kind, Suggest(doc.Kind, kinds)))
+		case group == Group && words.Suggest(doc.Kind, kinds) != "":
+			problems = append(problems, doc.Problem("kind", "unknown kind %q; did you mean %s?", doc.Kind, words.Suggest(doc.Kind, kinds)))
 		case known:
 			others = append(others, doc.Problem("apiVersion", "want %s, got %q", APIVersion, doc.APIVersion))
 		default:

@@ -67,7 +67,7 @@ func (f Field) CheckEnum(value string) error {
 	if len(f.Enum) == 0 || slices.Contains(f.Enum, value) {
 		return nil
 	}
-	if near := Suggest(value, f.Enum); near != "" {
+	if near := words.Suggest(value, f.Enum); near != "" {
 		return fmt.Errorf("unknown value %q; did you mean %s?", value, near)
 	}
 	return fmt.Errorf("unknown value %q; want %s", value, words.List(f.Enum, "or"))

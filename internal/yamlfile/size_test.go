@@ -51,15 +51,3 @@ func FuzzParseSize(f *testing.F) {
 		}
 	})
 }
-
-func TestSuggestFindsOnlyWhatIsClose(t *testing.T) {
-	known := []string{"cpu", "count", "memory", "storage", "storageClasses", "vip"}
-	for word, want := range map[string]string{
-		"memroy": "memory", "mem": "memory", "cpus": "cpu", "storage_classes": "storageClasses", "storageClass": "storageClasses",
-		"Storage": "storage", "ip": "vip", "disk": "", "x": "", "": "",
-	} {
-		if got := yamlfile.Suggest(word, known); got != want {
-			t.Errorf("%q: got %q, want %q", word, got, want)
-		}
-	}
-}

@@ -12,6 +12,7 @@ import (
 	"github.com/kubepve/kubepve/audit"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/bars"
 	"github.com/kubepve/kubepve/internal/shell"
+	"github.com/kubepve/kubepve/internal/words"
 )
 
 func printVolumes(w io.Writer, volumes []audit.Volume, withNamespace, wide bool) error {
@@ -71,10 +72,10 @@ func printStorages(sh *shell.Shell, w io.Writer, storages []audit.StorageUsage) 
 	for _, s := range storages {
 		used, total, bar := "", "", "unknown"
 		if s.Total > 0 {
-			used, total = bars.Size(s.Used), bars.Size(s.Total)
+			used, total = words.Size(s.Used), words.Size(s.Total)
 			bar = fmt.Sprintf("%s %3.0f%%", bars.Bar(s.Used, s.Total, bars.Style{Color: sh.Color(w)}), 100*float64(s.Used)/float64(s.Total))
 		}
-		table.Row(s.Storage, cmp.Or(s.Host, "(shared)"), s.Type, strconv.Itoa(s.Volumes), bars.Size(s.Provisioned), used, total, bar)
+		table.Row(s.Storage, cmp.Or(s.Host, "(shared)"), s.Type, strconv.Itoa(s.Volumes), words.Size(s.Provisioned), used, total, bar)
 	}
 	return table.Flush()
 }

@@ -5,7 +5,6 @@ package bars
 import (
 	"cmp"
 	"math"
-	"strconv"
 	"strings"
 
 	"github.com/kubepve/kubepve/internal/shell"
@@ -79,13 +78,4 @@ func (s Style) draw(width int, parts ...part) string {
 		bar.WriteString(s.paint(p.fill, cells[i]))
 	}
 	return bar.String()
-}
-
-// Size rounds a number of bytes for reading: "1.5 GiB".
-func Size(bytes int64) string {
-	n, units := float64(bytes), []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}
-	for math.Abs(n) >= 1023.95 {
-		n, units = n/1024, units[1:]
-	}
-	return strings.TrimSuffix(strconv.FormatFloat(n, 'f', 1, 64), ".0") + " " + units[0]
 }

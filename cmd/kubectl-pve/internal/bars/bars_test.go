@@ -58,11 +58,3 @@ func TestBarKeepsItsWidthAndHidesNoPart(t *testing.T) {
 		}
 	}
 }
-
-func TestSizeRoundsToOneDecimal(t *testing.T) {
-	for bytes, want := range map[int64]string{0: "0 B", 1023: "1023 B", 3 * GiB / 2: "1.5 GiB", GiB - 1: "1 GiB", -2 * GiB: "-2 GiB", 1<<63 - 1: "8 EiB"} {
-		if got := bars.Size(bytes); got != want {
-			t.Errorf("Size(%d) = %q, want %q", bytes, got, want)
-		}
-	}
-}

@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/kubepve/kubepve/internal/shell"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/placement"
 )
 
@@ -40,9 +41,9 @@ func room(h placement.HostUsage) string {
 	if h.Offline {
 		return "offline"
 	}
-	text := Size(h.Memory.Free()) + " of " + Size(h.Memory.Total)
+	text := words.Size(h.Memory.Free()) + " of " + words.Size(h.Memory.Total)
 	if h.Memory.Free() < 0 {
-		text = "over-full by " + Size(-h.Memory.Free())
+		text = "over-full by " + words.Size(-h.Memory.Free())
 	}
 	if h.Excluded {
 		text += ", excluded"
