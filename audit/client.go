@@ -7,6 +7,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/internal/restconfig"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot"
@@ -18,6 +19,7 @@ type Client struct {
 	config    *rest.Config
 	kube      kubernetes.Interface
 	proxmox   *proxmox.Client
+	commands  cmdline.Builder
 	region    string
 	snapshots Snapshots
 }
@@ -37,6 +39,9 @@ func WithRegion(region string) Option { return func(c *Client) { c.region = regi
 
 // WithSnapshots lets the client see snapshots, which Proxmox's API does not show.
 func WithSnapshots(s Snapshots) Option { return func(c *Client) { c.snapshots = s } }
+
+// WithCommands has the commands that the client suggests reach its cluster.
+func WithCommands(b cmdline.Builder) Option { return func(c *Client) { c.commands = b } }
 
 // New returns a client, and connects to nothing yet. The driver's own Proxmox
 // token is enough for all but a few checks, which also need Sys.Audit on /.

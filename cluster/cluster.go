@@ -17,6 +17,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/internal/chart"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
@@ -41,6 +42,8 @@ type Options struct {
 	DNS DNSProvider
 	// Proxmox adjusts the API client, for example with [proxmox.WithTrace].
 	Proxmox []proxmox.Option
+	// Commands writes the commands that plans and errors suggest.
+	Commands cmdline.Builder
 	// OnEvent hears what happens to each node and add-on.
 	OnEvent progress.Func
 }

@@ -15,3 +15,9 @@ func ExampleFunc() {
 	// lab-cp-1: creating VM 100
 	// lab-cp-1: warning: its host is nearly full
 }
+
+func ExampleFunc_In() {
+	onEvent := progress.Func(func(e progress.Event) { fmt.Println(e.Step, "-", e) })
+	onEvent.In("drain").Report("lab-cp-1", progress.Working, "evicting %d pods", 3)
+	// Output: drain - lab-cp-1: evicting 3 pods
+}

@@ -5,6 +5,7 @@
 package progress
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 )
@@ -21,11 +22,19 @@ const (
 	Warning State = "warning"
 )
 
+// Step names a stage of an operation, for programs. Each package lists its own.
+type Step string
+
 // Event is one piece of news about one subject. It never holds a secret.
 type Event struct {
 	// Subject is a node, a claim as namespace/name, an add-on, or the like.
 	Subject string `json:"subject"`
 	State   State  `json:"state"`
+	// Step is empty for news that belongs to no stage.
+	Step Step `json:"step,omitempty"`
+	// Bytes counts what a transfer has done, of TotalBytes if that is known.
+	Bytes      int64 `json:"bytes,omitempty"`
+	TotalBytes int64 `json:"totalBytes,omitempty"`
 	// Message is for people; its wording may change.
 	Message string `json:"message"`
 }
@@ -46,6 +55,18 @@ type Func func(Event)
 func (f Func) Report(subject string, state State, format string, args ...any) {
 	if f != nil {
 		f(Event{Subject: subject, State: state, Message: fmt.Sprintf(format, args...)})
+	}
+}
+
+// In returns a Func that passes events on to f as part of step, unless they
+// name a step already.
+func (f Func) In(step Step) Func {
+	if f == nil {
+		return nil
+	}
+	return func(e Event) {
+		e.Step = cmp.Or(e.Step, step)
+		f(e)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/internal/restconfig"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
@@ -32,6 +33,7 @@ type Client struct {
 	journals journal.Store
 	proxmox  *proxmox.Client
 	hosts    Hosts
+	commands cmdline.Builder
 	region   string
 	holder   string
 	onEvent  progress.Func
@@ -51,6 +53,9 @@ func WithHolder(holder string) Option { return func(c *Client) { c.holder = hold
 // WithOnEvent reports progress and warnings to f. Their subject is a claim, as
 // namespace/name, or a storage.
 func WithOnEvent(f progress.Func) Option { return func(c *Client) { c.onEvent = f.Serialized() } }
+
+// WithCommands has the commands that the client suggests reach its cluster.
+func WithCommands(b cmdline.Builder) Option { return func(c *Client) { c.commands = b } }
 
 // New returns a client, and connects to nothing yet. The Proxmox token needs
 // Datastore.Audit on the storages and, to stop pods, VM.Audit on /vms; the

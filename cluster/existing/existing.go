@@ -21,6 +21,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/delivery"
 	"github.com/kubepve/kubepve/cluster/internal/pve"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/internal/chart"
 	"github.com/kubepve/kubepve/internal/restconfig"
 	"github.com/kubepve/kubepve/progress"
@@ -35,6 +36,8 @@ type Options struct {
 	ChartCache string
 	// Proxmox adjusts the API client, for example with [proxmox.WithTrace].
 	Proxmox []proxmox.Option
+	// Commands writes the commands that plans and errors suggest.
+	Commands cmdline.Builder
 	// OnEvent hears what happens to each node and to the driver.
 	OnEvent progress.Func
 }
