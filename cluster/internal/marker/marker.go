@@ -60,6 +60,12 @@ type Marker struct {
 	// which tell drift from an edit of the file.
 	Settings map[string]string `json:"settings"`
 	Config   string            `json:"config,omitempty"`
+
+	// Endpoint is the URL of the cluster's API, and Addresses are the node's static
+	// ones and, on a control plane, the VIP. They keep other clusters off both while
+	// the VM is stopped. A marker without an Endpoint does not record either.
+	Endpoint  string   `json:"endpoint,omitempty"`
+	Addresses []string `json:"addresses,omitempty"`
 }
 
 // Describe returns a VM description of the user's text followed by the marker.
