@@ -75,6 +75,21 @@ func (c Config) Region(name string) (Connection, bool) {
 	return Connection{}, false
 }
 
+// Choose returns the connection for the named region, or without a name the only one.
+func (c Config) Choose(region string) (Connection, error) {
+	var names []string
+	for _, conn := range c.Clusters {
+		if conn.Region == region || region == "" && len(c.Clusters) == 1 {
+			return conn, nil
+		}
+		names = append(names, conn.Region)
+	}
+	if region == "" {
+		return Connection{}, fmt.Errorf("the CSI driver has several regions: %s", strings.Join(names, ", "))
+	}
+	return Connection{}, fmt.Errorf("the CSI driver has no region %q, only %s", region, strings.Join(names, ", "))
+}
+
 type configFile struct {
 	Features struct {
 		Provider string `yaml:"provider,omitempty"`

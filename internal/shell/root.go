@@ -51,6 +51,12 @@ func Root(sh *Shell, commands ...*cobra.Command) *cobra.Command {
 func Execute(ctx context.Context, sh *Shell, root *cobra.Command, args []string) int {
 	// Cobra reads os.Args in place of a nil slice.
 	root.SetArgs(append([]string{}, args...))
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Name() == cobra.ShellCompRequestCmd {
+			return nil // The word to complete may be empty.
+		}
+		return refuseEmpty(args)
+	}
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0

@@ -2,12 +2,9 @@
 package auditcmd
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubepve/kubepve/audit"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/connect"
@@ -27,44 +24,44 @@ type connection struct {
 	kube    *connect.Kube
 	proxmox *connect.Proxmox
 	hosts   *snapshotcmd.HostFlags
-	region  string
 	noHosts bool
+	// cluster is set by use.
+	cluster *connect.Cluster
 }
 
 func addConnectionFlags(sh *shell.Shell, cmd *cobra.Command) *connection {
 	c := &connection{sh: sh, kube: connect.AddKubeFlags(cmd), proxmox: connect.AddProxmoxFlags(cmd), hosts: snapshotcmd.AddHostFlags(cmd)}
-	cmd.Flags().StringVar(&c.region, "region", "", "the driver's `NAME` for this Proxmox cluster, if it has several")
+	c.proxmox.AddRegionFlag(cmd)
 	cmd.Flags().BoolVar(&c.noHosts, "no-ssh", false, "use only the two APIs; snapshots are then not seen")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if !c.noHosts {
+			return nil
+		}
+		return shell.Unused(cmd, "with --no-ssh", append(c.hosts.Names, "snapshot-age", "without-snapshots")...)
+	}
 	return c
 }
 
 // use calls f with a client, and then closes its connections to the hosts.
 func (c *connection) use(ctx context.Context, f func(*audit.Client) error) error {
-	config, err := c.kube.RESTConfig(c.sh)
-	if err != nil {
+	var err error
+	if c.cluster, err = c.kube.Cluster(c.sh); err != nil {
 		return err
 	}
-	kube, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		return err
-	}
-	pve, region, err := c.proxmox.ClientOrDriver(ctx, c.sh, kube)
+	config := c.cluster.Config
+	pve, region, err := c.proxmox.ClientOrDriver(ctx, c.sh, config)
 	if err != nil {
 		return err
 	}
 	defer pve.Close()
-	if region != "" && cmp.Or(c.region, region) != region {
-		return fmt.Errorf("the driver calls this Proxmox cluster %q, not %q; give that region's URL with --proxmox-endpoint", region, c.region)
-	}
-	region = cmp.Or(c.region, region)
-	opts := []audit.Option{audit.WithRegion(region)}
+	opts := []audit.Option{audit.WithRegion(region), audit.WithCommands(c.cluster.Commands)}
 	if !c.noHosts {
 		hosts, err := c.hosts.Hosts(c.sh)
 		if err != nil {
 			return err
 		}
 		defer hosts.Close()
-		snapshots, err := snapshot.New(config, pve, hosts, snapshot.WithRegion(region))
+		snapshots, err := snapshot.New(config, pve, hosts, snapshot.WithRegion(region), snapshot.WithCommands(c.cluster.Commands))
 		if err != nil {
 			return err
 		}

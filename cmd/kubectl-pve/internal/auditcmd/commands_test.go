@@ -112,7 +112,7 @@ func TestAGhostIsSeenExplainedAndMended(t *testing.T) {
 	u.run("doctor --fix --wait 1ms --yes", 0, "done: detach", "^0 errors, 0 warnings; .* not checked in full", "lacks Sys.Audit")
 	u.run("volumes idle -n "+ns, 0, `^- +└ slot \(none\)$`, `^ok +└ disk data:9999/`)
 	u.run("volumes none -n "+ns, 1, "no such claim: "+ns+"/none")
-	u.run("doctor --region far", 1, `calls this Proxmox cluster "sandbox"`)
+	u.run("doctor --region far", 1, `no region "far", only sandbox`)
 }
 
 func TestBadFlagsAreRefusedBeforeAnythingIsDialled(t *testing.T) {

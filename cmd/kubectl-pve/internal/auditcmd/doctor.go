@@ -70,6 +70,9 @@ which mends only what cannot lose data: labels, and ghost disks.`,
 		if flags.Changed("namespace") {
 			return errors.New("the doctor looks at the whole cluster; for one namespace, use: kubectl pve volumes -n NAMESPACE")
 		}
+		if err := shell.Unused(cmd, "without --fix", "wait", "max-detaches", "yes"); err != nil && !d.fix {
+			return err
+		}
 		if min(d.options.SnapshotAge, d.options.TokenNotice, d.fixOptions.Wait) <= 0 || d.fixOptions.MaxDetaches <= 0 {
 			return errors.New("--snapshot-age, --token-notice, --wait and --max-detaches must be above zero")
 		}
@@ -104,7 +107,7 @@ func (d *doctor) run(ctx context.Context, client *audit.Client) error {
 		fmt.Fprintln(d.sh.Err, "There is nothing that --fix can mend.")
 	}
 
-	problems = append(problems, d.output.Print(d.sh.Out, result, func(w io.Writer) error { return printReport(d.sh, w, result.Report, d.all) }))
+	problems = append(problems, d.cluster.Print(d.sh.Out, d.output, result, func(w io.Writer) error { return printReport(d.sh, w, result.Report, d.all) }))
 	if d.metricsFile != "" {
 		if err := prometheus.WriteToTextfile(d.metricsFile, metricsOf(result.Report)); err != nil {
 			problems = append(problems, fmt.Errorf("writing the metrics: %w", err))
@@ -117,7 +120,7 @@ func (d *doctor) run(ctx context.Context, client *audit.Client) error {
 }
 
 func (d *doctor) confirm(ctx context.Context, repairs []audit.Repair) error {
-	fmt.Fprintln(d.sh.Err, "This will:")
+	fmt.Fprintf(d.sh.Err, "%s\nThis will:\n", d.cluster.Target)
 	detaches := false
 	for _, repair := range repairs {
 		fmt.Fprintf(d.sh.Err, "  %s\n", repair)

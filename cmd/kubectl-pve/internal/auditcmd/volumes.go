@@ -42,6 +42,8 @@ disk, and mark the link that is broken. It changes nothing.`,
 	flags.StringVarP(&v.selector, "selector", "l", "", "only the claims with these `LABELS`")
 	flags.StringVar(&v.by, "by", "", "draw what is in use on each `node|storage` of the whole cluster")
 	cmd.MarkFlagsMutuallyExclusive("by", "selector")
+	cmd.MarkFlagsMutuallyExclusive("by", "namespace")
+	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces")
 	_ = cmd.RegisterFlagCompletionFunc("by", cobra.FixedCompletions([]string{"node", "storage"}, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
 	cmd.ValidArgsFunction = snapshotcmd.CompleteClaims(sh, v.kube)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error { return v.run(cmd.Context(), args) }

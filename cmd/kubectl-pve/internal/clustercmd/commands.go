@@ -27,6 +27,7 @@ func Commands(sh *shell.Shell) []*cobra.Command {
 // source is the file that a command acts on, and the flags that complete it.
 type source struct {
 	sh      *shell.Shell
+	cmd     *cobra.Command
 	path    string
 	proxmox *connect.Proxmox
 	// onEvent is set only while a progress display is up.
@@ -34,8 +35,16 @@ type source struct {
 }
 
 func addSource(sh *shell.Shell, cmd *cobra.Command) *source {
-	s := &source{sh: sh, proxmox: connect.AddProxmoxFlags(cmd)}
+	s := addOfflineSource(sh, cmd)
+	s.proxmox = connect.AddProxmoxFlags(cmd)
+	return s
+}
+
+// addOfflineSource is for a command that does not ask Proxmox.
+func addOfflineSource(sh *shell.Shell, cmd *cobra.Command) *source {
+	s := &source{sh: sh, cmd: cmd, proxmox: &connect.Proxmox{}}
 	shell.AddFileFlag(cmd, &s.path)
+	connect.Mark(cmd.Flag("filename"))
 	return s
 }
 
@@ -75,6 +84,7 @@ func (s *source) open(file *spec.Cluster) (*cluster.Cluster, error) {
 	}
 	return cluster.New(file, cluster.Options{
 		Lookup: s.lookup(), ChartCache: s.sh.ChartCache(), Proxmox: connect.ProxmoxOptions(s.sh), OnEvent: s.report,
+		Commands: connect.ClusterCommands(s.cmd, file.Metadata.Name),
 	})
 }
 

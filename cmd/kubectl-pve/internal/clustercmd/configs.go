@@ -15,14 +15,14 @@ import (
 )
 
 func kubeconfigCommand(sh *shell.Shell) *cobra.Command {
-	return configCommand(sh, "kubeconfig", func(_ context.Context, c *cluster.Cluster) ([]byte, error) { return c.Kubeconfig() })
+	return configCommand(sh, "kubeconfig", addOfflineSource, func(_ context.Context, c *cluster.Cluster) ([]byte, error) { return c.Kubeconfig() })
 }
 
 func talosconfigCommand(sh *shell.Shell) *cobra.Command {
-	return configCommand(sh, "talosconfig", func(ctx context.Context, c *cluster.Cluster) ([]byte, error) { return c.Talosconfig(ctx) })
+	return configCommand(sh, "talosconfig", addSource, func(ctx context.Context, c *cluster.Cluster) ([]byte, error) { return c.Talosconfig(ctx) })
 }
 
-func configCommand(sh *shell.Shell, name string, config func(context.Context, *cluster.Cluster) ([]byte, error)) *cobra.Command {
+func configCommand(sh *shell.Shell, name string, add func(*shell.Shell, *cobra.Command) *source, config func(context.Context, *cluster.Cluster) ([]byte, error)) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     name + " -f FILE",
 		Short:   "Print an administrator's " + name + ", good for a year",
@@ -30,7 +30,7 @@ func configCommand(sh *shell.Shell, name string, config func(context.Context, *c
 		GroupID: shell.GroupCluster,
 		Args:    cobra.NoArgs,
 	}
-	file := addSource(sh, cmd)
+	file := add(sh, cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c, err := file.cluster()
 		if err != nil {
@@ -56,7 +56,7 @@ Proxmox is not asked. If the cluster has no secrets yet, the configs get throwaw
   talosctl validate --mode metal --config configs/lab-cp-1.yaml`,
 		Args: cobra.NoArgs,
 	}
-	file := addSource(sh, talos)
+	file := addOfflineSource(sh, talos)
 	dir := talos.Flags().String("out", "", "the `DIR` to write to")
 	cobra.CheckErr(talos.MarkFlagRequired("out"))
 	talos.RunE = func(cmd *cobra.Command, _ []string) error {

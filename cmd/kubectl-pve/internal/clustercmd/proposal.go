@@ -45,6 +45,9 @@ func (s *source) plan(ctx context.Context, kube *connect.Kube) (proposal, error)
 	if file.ProxmoxCSI != nil {
 		return s.planExisting(ctx, file.ProxmoxCSI, kube)
 	}
+	if err := kube.Unused("with a Cluster file, whose cluster is reached with its own secrets"); err != nil {
+		return proposal{}, err
+	}
 	c, err := s.open(file.Cluster)
 	if err != nil {
 		return proposal{}, err
@@ -57,12 +60,16 @@ func (s *source) planExisting(ctx context.Context, file *spec.ProxmoxCSI, kube *
 	if err := s.proxmox.Complete(s.sh, &file.Spec.Proxmox); err != nil {
 		return proposal{}, err
 	}
-	config, err := kube.RESTConfig(s.sh)
+	if err := shell.Unused(s.cmd, "with a ProxmoxCSI file, which names the driver's namespace", "namespace"); err != nil {
+		return proposal{}, err
+	}
+	target, err := kube.Cluster(s.sh)
 	if err != nil {
 		return proposal{}, err
 	}
-	c, err := existing.New(file, config, existing.Options{
+	c, err := existing.New(file, target.Config, existing.Options{
 		Lookup: s.lookup(), ChartCache: s.sh.ChartCache(), Proxmox: connect.ProxmoxOptions(s.sh), OnEvent: s.report,
+		Commands: target.Commands,
 	})
 	if err != nil {
 		return proposal{}, err

@@ -4,7 +4,6 @@ package connect
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,10 +12,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/kubernetes"
+	"github.com/spf13/pflag"
 
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/shell"
 	"github.com/kubepve/kubepve/proxmox"
 )
@@ -36,17 +34,29 @@ type Proxmox struct {
 	tokenFile string
 	caFile    string
 	insecure  bool
+	// insecureFlag is nil without flags.
+	insecureFlag *pflag.Flag
+	region       string
 }
 
 // AddProxmoxFlags adds the --proxmox-* flags.
 func AddProxmoxFlags(cmd *cobra.Command) *Proxmox {
 	p := &Proxmox{}
-	flags := cmd.Flags()
+	flags := pflag.NewFlagSet("proxmox", pflag.ContinueOnError)
 	flags.StringSliceVar(&p.endpoints, "proxmox-endpoint", nil, "the Proxmox API's `URL`; repeat it for more hosts (default $"+envEndpoint+")")
 	flags.StringVar(&p.tokenFile, "proxmox-token-file", "", "a `FILE` that holds user@realm!name=secret (default: the token in $"+envToken+")")
 	flags.StringVar(&p.caFile, "proxmox-ca", "", "a PEM `FILE` with the authority of the API's certificate (default $"+envCA+")")
 	flags.BoolVar(&p.insecure, "proxmox-insecure", false, "do not check the API's certificate (default $"+envInsecure+")")
+	p.insecureFlag = flags.Lookup("proxmox-insecure")
+	Add(cmd, flags)
 	return p
+}
+
+// AddRegionFlag adds --region, which [Proxmox.ClientOrDriver] follows.
+func (p *Proxmox) AddRegionFlag(cmd *cobra.Command) {
+	flags := pflag.NewFlagSet("region", pflag.ContinueOnError)
+	flags.StringVar(&p.region, "region", "", "the `NAME` of the driver's Proxmox cluster to use, if it has several")
+	Add(cmd, flags)
 }
 
 // Complete lays the flags over a file's connection, and the environment under it.
@@ -69,9 +79,9 @@ func (p *Proxmox) Complete(sh *shell.Shell, conn *spec.Connection) error {
 		return errors.New("--proxmox-ca and --proxmox-insecure exclude each other")
 	case p.caFile != "" || p.insecure:
 		conn.CAFile, conn.Insecure = absolute(p.caFile), p.insecure
-	case conn.CAFile != "" || conn.Insecure:
-	case sh.Getenv(envCA) != "":
-		conn.CAFile = absolute(sh.Getenv(envCA))
+	case conn.CAFile != "" || conn.Insecure && !p.mustVerify():
+	case sh.Getenv(envCA) != "" || p.mustVerify():
+		conn.CAFile, conn.Insecure = absolute(sh.Getenv(envCA)), false
 	default:
 		var err error
 		if conn.Insecure, err = strconv.ParseBool(cmp.Or(sh.Getenv(envInsecure), "false")); err != nil {
@@ -79,6 +89,11 @@ func (p *Proxmox) Complete(sh *shell.Shell, conn *spec.Connection) error {
 		}
 	}
 	return nil
+}
+
+// mustVerify reports --proxmox-insecure=false.
+func (p *Proxmox) mustVerify() bool {
+	return p.insecureFlag != nil && p.insecureFlag.Changed && !p.insecure
 }
 
 // absolute keeps a path from being taken as relative to the cluster file.
@@ -96,59 +111,6 @@ func (p *Proxmox) Client(sh *shell.Shell) (*proxmox.Client, error) {
 		return nil, err
 	}
 	return newClient(sh, conn, nil)
-}
-
-// ClientOrDriver is like Client, but takes what the user left out from the CSI
-// driver's config. The region is empty unless that config was read.
-func (p *Proxmox) ClientOrDriver(ctx context.Context, sh *shell.Shell, kube kubernetes.Interface) (client *proxmox.Client, region string, err error) {
-	var conn spec.Connection
-	if err := p.Complete(sh, &conn); err != nil {
-		return nil, "", err
-	}
-	complete := len(conn.Endpoints) > 0 && !conn.Token.IsZero()
-	driver, own, err := findDriver(ctx, kube, conn.Endpoints)
-	switch {
-	case complete:
-		client, err = newClient(sh, conn, nil)
-		return client, own.Region, err
-	case err != nil:
-		return nil, "", fmt.Errorf("%s and %s are not both set, and the CSI driver's config cannot stand in: %w", envEndpoint, envToken, err)
-	}
-	if conn.Token.IsZero() {
-		if own.RevealToken() == "" {
-			return nil, "", fmt.Errorf("the CSI driver logs in with a password, so set %s to an API token", envToken)
-		}
-		conn.Token = spec.Literal(own.RevealToken())
-	}
-	if len(conn.Endpoints) == 0 {
-		conn.Endpoints = []string{own.URL}
-	}
-	var ca []byte
-	if conn.CAFile == "" && !conn.Insecure {
-		ca, conn.Insecure = driver.CA, own.Insecure
-	}
-	client, err = newClient(sh, conn, ca)
-	return client, own.Region, err
-}
-
-// findDriver returns the driver's entry for the endpoints, or its only entry.
-func findDriver(ctx context.Context, kube kubernetes.Interface, endpoints []string) (*csi.Installation, csi.Connection, error) {
-	driver, err := csi.Find(ctx, kube)
-	if err != nil {
-		return nil, csi.Connection{}, err
-	}
-	if len(driver.Config.Clusters) == 1 {
-		return driver, driver.Config.Clusters[0], nil
-	}
-	for _, own := range driver.Config.Clusters {
-		ownURL, _ := proxmox.NormalizeURL(own.URL)
-		for _, endpoint := range endpoints {
-			if url, err := proxmox.NormalizeURL(endpoint); err == nil && url == ownURL {
-				return driver, own, nil
-			}
-		}
-	}
-	return nil, csi.Connection{}, fmt.Errorf("it has %d regions: choose one by giving its URL with --proxmox-endpoint", len(driver.Config.Clusters))
 }
 
 func newClient(sh *shell.Shell, conn spec.Connection, ca []byte) (*proxmox.Client, error) {

@@ -1,7 +1,6 @@
 package filecmd
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +9,7 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/cluster/starter"
@@ -56,9 +56,18 @@ yet, start with --pveum, which does not connect.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("pveum") {
+				var others []string
+				cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+					if flag.Name != "pveum" && flag.Name != "output" {
+						others = append(others, flag.Name)
+					}
+				})
+				if err := shell.Unused(cmd, "with --pveum, which only prints commands", others...); err != nil {
+					return err
+				}
 				return f.report(sh, initResult{}, f.pveum)
 			}
-			return f.run(cmd.Context(), sh)
+			return f.run(cmd, sh)
 		},
 	}
 	flags := cmd.Flags()
@@ -74,7 +83,7 @@ yet, start with --pveum, which does not connect.`,
 	return cmd
 }
 
-func (f *initFlags) run(ctx context.Context, sh *shell.Shell) error {
+func (f *initFlags) run(cmd *cobra.Command, sh *shell.Shell) error {
 	if err := f.check(); err != nil {
 		return err
 	}
@@ -91,7 +100,7 @@ func (f *initFlags) run(ctx context.Context, sh *shell.Shell) error {
 	}
 	defer pve.Close()
 
-	proposal, err := starter.Propose(ctx, pve, f.Options)
+	proposal, err := starter.Propose(cmd.Context(), pve, f.Options)
 	if errors.Is(err, proxmox.ErrForbidden) {
 		return withTokenHint(err)
 	} else if err != nil {
@@ -109,7 +118,7 @@ func (f *initFlags) run(ctx context.Context, sh *shell.Shell) error {
 	if err := f.report(sh, initResult{File: f.path, Summary: proposal.Summary, Notes: proposal.Notes}, proposal.ProxmoxMajor); err != nil {
 		return err
 	}
-	fmt.Fprintf(sh.Err, "\nNext: kubectl pve plan -f %s\n", f.path)
+	fmt.Fprintln(sh.Err, "\nNext:", connect.Commands(cmd, "", "").Plugin("plan", "-f", f.path))
 	return nil
 }
 

@@ -33,7 +33,7 @@ func CompleteClaims(sh *shell.Shell, flags *connect.Kube) cobra.CompletionFunc {
 }
 
 func claimNames(ctx context.Context, sh *shell.Shell, flags *connect.Kube) ([]string, error) {
-	config, err := flags.RESTConfig(sh)
+	cluster, err := flags.Cluster(sh)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +41,7 @@ func claimNames(ctx context.Context, sh *shell.Shell, flags *connect.Kube) ([]st
 	if err != nil {
 		return nil, err
 	}
-	kube, err := kubernetes.NewForConfig(config)
+	kube, err := kubernetes.NewForConfig(cluster.Config)
 	if err != nil {
 		return nil, err
 	}

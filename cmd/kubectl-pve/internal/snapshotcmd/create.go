@@ -54,6 +54,9 @@ With any --keep flag, the same claims are pruned afterwards.`,
 	c.output = shell.AddOutputFlag(cmd, "wide")
 	c.target = addTarget(sh, cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := shell.Unused(cmd, "without --quiesce", "timeout", "delete-unmanaged", "scale", "install-fence"); err != nil && !c.opts.Quiesce {
+			return err
+		}
 		return report.around(cmd.Context(), c.dryRun, func(run *metrics.Run) error { return c.run(cmd.Context(), args, run) })
 	}
 	return cmd
@@ -77,8 +80,9 @@ func (c *create) run(ctx context.Context, args []string, run *metrics.Run) (err 
 	}
 	if c.dryRun {
 		warn(c.sh, plan.Warnings)
-		return c.output.Print(c.sh.Out, plan, func(w io.Writer) error { printCreatePlan(w, plan); return nil })
+		return s.printPlan(c.output, plan, func(w io.Writer) error { printCreatePlan(w, plan); return nil })
 	}
+	fmt.Fprintln(c.sh.Err, s.cluster.Target)
 	if err := c.confirm(ctx, plan); err != nil {
 		return err
 	}

@@ -47,6 +47,12 @@ func addMetricsFlags(cmd *cobra.Command) *reporter {
 	flags.StringVar(&r.gateway, "pushgateway", "", "push Prometheus metrics to this `URL`")
 	flags.StringVar(&r.job, "metrics-job", "kubepve-snapshot-"+cmd.Name(), "the `JOB` that the Pushgateway files them under")
 	flags.StringVar(&r.file, "metrics-file", "", "write Prometheus metrics to this `FILE`")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if r.gateway != "" {
+			return nil
+		}
+		return shell.Unused(cmd, "without --pushgateway", "metrics-job")
+	}
 	return r
 }
 

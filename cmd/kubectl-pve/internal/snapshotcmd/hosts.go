@@ -7,7 +7,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/connect"
 	"github.com/kubepve/kubepve/internal/shell"
 	"github.com/kubepve/kubepve/snapshot/host"
 )
@@ -22,6 +24,8 @@ const (
 type HostFlags struct {
 	login
 	config, key, knownHosts, local string
+	// Names lists the flags.
+	Names []string
 }
 
 // login is the part of the flags that a schedule passes on to its runs.
@@ -31,8 +35,9 @@ type login struct {
 	sudo      bool
 }
 
-func (l *login) addFlags(cmd *cobra.Command) {
-	flags := cmd.Flags()
+func (l *login) addFlags(cmd *cobra.Command) { l.define(cmd.Flags()) }
+
+func (l *login) define(flags *pflag.FlagSet) {
 	flags.StringToStringVar(&l.addresses, "host", nil, "reach a Proxmox host at another address than its name, as `NAME=[USER@]ADDR[:PORT]`")
 	flags.Lookup("host").DefValue = ""
 	flags.StringVar(&l.user, "ssh-user", "", "the `USER` on the hosts (default: as ssh would choose)")
@@ -42,13 +47,14 @@ func (l *login) addFlags(cmd *cobra.Command) {
 // AddHostFlags adds --host, --local, --sudo and the --ssh-* flags.
 func AddHostFlags(cmd *cobra.Command) *HostFlags {
 	h := &HostFlags{}
-	h.addFlags(cmd)
-	flags := cmd.Flags()
+	flags := pflag.NewFlagSet("hosts", pflag.ContinueOnError)
+	h.define(flags)
 	flags.StringVar(&h.config, "ssh-config", "", "the SSH config `FILE` (default $"+envSSHConfig+", then your own)")
 	flags.StringVar(&h.key, "ssh-key", "", "a private key `FILE` to offer first")
 	flags.StringVar(&h.knownHosts, "ssh-known-hosts", "", "the `FILE` of host keys to trust, in place of your own")
 	flags.StringVar(&h.local, "local", "", "this machine is the Proxmox host of that `NAME`, so it needs no SSH")
 	flags.Lookup("local").NoOptDefVal = thisMachine
+	h.Names = connect.Add(cmd, flags)
 	return h
 }
 

@@ -110,8 +110,9 @@ unless a --keep-undo rule is given.`,
 func (r *removal) carryOut(ctx context.Context, s *session, plan *snapshot.RemovePlan) (int, error) {
 	if r.dryRun {
 		warn(r.sh, plan.Warnings)
-		return 0, r.output.Print(r.sh.Out, plan, func(w io.Writer) error { return printRemovePlan(w, plan, r.table(r.output)) })
+		return 0, s.printPlan(r.output, plan, func(w io.Writer) error { return printRemovePlan(w, plan, r.table(r.output)) })
 	}
+	fmt.Fprintln(r.sh.Err, s.cluster.Target)
 	removed, err := s.confirmAndRemove(ctx, plan, r.table(r.output), r.yes)
 	if err != nil && len(removed) == 0 {
 		return 0, err

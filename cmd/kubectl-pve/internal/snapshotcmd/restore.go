@@ -51,7 +51,12 @@ it back with --abort.`,
 	r.output = shell.AddOutputFlag(cmd)
 	r.target = addTarget(sh, cmd)
 	r.completeSnapshots(cmd, "snapshot")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error { return r.run(cmd.Context(), args) }
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := shell.Unused(cmd, "with --to, which stops no pod", "delete-unmanaged", "scale", "install-fence"); err != nil && r.opts.To != "" {
+			return err
+		}
+		return r.run(cmd.Context(), args)
+	}
 	return cmd
 }
 
@@ -73,8 +78,9 @@ func (r *restore) run(ctx context.Context, args []string) (err error) {
 	}
 	if r.dryRun {
 		defer warn(r.sh, plan.Warnings)
-		return r.output.Print(r.sh.Out, plan, func(w io.Writer) error { printRestorePlan(w, plan); return nil })
+		return s.printPlan(r.output, plan, func(w io.Writer) error { printRestorePlan(w, plan); return nil })
 	}
+	fmt.Fprintln(r.sh.Err, s.cluster.Target)
 	printRestorePlan(r.sh.Err, plan)
 	warn(r.sh, plan.Warnings)
 	if err := r.sh.Confirm(ctx, r.yes, "Go ahead?"); err != nil {

@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/connect"
 	"github.com/kubepve/kubepve/internal/shell"
@@ -24,7 +23,6 @@ type target struct {
 	kube    *connect.Kube
 	proxmox *connect.Proxmox
 	hosts   *HostFlags
-	region  string
 
 	sweep
 	all, allNamespaces bool
@@ -52,7 +50,7 @@ func addTarget(sh *shell.Shell, cmd *cobra.Command) *target {
 	flags.BoolVarP(&t.allNamespaces, "all-namespaces", "A", false, "the claims of all namespaces")
 	flags.StringSliceVar(&t.excludeClaims, "exclude-claim", nil, "leave out these `CLAIMS`, each as NAME or NAMESPACE/NAME")
 	t.kube, t.proxmox, t.hosts = connect.AddKubeFlags(cmd), connect.AddProxmoxFlags(cmd), AddHostFlags(cmd)
-	flags.StringVar(&t.region, "region", "", "the driver's `NAME` for this Proxmox cluster, if it has several")
+	t.proxmox.AddRegionFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces", "include-namespace")
 	// A command's own flags were added first, and matter most.
 	flags.SortFlags = false
@@ -81,7 +79,7 @@ func (t *target) selection(args []string) (snapshot.Selection, error) {
 		namespace, err := t.kube.Namespace(t.sh)
 		if err != nil {
 			// The lack of a cluster has a clearer message there.
-			_, configErr := t.kube.RESTConfig(t.sh)
+			_, configErr := t.kube.Cluster(t.sh)
 			return selection, cmp.Or(configErr, err)
 		}
 		selection.Namespaces = []string{namespace}
@@ -101,38 +99,37 @@ func (t *target) explicitSelection(args []string) (snapshot.Selection, error) {
 type session struct {
 	*snapshot.Client
 	sh      *shell.Shell
+	cluster *connect.Cluster
 	hosts   *host.Pool
 	onEvent progress.Func
 }
 
 func (t *target) connect(ctx context.Context) (*session, error) {
-	config, err := t.kube.RESTConfig(t.sh)
+	cluster, err := t.kube.Cluster(t.sh)
 	if err != nil {
 		return nil, err
 	}
-	kube, err := kubernetes.NewForConfig(config)
+	pve, region, err := t.proxmox.ClientOrDriver(ctx, t.sh, cluster.Config)
 	if err != nil {
 		return nil, err
 	}
-	pve, region, err := t.proxmox.ClientOrDriver(ctx, t.sh, kube)
-	if err != nil {
-		return nil, err
-	}
-	if region != "" && t.region != "" && region != t.region {
-		return nil, fmt.Errorf("the driver calls this Proxmox cluster %q, not %q; give that region's URL with --proxmox-endpoint", region, t.region)
-	}
-	s := &session{sh: t.sh}
+	s := &session{sh: t.sh, cluster: cluster}
 	if s.hosts, err = t.hosts.Hosts(t.sh); err != nil {
 		return nil, err
 	}
 	machine, _ := hostname()
 	holder := strings.Trim(cmp.Or(t.sh.Getenv("USER"), t.sh.Getenv("USERNAME"))+"@"+machine, "@")
-	s.Client, err = snapshot.New(config, pve, s.hosts,
-		snapshot.WithRegion(cmp.Or(t.region, region)), snapshot.WithHolder(holder), snapshot.WithOnEvent(s.report))
+	s.Client, err = snapshot.New(cluster.Config, pve, s.hosts, snapshot.WithCommands(cluster.Commands),
+		snapshot.WithRegion(region), snapshot.WithHolder(holder), snapshot.WithOnEvent(s.report))
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+// printPlan prints a plan as a command's result, under the name of its cluster.
+func (s *session) printPlan(output *shell.Output, plan any, human func(io.Writer) error) error {
+	return s.cluster.Print(s.sh.Out, output, plan, human)
 }
 
 func (s *session) Close() error { return s.hosts.Close() }
