@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
+	"github.com/kubepve/kubepve/snapshot/retention"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
@@ -19,8 +20,12 @@ const DefaultMinFree = 0.10
 // CreateOptions says what to snapshot, as one set.
 type CreateOptions struct {
 	Selection
-	// Name defaults to the time in UTC, as in 20260131-030000.
+	// Name defaults to the time in UTC, as in 20260131-030000. A prune leaves
+	// snapshots that were given a name alone, unless it is told otherwise.
 	Name string
+	// Schedule names the schedule that takes the snapshots. It begins their
+	// default name, and only a prune of that schedule removes them.
+	Schedule string
 	// Quiesce stops the claims' pods for the moment of the snapshot.
 	Quiesce bool
 	// MinFree is the share of a pool's data and of its metadata, up to 1, that
@@ -32,7 +37,10 @@ type CreateOptions struct {
 
 // CreatePlan is what [Client.Create] will do.
 type CreatePlan struct {
-	Name        string      `json:"name"`
+	Name string `json:"name"`
+	// Named means that a person chose the name.
+	Named       bool        `json:"named,omitempty"`
+	Schedule    string      `json:"schedule,omitempty"`
 	Consistency Consistency `json:"consistency"`
 	// Claims are given as namespace/name.
 	Claims []string `json:"claims"`
@@ -67,7 +75,13 @@ type CreateResult struct {
 // choice by namespace or label, one full pool does not cost the other claims
 // their snapshots: Create takes what it can, and then returns an error.
 func (c *Client) PlanCreate(ctx context.Context, opts CreateOptions) (*CreatePlan, error) {
-	plan := &CreatePlan{Name: cmp.Or(opts.Name, time.Now().UTC().Format("20060102-150405")), Consistency: CrashConsistent}
+	plan := &CreatePlan{
+		Name: cmp.Or(opts.Name, storage.AutoName(opts.Schedule, time.Now())), Named: opts.Name != "", Schedule: opts.Schedule,
+		Consistency: CrashConsistent,
+	}
+	if err := retention.CheckSchedule(opts.Schedule); err != nil {
+		return nil, err
+	}
 	if err := storage.CheckName(plan.Name); err != nil {
 		return nil, err
 	}
@@ -178,7 +192,7 @@ func (c *Client) take(ctx context.Context, plan *CreatePlan, volumes []*volume, 
 			c.onEvent.Report(v.key, progress.Working, "taking snapshot %s", plan.Name)
 			requests[i] = storage.Request{
 				Volume: v.handle.Disk, Name: plan.Name, Closed: plan.Consistency == Quiesced,
-				Origin: v.origin(plan.survey.clusterID, set, plan.Consistency),
+				Origin: plan.origin(v, set),
 			}
 		}
 		made, err := p.store.Create(ctx, requests...)
@@ -189,6 +203,13 @@ func (c *Client) take(ctx context.Context, plan *CreatePlan, volumes []*volume, 
 		return kept, errors.Join(err, torn)
 	})
 	return plan.among(volumes, func(p *pool) []storage.Snapshot { return made[p] }), err
+}
+
+// origin is what the volume's snapshot remembers. Prune goes by it.
+func (plan *CreatePlan) origin(v *volume, set string) storage.Origin {
+	origin := v.origin(plan.survey.clusterID, set, plan.Consistency)
+	origin.SetSize, origin.Schedule, origin.AutoNamed = len(plan.volumes), plan.Schedule, !plan.Named
+	return origin
 }
 
 // among picks out the volumes' snapshots of this set.

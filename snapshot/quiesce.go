@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
@@ -24,6 +25,7 @@ func (plan *CreatePlan) addQuiesced(ctx context.Context, claims []string, opts C
 	)
 	if j != nil {
 		plan.Name, plan.Unfinished = j.Spec.Snapshot, new(operationOf(j))
+		plan.Named, plan.Schedule = !storage.LooksAutoNamed(plan.Name, j.CreationTimestamp.Add(time.Minute)), ""
 		if members, err = s.resume(ctx, j); err != nil {
 			return err
 		}

@@ -32,8 +32,24 @@ var (
 func (s *Snapshot) recordFields() map[string]*string {
 	return map[string]*string{
 		"volume": &s.Volume, "name": &s.Name, "cluster": &s.Cluster, "namespace": &s.Namespace,
-		"claim": &s.Claim, "set": &s.Set, "consistency": &s.Consistency,
+		"claim": &s.Claim, "set": &s.Set, "consistency": &s.Consistency, "schedule": &s.Schedule,
 	}
+}
+
+const autoNameLayout = "20060102-150405"
+
+// AutoName returns the name for a snapshot that nobody has named. Schedules
+// that fire in the same second get different ones.
+func AutoName(schedule string, at time.Time) string {
+	return strings.TrimPrefix(schedule+"-"+at.UTC().Format(autoNameLayout), "-")
+}
+
+// LooksAutoNamed judges by the name alone, for records that do not say. It must
+// be the time in UTC just before the snapshot was taken: a date that a person
+// typed, or a script's local time, is further off.
+func LooksAutoNamed(name string, created time.Time) bool {
+	at, err := time.Parse(autoNameLayout, name)
+	return err == nil && name == AutoName("", at) && !created.Before(at) && created.Sub(at) < 30*time.Minute
 }
 
 func encodeRecord(s Snapshot) (string, error) {
@@ -42,6 +58,14 @@ func encodeRecord(s Snapshot) (string, error) {
 		if *value != "" {
 			values.Set(key, *value)
 		}
+	}
+	if s.AutoNamed {
+		values.Set("auto", "1")
+	} else if LooksAutoNamed(s.Name, s.Created) {
+		values.Set("auto", "0")
+	}
+	if s.SetSize > 0 {
+		values.Set("of", strconv.Itoa(s.SetSize))
 	}
 	for key, value := range s.Extra {
 		values.Set(extraPrefix+key, value)
@@ -89,6 +113,8 @@ func decodeRecord(record string) (Snapshot, error) {
 	if s.Created, err = time.Parse(time.RFC3339Nano, values.Get("time")); err != nil || s.Volume == "" || s.Name == "" {
 		return Snapshot{}, errDamagedRecord
 	}
+	s.AutoNamed = values.Get("auto") == "1" || !values.Has("auto") && LooksAutoNamed(s.Name, s.Created)
+	s.SetSize, _ = strconv.Atoi(values.Get("of")) // Absent or damaged, it is not known.
 	return s, nil
 }
 

@@ -36,6 +36,32 @@ func TestAVersionOneRecordKeepsItsMeaning(t *testing.T) {
 	}
 }
 
+func TestARecordSaysWhetherAPersonChoseTheName(t *testing.T) {
+	for fields, want := range map[string]bool{
+		// These are as written before records had the key "auto".
+		"name=20260102-030404":   true,
+		"name=20260102-025405":   true, // The pods took ten minutes to stop.
+		"name=before-upgrade":    false,
+		"name=20260101-000000":   false,
+		"name=20260102-020405":   false, // A script's local time, west of UTC.
+		"name=20260102-040405":   false, // And east of it.
+		"name=20260102-030404.1": false,
+
+		"name=20260102-030404&auto=0":        false,
+		"name=hourly-20250101-000000&auto=1": true,
+	} {
+		s, err := decodeRecord("kubepve.v1:volume=vm-9999-pvc-x&time=2026-01-02T03:04:05.000006Z&" + fields)
+		if err != nil || s.AutoNamed != want {
+			t.Errorf("%s: AutoNamed is %t, error %v", fields, s.AutoNamed, err)
+		}
+		s.Schedule, s.SetSize = "hourly", 3
+		record, _ := encodeRecord(s)
+		if again, err := decodeRecord(record); err != nil || !cmp.Equal(s, again) {
+			t.Errorf("%+v became %s, then %+v, error %v", s, record, again, err)
+		}
+	}
+}
+
 var lvmTag = regexp.MustCompile(`^[\w+./=!:&-]+$`)
 
 func FuzzAnyOriginFitsAnLVMTagAndComesBack(f *testing.F) {

@@ -36,6 +36,12 @@ type Origin struct {
 	Claim       string `json:"claim,omitempty"`
 	Set         string `json:"set,omitempty"`
 	Consistency string `json:"consistency,omitempty"`
+	// SetSize is how many volumes the set was planned with, or 0 if not known.
+	SetSize int `json:"setSize,omitempty"`
+	// Schedule names the schedule that took the snapshot, if that has a name.
+	Schedule string `json:"schedule,omitempty"`
+	// AutoNamed means that the name is from [AutoName], and no person chose it.
+	AutoNamed bool `json:"autoNamed,omitempty"`
 	// Extra is for a few more short facts.
 	Extra map[string]string `json:"extra,omitempty"`
 }
