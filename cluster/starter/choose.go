@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubepve/kubepve/cluster/internal/addresses"
+	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
 )
 
@@ -23,6 +25,7 @@ type draft struct {
 	ISOStorage        string
 	GuessedVIP        bool
 	Pods, Services    string // only if the usual ones are taken
+	OwnerVMID         int    // likewise
 	Shape             shape
 	Classes           []class
 
@@ -40,6 +43,10 @@ func (d *draft) note(format string, args ...any) {
 }
 
 func (d *draft) choose(ctx context.Context, pve *proxmox.Client, s *site) error {
+	if err := d.chooseName(s); err != nil {
+		return err
+	}
+	d.chooseOwnerVMID(s)
 	d.Region = cmp.Or(s.cluster.Name, d.Name)
 	if len(s.offline) > 0 {
 		d.note("Hosts that are offline were not counted: %s.", strings.Join(s.offline, ", "))
@@ -53,6 +60,35 @@ func (d *draft) choose(ctx context.Context, pve *proxmox.Client, s *site) error 
 	}
 	d.chooseClasses(disks)
 	return nil
+}
+
+// chooseName avoids a live cluster's name: the file would be taken for that cluster's.
+func (d *draft) chooseName(s *site) error {
+	taken := func(name string) bool {
+		return slices.ContainsFunc(s.guests, func(g proxmox.Guest) bool { return slices.Contains(g.Tags, "kubepve."+name) }) ||
+			slices.ContainsFunc(s.addresses, func(u addresses.Use) bool { return u.Cluster == name })
+	}
+	if d.Name != "" {
+		if taken(d.Name) {
+			return fmt.Errorf("this Proxmox already has a cluster named %s; choose another name", d.Name)
+		}
+		return nil
+	}
+	d.Name = defaultName
+	for n := 2; taken(d.Name); n++ {
+		d.Name = fmt.Sprint(defaultName, n)
+	}
+	if d.Name != defaultName {
+		d.note("This Proxmox already has a cluster named %s, so this one is %s.", defaultName, d.Name)
+	}
+	return nil
+}
+
+// chooseOwnerVMID counts down, since the driver numbers its helper VMs upwards from there.
+func (d *draft) chooseOwnerVMID(s *site) {
+	for id := csi.DefaultOwnerVMID; slices.ContainsFunc(s.guests, func(g proxmox.Guest) bool { return g.VMID == id }); id-- {
+		d.OwnerVMID = id - 1
+	}
 }
 
 // offer is a storage over all hosts that have it.
@@ -183,9 +219,16 @@ func (d *draft) chooseNetwork(s *site) error {
 	}
 	subnet := networks[i].subnet
 
-	switch {
-	case d.VIP.IsValid() && slices.Contains(taken, d.VIP):
+	if d.VIP.IsValid() && slices.Contains(taken, d.VIP) {
 		return fmt.Errorf("the VIP %s is the address of a host or its gateway; choose an unused one", d.VIP)
+	}
+	for _, use := range s.addresses {
+		if use.Address == d.VIP && use.On(d.Bridge, 0) {
+			return fmt.Errorf("the VIP %s is in use by VM %d (%s); choose an unused one", d.VIP, use.Guest.VMID, use.Guest.Name)
+		}
+		taken = append(taken, use.Address)
+	}
+	switch {
 	case d.VIP.IsValid() && subnet.IsValid() && !subnet.Contains(d.VIP):
 		d.note("The VIP %s is outside %s, the hosts' subnet on %s. It must be in the subnet that the nodes get.", d.VIP, subnet, d.Bridge)
 	case !d.VIP.IsValid():

@@ -7,7 +7,6 @@
 package starter
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -22,12 +21,15 @@ const (
 	kubernetesVersion = "1.34.3"
 )
 
+const defaultName = "lab"
+
 // Options holds the choices that the caller makes itself. The zero value works.
 type Options struct {
-	// Name is the cluster's name. It defaults to "lab".
+	// Name is the cluster's name. It defaults to "lab", or to "lab2" and so on
+	// if Proxmox has a cluster of that name.
 	Name string
 	// VIP is an unused address for the API. It defaults to a guess near the
-	// end of the bridge's subnet, which Notes then mentions.
+	// end of the bridge's subnet that no VM is known to use, which Notes mentions.
 	VIP netip.Addr
 	// Storage holds the nodes' disks, and Bridge connects them.
 	Storage, Bridge string
@@ -53,7 +55,6 @@ type Proposal struct {
 // Propose reads Proxmox and returns a cluster file whose nodes fit there. If
 // not even one small node does, the error wraps a placement.Refusal.
 func Propose(ctx context.Context, pve *proxmox.Client, opts Options) (*Proposal, error) {
-	opts.Name = cmp.Or(opts.Name, "lab")
 	site, err := survey(ctx, pve)
 	if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/cluster/starter"
 	"github.com/kubepve/kubepve/placement"
@@ -173,6 +174,52 @@ func TestWhatCannotWorkIsRefusedWithTheChoices(t *testing.T) {
 		"invalid file: metadata.name: want at most 63": {VIP: vip, Name: "My Lab"},
 	} {
 		if _, err := starter.Propose(t.Context(), sim.Client(""), opts); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+// holder is a guest whose agent reports one address.
+type holder netip.Prefix
+
+func (holder) Shutdown() {}
+func (holder) Kill()     {}
+func (h holder) Interfaces() ([]proxmoxtest.Interface, bool) {
+	return []proxmoxtest.Interface{{Name: "eth0", Addresses: []netip.Prefix{netip.Prefix(h)}}}, true
+}
+
+func TestASecondClusterSharesNothingWithWhatIsThere(t *testing.T) {
+	t.Parallel()
+	sim := proxmoxtest.Start(t, proxmoxtest.Config{
+		Hosts: []proxmoxtest.Host{{Name: "pve1", Address: "192.0.2.11"}},
+		Boot: func(proxmoxtest.Machine) (proxmoxtest.Process, error) {
+			return holder(netip.MustParsePrefix("192.0.2.250/32")), nil
+		},
+	})
+	if _, first := propose(t, sim.Client(""), starter.Options{}); first.Name != "lab" || first.Kubernetes.Endpoint.VIP != "192.0.2.250" {
+		t.Fatalf("on an empty Proxmox: %s at %s", first.Name, first.Kubernetes.Endpoint.VIP)
+	}
+	const nic = "virtio,bridge=vmbr0"
+	addGuest(t, sim, "pve1", 100, map[string]string{"name": "live", "tags": "kubepve.lab", "agent": "1", "net0": nic})
+	addGuest(t, sim, "pve1", 9999, map[string]string{"ipconfig0": "ip=192.0.2.249/24,gw=192.0.2.1", "net0": nic})
+	addGuest(t, sim, "pve1", 101, map[string]string{"name": "stopped", "net0": nic, "description": marker.Marker{
+		ClusterID: "id", Cluster: "lab2", Pool: "cp", Node: "stopped", VMID: 101, UUID: "u", Stage: marker.Joined, Addresses: []string{"192.0.2.248"},
+	}.Describe("")})
+	if err := sim.SetPower(100, true); err != nil {
+		t.Fatal(err)
+	}
+
+	pve := operator(t, sim, 9)
+	_, second := propose(t, pve, starter.Options{})
+	if got := fmt.Sprintln(second.Name, second.Kubernetes.Endpoint.VIP, second.Addons.CSI.OwnerVMID); got != "lab3 192.0.2.247 9998\n" {
+		t.Errorf("got %s", got)
+	}
+	for want, opts := range map[string]starter.Options{
+		"already has a cluster named lab;": {Name: "lab"},
+		"in use by VM 100 (live)":          {VIP: netip.MustParseAddr("192.0.2.250")},
+		"in use by VM 101 (stopped)":       {VIP: netip.MustParseAddr("192.0.2.248")},
+	} {
+		if _, err := starter.Propose(t.Context(), pve, opts); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kubepve/kubepve/cluster/internal/addresses"
 	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/proxmox"
 )
@@ -19,6 +20,9 @@ type site struct {
 	cluster proxmox.Cluster
 	hosts   []*host // those that are online
 	offline []string
+	// guests are those of all hosts, and addresses those that they use.
+	guests    []proxmox.Guest
+	addresses []addresses.Use
 }
 
 type host struct {
@@ -44,7 +48,11 @@ func survey(ctx context.Context, pve *proxmox.Client) (*site, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.guests, err = pve.Guests(ctx); err != nil {
+		return nil, err
+	}
 	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) { s.addresses, err = addresses.InUse(ctx, pve, s.guests); return err })
 	for _, listed := range hosts {
 		if !listed.Online {
 			s.offline = append(s.offline, listed.Name)

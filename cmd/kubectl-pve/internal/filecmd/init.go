@@ -72,7 +72,7 @@ yet, start with --pveum, which does not connect.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&f.path, "filename", "f", "cluster.yaml", "the `FILE` to write, or - for standard output")
-	flags.StringVar(&f.Name, "name", "lab", "the cluster's `NAME`")
+	flags.StringVar(&f.Name, "name", "", "the cluster's `NAME` (default: lab, or lab2 if that is taken)")
 	flags.StringVar(&f.vip, "vip", "", "an unused `ADDRESS` for the Kubernetes API (default: a guess in the bridge's subnet)")
 	flags.StringVar(&f.Storage, "storage", "", "the `STORAGE` for the nodes' disks (default: the best one with room)")
 	flags.StringVar(&f.Bridge, "bridge", "", "the nodes' `BRIDGE` (default: the one with the hosts' gateway)")
