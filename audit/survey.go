@@ -107,7 +107,9 @@ func (c *Client) survey(ctx context.Context, scope scope) (*survey, error) {
 	}
 	if scope.setup {
 		read(&setup, &s.driver, func() (*csi.Installation, error) { return csi.Find(ctx, c.kube) })
-		read(&setup, &s.operations, func() ([]snapshot.Operation, error) { return snapshot.Unfinished(ctx, c.config) })
+		read(&setup, &s.operations, func() ([]snapshot.Operation, error) {
+			return snapshot.Unfinished(ctx, c.config, snapshot.WithCommands(c.commands))
+		})
 	}
 	err := all(func() error { return s.readKubernetes(ctx) }, func() error { return s.readCluster(ctx) })
 	if setup.Wait(); err != nil {

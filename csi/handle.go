@@ -125,12 +125,8 @@ func (h Handle) nameParts() (owner int, pvName string) {
 }
 
 // ForPV returns the handle that the driver would give the named
-// PersistentVolume, in the same place and format and with the same owner.
-func (h Handle) ForPV(name string) Handle {
-	owner := h.Owner()
-	if owner == 0 {
-		owner = DefaultOwnerVMID
-	}
+// PersistentVolume, in the same place and format, if owner is its owner VMID.
+func (h Handle) ForPV(name string, owner int) Handle {
 	disk := fmt.Sprintf("vm-%d-%s", owner, name)
 	if format := h.Format(); format != "" {
 		disk = fmt.Sprintf("%d/%s.%s", owner, disk, format)

@@ -1,6 +1,7 @@
 package csi_test
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -38,7 +39,7 @@ func TestEveryFormOfHandleIsReadAndPrinted(t *testing.T) {
 		}
 		got := want
 		got.handle, got.volumeID, got.format, got.pv = h.String(), h.VolumeID(), h.Format(), h.PVName()
-		got.sibling, got.owner, got.shared = h.ForPV("new").String(), h.Owner(), h.Shared()
+		got.sibling, got.owner, got.shared = h.ForPV("new", cmp.Or(h.Owner(), csi.DefaultOwnerVMID)).String(), h.Owner(), h.Shared()
 		if got != want {
 			t.Errorf("got  %+v\nwant %+v", got, want)
 		}
@@ -71,7 +72,7 @@ func FuzzParseHandle(f *testing.F) {
 		if storage, disk, _ := strings.Cut(h.VolumeID(), ":"); storage != h.Storage || disk != h.Disk {
 			t.Errorf("%q is %q to Proxmox", s, h.VolumeID())
 		}
-		if name := h.ForPV("pv").PVName(); name != "pv" {
+		if name := h.ForPV("pv", csi.DefaultOwnerVMID).PVName(); name != "pv" {
 			t.Errorf("a sibling of %q is named %q", s, name)
 		}
 	})

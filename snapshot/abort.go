@@ -35,7 +35,7 @@ func (c *Client) PlanAbort(ctx context.Context, selection Selection, opts StopOp
 	})
 	plan := &RestorePlan{Abort: true, Volumes: s.describeMembers(members)}
 	if members[0].journal.UID != "" {
-		plan.Unfinished = new(operationOf(members[0].journal))
+		plan.Unfinished = new(c.operationOf(members[0].journal))
 	}
 	if plan.run, plan.Stop, err = s.planRun(ctx, members, stopping, opts); err != nil {
 		return nil, err
@@ -55,12 +55,12 @@ func (s *survey) toAbort(ctx context.Context, claims []string) ([]*member, error
 	}
 	for _, claim := range claims {
 		if other := s.journals[claim]; other != nil && other.Spec.ID != first.Spec.ID {
-			return nil, fmt.Errorf("%s and %s are in different operations; abort one at a time, beginning with: %s", first.Claim(), claim, operationOf(first).AbortCommand)
+			return nil, fmt.Errorf("%s and %s are in different operations; abort one at a time, beginning with: %s", first.Claim(), claim, s.client.operationOf(first).AbortCommand)
 		}
 	}
 	present, missing := s.journalsOf(first)
 	if spec := first.Spec; len(missing) > 0 && spec.Operation == journal.Restore && spec.Phase.Released() && !spec.Aborting {
-		s.warn("part of the set had finished, and stays restored; undo that with: %s", command("restore", missing, "--undo"))
+		s.warn("part of the set had finished, and stays restored; undo that with: %s", s.client.command("restore", missing, "--undo"))
 	}
 	var members []*member
 	for _, j := range present {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
+	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot/internal/kubewatch"
 	"github.com/kubepve/kubepve/snapshot/storage"
@@ -88,7 +89,7 @@ func (s *survey) planBeside(ctx context.Context, opts RestoreOptions, request st
 			},
 		}
 	}
-	handle := s.handle(source.pool, source.stored.Volume).ForPV(claim.Spec.VolumeName)
+	handle := s.handle(source.pool, source.stored.Volume).ForPV(claim.Spec.VolumeName, csi.DefaultOwnerVMID)
 	pv.Name, pv.Spec.Capacity, pv.Spec.CSI.VolumeHandle = claim.Spec.VolumeName, size, handle.String()
 	return &RestorePlan{
 		Volumes:  []RestoreVolume{{Namespace: namespace, Claim: opts.To, From: source.Snapshot, Size: source.Size}},

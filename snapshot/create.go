@@ -56,6 +56,7 @@ type CreatePlan struct {
 	volumes []*volume
 	refused []error
 	run     *run
+	sealed  sealed
 }
 
 // CreateResult is a set of snapshots.
@@ -106,6 +107,7 @@ func (c *Client) PlanCreate(ctx context.Context, opts CreateOptions) (*CreatePla
 		return nil, err
 	}
 	plan.Claims, plan.Warnings = keysOf(plan.volumes), s.warnings
+	plan.sealed = seal(plan)
 	return plan, nil
 }
 
@@ -139,7 +141,7 @@ func (plan *CreatePlan) add(ctx context.Context, claims []string, opts CreateOpt
 
 func (plan *CreatePlan) check(v *volume, opts CreateOptions) error {
 	if j := plan.survey.journals[v.key]; j != nil && (!j.Spec.Phase.Released() || opts.Quiesce && j.Spec.Operation == journal.Restore) {
-		return busy(j)
+		return plan.survey.client.busy(j)
 	}
 	state, err := v.state()
 	if err != nil {
@@ -164,8 +166,8 @@ func (plan *CreatePlan) check(v *volume, opts CreateOptions) error {
 // Create takes the snapshots, with one command for each storage of each host.
 // It returns those that it took, also with an error.
 func (c *Client) Create(ctx context.Context, plan *CreatePlan) (CreateResult, error) {
-	if plan.survey == nil {
-		return CreateResult{}, errors.New("the plan must come from PlanCreate")
+	if err := plan.sealed.check(plan); err != nil {
+		return CreateResult{}, err
 	}
 	result := CreateResult{Name: plan.Name, Consistency: plan.Consistency, Pools: plan.survey.room()}
 	var err error

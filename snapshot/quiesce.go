@@ -24,7 +24,7 @@ func (plan *CreatePlan) addQuiesced(ctx context.Context, claims []string, opts C
 		replaced []*journal.Journal
 	)
 	if j != nil {
-		plan.Name, plan.Unfinished = j.Spec.Snapshot, new(operationOf(j))
+		plan.Name, plan.Unfinished = j.Spec.Snapshot, new(plan.survey.client.operationOf(j))
 		plan.Named, plan.Schedule = !storage.LooksAutoNamed(plan.Name, j.CreationTimestamp.Add(time.Minute)), ""
 		if members, err = s.resume(ctx, j); err != nil {
 			return err
@@ -73,7 +73,7 @@ func (s *survey) quiesceToFinish(ctx context.Context, claims []string, name stri
 		holding := slices.ContainsFunc(present, func(one *journal.Journal) bool { return !one.Spec.Phase.Released() })
 		switch named := name == j.Spec.Snapshot; {
 		case holding && !named && name != "":
-			return nil, busy(j)
+			return nil, s.client.busy(j)
 		case holding, named && !j.Spec.Aborting:
 			return j, nil
 		}

@@ -52,7 +52,7 @@ func (c *Client) Restore(ctx context.Context, plan *RestorePlan) (RestoreResult,
 		if err := r.exchange(ctx); err != nil {
 			return err
 		}
-		result = RestoreResult{Volumes: plan.Volumes, Notes: plan.notes, UndoCommand: command("restore", r.claims(), "--undo")}
+		result = RestoreResult{Volumes: plan.Volumes, Notes: plan.notes, UndoCommand: c.command("restore", r.claims(), "--undo")}
 		return r.restart(ctx)
 	})
 	result.Downtime = r.downtime()
@@ -104,12 +104,12 @@ func (r *run) restart(ctx context.Context) error {
 		if markErr := r.enter(ctx, r.members, journal.NotReady); markErr != nil {
 			return r.unfinished(ctx, errors.Join(err, markErr))
 		}
-		undo := command("restore", r.claims(), "--undo")
+		undo := r.client.command("restore", r.claims(), "--undo")
 		if spec := r.members[0].journal.Spec; spec.Request == "--undo" {
 			// That would be this very command, which only waits again.
-			undo = command("restore", r.claims(), "--snapshot "+storage.UndoName(spec.ID))
+			undo = r.client.command("restore", r.claims(), "--snapshot", storage.UndoName(spec.ID))
 		}
-		return fmt.Errorf("the snapshot is restored, but %w\nTo wait again: %s\nTo undo it:    %s", err, operationOf(r.members[0].journal).FinishCommand, undo)
+		return fmt.Errorf("the snapshot is restored, but %w\nTo wait again: %s\nTo undo it:    %s", err, r.client.operationOf(r.members[0].journal).FinishCommand, undo)
 	}
 	if err != nil {
 		return r.unfinished(ctx, err)

@@ -94,9 +94,9 @@ func (c *Client) PlanRestore(ctx context.Context, opts RestoreOptions) (*Restore
 	plan := &RestorePlan{}
 	var members []*member
 	if same != nil {
-		plan.Unfinished = new(operationOf(same))
+		plan.Unfinished = new(c.operationOf(same))
 		if members, err = s.resume(ctx, same); err == nil {
-			err = checkStillMeant(members, opts)
+			err = c.checkStillMeant(members, opts)
 		}
 	} else {
 		members, err = s.newRestore(ctx, claims, opts, request)
@@ -134,11 +134,11 @@ func (s *survey) earlierRestores(ctx context.Context, claims []string, opts Rest
 			continue
 		}
 		if j.Spec.Operation != journal.Restore || j.Spec.Aborting {
-			return nil, nil, busy(j)
+			return nil, nil, s.client.busy(j)
 		}
 		if j.Spec.Request == request || j.Spec.Snapshot == opts.Snapshot {
 			if slices.ContainsFunc(claims, func(claim string) bool { return !slices.Contains(j.Spec.Claims, claim) }) {
-				return nil, nil, busy(j)
+				return nil, nil, s.client.busy(j)
 			}
 			return j, nil, nil
 		}
@@ -150,7 +150,7 @@ func (s *survey) earlierRestores(ctx context.Context, claims []string, opts Rest
 		for _, one := range present {
 			mayGiveWay := one.Spec.Phase == journal.NotReady || one.Spec.Phase == journal.Starting && (opts.Undo || one.Spec.Request == requestLatest)
 			if !mayGiveWay || one.Spec.Aborting {
-				return nil, nil, busy(one)
+				return nil, nil, s.client.busy(one)
 			}
 		}
 		replaced = append(replaced, j)
@@ -170,7 +170,7 @@ func givesWay(j *journal.Journal, v *volume, chosen string, opts RestoreOptions)
 
 // checkStillMeant refuses to guess. A restore that has let its pods back can linger
 // unnoticed for weeks, and by then --latest may be meant as a new one.
-func checkStillMeant(members []*member, opts RestoreOptions) error {
+func (c *Client) checkStillMeant(members []*member, opts RestoreOptions) error {
 	j := members[0].journal
 	if !opts.Latest || slices.ContainsFunc(members, func(m *member) bool { return !m.released() }) {
 		return nil
@@ -178,13 +178,13 @@ func checkStillMeant(members []*member, opts RestoreOptions) error {
 	candidates := map[string][]storage.Snapshot{}
 	for _, m := range members {
 		if err := cmp.Or(m.pool.err, opts.checkChoosable(m.pool)); err != nil {
-			return fmt.Errorf("claim %s: cannot tell whether --latest still means %s: %w\nTo finish that restore: %s", m.key, j.Spec.Snapshot, err, operationOf(j).FinishCommand)
+			return fmt.Errorf("claim %s: cannot tell whether --latest still means %s: %w\nTo finish that restore: %s", m.key, j.Spec.Snapshot, err, c.operationOf(j).FinishCommand)
 		}
 		candidates[m.key] = m.snapshots()
 	}
 	if newest, _, err := opts.choose(candidates); err == nil && newest != j.Spec.Snapshot {
 		return fmt.Errorf("claim %s: %w: --latest restored %s, and now means %s.\nTo finish that restore: %s\nTo restore the newer:   %s",
-			j.Claim(), ErrBusy, j.Spec.Snapshot, newest, operationOf(j).FinishCommand, command("restore", j.Spec.Claims, "--snapshot "+newest))
+			j.Claim(), ErrBusy, j.Spec.Snapshot, newest, c.operationOf(j).FinishCommand, c.command("restore", j.Spec.Claims, "--snapshot", newest))
 	}
 	return nil
 }
@@ -214,7 +214,7 @@ func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOp
 	members := make([]*member, len(volumes))
 	for i, v := range volumes {
 		if j := s.journals[v.key]; j != nil && !givesWay(j, v, name, opts) {
-			return nil, busy(j)
+			return nil, s.client.busy(j)
 		}
 		members[i] = s.draft(v, shared)
 		if err := v.pool.report.Space.Check(DefaultMinFree); err != nil {

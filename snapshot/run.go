@@ -141,7 +141,7 @@ func (r *run) take(ctx context.Context, m *member, aborting bool) error {
 		r.report([]*member{m}, progress.Working, "taking over from %s at %s", m.journal.Spec.Holder, m.phase())
 		return r.client.journals.TakeOver(ctx, m.journal, r.client.holder, func(current *journal.Journal) error {
 			if current.Spec.Aborting && !aborting && current.Spec.Operation == journal.Restore {
-				return busy(current)
+				return r.client.busy(current)
 			}
 			return nil
 		})
@@ -177,7 +177,7 @@ func (r *run) finish(ctx context.Context) error {
 	r.stopWatching()
 	for i, m := range r.members {
 		if err := r.client.journals.Delete(ctx, m.journal); err != nil {
-			return stoppedAt(ctx, r.members[i], err)
+			return r.client.stoppedAt(ctx, r.members[i], err)
 		}
 	}
 	return nil
@@ -185,14 +185,14 @@ func (r *run) finish(ctx context.Context) error {
 
 // unfinished explains an error that leaves the journals in place.
 func (r *run) unfinished(ctx context.Context, err error) error {
-	return stoppedAt(ctx, r.members[len(r.members)-1], err)
+	return r.client.stoppedAt(ctx, r.members[len(r.members)-1], err)
 }
 
-func stoppedAt(ctx context.Context, m *member, err error) error {
+func (c *Client) stoppedAt(ctx context.Context, m *member, err error) error {
 	if lost := takeover(ctx, err); lost != nil {
 		return lost
 	}
-	return &UnfinishedError{Operation: operationOf(m.journal), Err: err}
+	return &UnfinishedError{Operation: c.operationOf(m.journal), Err: err}
 }
 
 // takeover returns an ErrTakenOver if that is what lies behind err.

@@ -129,7 +129,7 @@ func (s *survey) memberOf(j *journal.Journal) (*member, error) {
 	}
 	if pv.Spec.CSI == nil || pv.Spec.CSI.VolumeHandle != j.Spec.Handle ||
 		pv.Spec.ClaimRef == nil || key(pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name) != j.Claim() {
-		return nil, strayJournal(j)
+		return nil, s.client.strayJournal(j)
 	}
 	v, err := s.locateVolume(j.Claim(), pv, j.Spec.Host)
 	return &member{volume: v, journal: j}, err
@@ -140,18 +140,18 @@ func (s *survey) memberOf(j *journal.Journal) (*member, error) {
 func (s *survey) memberWithoutVolume(j *journal.Journal) (*member, error) {
 	handle, err := csi.ParseHandle(j.Spec.Handle)
 	if err != nil || s.volumesByHandle()[handle] != nil {
-		return nil, strayJournal(j)
+		return nil, s.client.strayJournal(j)
 	}
 	// It may have been the last volume to tell the region from.
 	s.region = cmp.Or(s.region, handle.Region)
 	v, err := s.locateHandle(j.Claim(), nil, handle, j.Spec.Host)
 	if err != nil {
-		return nil, errors.Join(err, strayJournal(j))
+		return nil, errors.Join(err, s.client.strayJournal(j))
 	}
 	return &member{volume: v, journal: j}, nil
 }
 
-func strayJournal(j *journal.Journal) error {
+func (c *Client) strayJournal(j *journal.Journal) error {
 	return fmt.Errorf("claim %s no longer has the volume %s that its journal is about; remove the journal with: kubectl delete restores.kubepve.dev %s -n %s\n"+
 		"Host %s may still have a copy of %s that was prepared for it, with \"new\" and %q in its name",
 		j.Claim(), j.Spec.PersistentVolume, j.Name, j.Namespace, j.Spec.Host, j.Spec.Handle, j.Spec.ID)
@@ -167,7 +167,7 @@ func (s *survey) resume(ctx context.Context, j *journal.Journal) ([]*member, err
 	begun, released := false, true
 	for _, one := range present {
 		if one.Spec.Aborting && one.Spec.Operation == journal.Restore {
-			return nil, busy(one)
+			return nil, s.client.busy(one)
 		}
 		begun, released = begun || one.Spec.Phase != journal.Preparing, released && one.Spec.Phase.Released()
 		m, err := s.memberOf(one)
@@ -176,7 +176,7 @@ func (s *survey) resume(ctx context.Context, j *journal.Journal) ([]*member, err
 		}
 		if m.gone() {
 			return nil, fmt.Errorf("claim %s: its volume %s has been deleted, so its %s cannot be finished; clear it away with: %s",
-				m.key, one.Spec.PersistentVolume, operationOf(one).Kind, operationOf(one).AbortCommand)
+				m.key, one.Spec.PersistentVolume, s.client.operationOf(one).Kind, s.client.operationOf(one).AbortCommand)
 		}
 		members = append(members, m)
 	}
@@ -185,12 +185,12 @@ func (s *survey) resume(ctx context.Context, j *journal.Journal) ([]*member, err
 		// Those without a journal have finished, and must not be done again.
 		missing = nil
 	case begun && len(missing) > 0:
-		return nil, fmt.Errorf("the journal of %s has been removed, so its set cannot be finished; roll back the rest with: %s", missing[0], operationOf(j).AbortCommand)
+		return nil, fmt.Errorf("the journal of %s has been removed, so its set cannot be finished; roll back the rest with: %s", missing[0], s.client.operationOf(j).AbortCommand)
 	}
 	var unwritten []*volume
 	for _, claim := range missing {
 		if other := s.journals[claim]; other != nil {
-			return nil, busy(other)
+			return nil, s.client.busy(other)
 		}
 		v, err := s.locate(claim)
 		if err != nil {

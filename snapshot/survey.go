@@ -40,7 +40,8 @@ type survey struct {
 
 // volume is a claim, followed to its disk.
 type volume struct {
-	key string
+	client *Client
+	key    string
 	// pv is nil if it was deleted under an unfinished operation.
 	pv     *corev1.PersistentVolume
 	handle csi.Handle
@@ -176,7 +177,7 @@ func (s *survey) locateHandle(claim string, pv *corev1.PersistentVolume, handle 
 		return nil, fmt.Errorf("claim %s: %w", claim, err)
 	}
 	p.disks = append(p.disks, handle.Disk)
-	return &volume{key: claim, pv: pv, handle: handle, pool: p}, nil
+	return &volume{client: s.client, key: claim, pv: pv, handle: handle, pool: p}, nil
 }
 
 // locateAll returns the volumes that it finds, and why it found no others. A
@@ -204,7 +205,7 @@ func (v *volume) state() (storage.Volume, error) {
 		return storage.Volume{}, fmt.Errorf("claim %s: %w", v.key, v.pool.err)
 	}
 	if id := v.pool.report.Interrupted[v.handle.Disk]; id != "" {
-		return storage.Volume{}, fmt.Errorf("claim %s: %w; repair it with: %s", v.key, storage.ErrInterrupted, command("restore", []string{v.key}, "--abort"))
+		return storage.Volume{}, fmt.Errorf("claim %s: %w; repair it with: %s", v.key, storage.ErrInterrupted, v.client.command("restore", []string{v.key}, "--abort"))
 	}
 	state, ok := v.pool.report.Volumes[v.handle.Disk]
 	if !ok {

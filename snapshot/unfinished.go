@@ -50,8 +50,12 @@ type Operation struct {
 
 // Unfinished returns the operations of every namespace, one for each claim. It
 // needs only Kubernetes, and one request. If some journals cannot be read it
-// returns the rest, and an error.
-func Unfinished(ctx context.Context, kube *rest.Config) ([]Operation, error) {
+// returns the rest, and an error. Of the options, it uses [WithCommands].
+func Unfinished(ctx context.Context, kube *rest.Config, opts ...Option) ([]Operation, error) {
+	var c Client
+	for _, opt := range opts {
+		opt(&c)
+	}
 	client, err := dynamic.NewForConfig(restconfig.ForLibrary(kube))
 	if err != nil {
 		return nil, err
@@ -59,7 +63,7 @@ func Unfinished(ctx context.Context, kube *rest.Config) ([]Operation, error) {
 	journals, unreadable, err := journal.NewStore(client).List(ctx, "")
 	var operations []Operation
 	for _, j := range journals {
-		operations = append(operations, operationOf(j))
+		operations = append(operations, c.operationOf(j))
 	}
 	for _, claim := range slices.Sorted(maps.Keys(unreadable)) {
 		err = errors.Join(err, unreadable[claim])
@@ -67,21 +71,21 @@ func Unfinished(ctx context.Context, kube *rest.Config) ([]Operation, error) {
 	return operations, err
 }
 
-func operationOf(j *journal.Journal) Operation {
+func (c *Client) operationOf(j *journal.Journal) Operation {
 	// Any one claim leads to the whole set.
 	claim := []string{j.Claim()}
 	op := Operation{
 		Namespace: j.Namespace, Claim: j.Name, Kind: OperationKind(strings.ToLower(string(j.Spec.Operation))),
 		Snapshot: j.Spec.Snapshot, PersistentVolume: j.Spec.PersistentVolume, Phase: string(j.Spec.Phase), Holder: j.Spec.Holder,
 		Fenced: j.Fenced(), Aborting: j.Spec.Aborting, Started: j.CreationTimestamp.Time, Updated: j.Spec.Updated.Time,
-		FinishCommand: command("restore", claim, "--snapshot "+j.Spec.Snapshot),
-		AbortCommand:  command("restore", claim, "--abort"),
+		FinishCommand: c.command("restore", claim, "--snapshot", j.Spec.Snapshot),
+		AbortCommand:  c.command("restore", claim, "--abort"),
 	}
 	switch {
 	case j.Spec.Aborting:
 		op.FinishCommand = op.AbortCommand
 	case j.Spec.Operation == journal.Quiesce:
-		op.FinishCommand = command("snapshot create", claim, "--quiesce --name "+j.Spec.Snapshot)
+		op.FinishCommand = c.command("snapshot create", claim, "--quiesce", "--name", j.Spec.Snapshot)
 	}
 	return op
 }
@@ -93,22 +97,22 @@ func (op Operation) advice() string {
 	return "To finish it:    " + op.FinishCommand + "\nTo roll it back: " + op.AbortCommand
 }
 
-func busy(j *journal.Journal) error {
-	op := operationOf(j)
+func (c *Client) busy(j *journal.Journal) error {
+	op := c.operationOf(j)
 	return fmt.Errorf("claim %s: %w: a %s with snapshot %s, last run by %s, is at %s.\n%s",
 		j.Claim(), ErrBusy, op.Kind, op.Snapshot, op.Holder, op.Phase, op.advice())
 }
 
 // command returns a command line for sorted claims, one for each namespace.
-func command(verb string, claims []string, flags string) string {
-	var commands []string
-	for len(claims) > 0 {
-		namespace, _ := split(claims[0])
-		line := "kubectl pve " + verb
-		for ; len(claims) > 0 && strings.HasPrefix(claims[0], namespace+"/"); claims = claims[1:] {
-			line += " " + strings.TrimPrefix(claims[0], namespace+"/")
+func (c *Client) command(verb string, claims []string, flags ...string) string {
+	var commands, names []string
+	for i, claim := range claims {
+		namespace, name := split(claim)
+		names = append(names, name)
+		if i+1 == len(claims) || !strings.HasPrefix(claims[i+1], namespace+"/") {
+			commands = append(commands, c.commands.Plugin(verb, slices.Concat(names, []string{"-n", namespace}, flags)...))
+			names = nil
 		}
-		commands = append(commands, line+" -n "+namespace+" "+flags)
 	}
 	return strings.Join(commands, " && ")
 }

@@ -25,6 +25,8 @@ var (
 	ErrTakenOver = errors.New("another run has taken over")
 	// ErrAborted is for a restore that was aborted, or overtaken by another.
 	ErrAborted = errors.New("the restore was aborted")
+	// ErrFinished is for a restore that has been made final.
+	ErrFinished = errors.New("the restore has finished")
 	// ErrChanged is for a volume that is not the one a restore began with.
 	ErrChanged = errors.New("the volume has been replaced")
 	// ErrInterrupted is for a volume that another restore left in mid-swap.
@@ -43,6 +45,7 @@ var reasons = map[string]error{
 	"no-space":      ErrNoSpace,
 	"taken-over":    ErrTakenOver,
 	"aborted":       ErrAborted,
+	"finished":      ErrFinished,
 	"changed":       ErrChanged,
 	"interrupted":   ErrInterrupted,
 	"newer":         ErrNewerFormat,

@@ -68,6 +68,35 @@ func (s *Storage) Swap(ctx context.Context, r Restore) (Swapped, error) {
 	return result, nil
 }
 
+// Finish makes a swap final: every later call for the restore fails with
+// [ErrFinished], whatever its epoch. It needs only the ID, Epoch and Volume.
+func (s *Storage) Finish(ctx context.Context, r Restore) error {
+	return s.wrap("finishing the restore of", r.Volume, s.restore(ctx, "close_restore", r))
+}
+
+// Progress is what the host remembers of a restore.
+type Progress struct {
+	// Epoch is the highest that the host has seen.
+	Epoch   int64
+	Swapped bool
+	// Finished means that Finish was called, or that a later restore has swapped.
+	Finished bool
+	Aborted  bool
+}
+
+// Progress changes nothing, and does not wait for a command that is running. It
+// needs only the ID, Epoch and Volume.
+func (s *Storage) Progress(ctx context.Context, r Restore) (Progress, error) {
+	var (
+		p     Progress
+		state string
+	)
+	err := s.restore(ctx, "recall", r, &state, &p.Epoch)
+	p.Finished, p.Aborted = state == "finished", state == "aborted" || state == "reversed"
+	p.Swapped = p.Finished || state == "swapped"
+	return p, s.wrap("reading the restore of", r.Volume, err)
+}
+
 // PrepareAbort is to Abort what Prepare is to Swap. It takes the restore over
 // and, if that has swapped, readies the way back while the volume is still in
 // use. It decides nothing: the restore can still be finished.
@@ -111,15 +140,15 @@ func (s *Storage) restore(ctx context.Context, function string, r Restore, resul
 	if r.Epoch < 1 {
 		problems = append(problems, fmt.Errorf("epoch %d must be at least 1", r.Epoch))
 	}
-	aborting := function == "abort" || function == "prepare_abort" || function == "discard"
-	if !identity.MatchString(r.Identity) && (!aborting || r.Identity != "") {
+	forward := function == "prepare" || function == "swap"
+	if !identity.MatchString(r.Identity) && (forward || r.Identity != "") {
 		problems = append(problems, fmt.Errorf("%q is not a volume's identity, as Inspect reports it", r.Identity))
 	}
 	var err error
-	if aborting {
-		err = errors.Join(s.checkVolume(r.Volume), s.addRestore(vars, "reverse_", r.ID+reverseSuffix, r))
-	} else {
+	if forward {
 		vars["source"], err = s.object(r.Volume, r.Snapshot)
+	} else {
+		err = errors.Join(s.checkVolume(r.Volume), s.addRestore(vars, "reverse_", r.ID+reverseSuffix, r))
 	}
 	if err := errors.Join(append(problems, err)...); err != nil {
 		return err

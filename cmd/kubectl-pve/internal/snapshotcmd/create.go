@@ -57,7 +57,7 @@ With any --keep flag, the same claims are pruned afterwards.`,
 		if err := shell.Unused(cmd, "without --quiesce", "timeout", "delete-unmanaged", "scale", "install-fence"); err != nil && !c.opts.Quiesce {
 			return err
 		}
-		return report.around(cmd.Context(), c.dryRun, func(run *metrics.Run) error { return c.run(cmd.Context(), args, run) })
+		return report.around(cmd.Context(), c.dryRun, func(run *metrics.Run) error { return withHints(c.run(cmd.Context(), args, run)) })
 	}
 	return cmd
 }

@@ -55,7 +55,7 @@ it back with --abort.`,
 		if err := shell.Unused(cmd, "with --to, which stops no pod", "delete-unmanaged", "scale", "install-fence"); err != nil && r.opts.To != "" {
 			return err
 		}
-		return r.run(cmd.Context(), args)
+		return withHints(r.run(cmd.Context(), args))
 	}
 	return cmd
 }

@@ -1,6 +1,6 @@
 # A restore, on any type of storage. The states in the ledger are:
 #
-#   prepared -> swapping -> swapped -> reversed
+#   prepared -> swapping -> swapped -> finished, or reversed
 #       |           |
 #       +-----------+-----> aborted
 #
@@ -24,6 +24,7 @@ rescue() { :; }
 
 check_epoch() {
 	read_entry "$id"
+	[ "$state" != finished ] || fail finished "restore $id can be taken back only by restoring its undo copy"
 	[ "$seen_epoch" -le "$epoch" ] || fail taken-over "this run has epoch $epoch, and the host has seen $seen_epoch"
 	[ "$seen_identity" = - ] || identity=$seen_identity
 }
@@ -107,6 +108,28 @@ exchange_or_put_back() {
 leave_swap() {
 	[ "$position" != between ] || put_back
 	[ "$state" != swapping ] || note prepared
+}
+
+# close_restore makes a swap final. Reads $id.
+close_restore() {
+	enter
+	read_entry "$id"
+	if [ "$state" = swapped ]; then
+		epoch=$seen_epoch identity=$seen_identity
+		note finished
+	fi
+	ok
+}
+
+# recall answers with the state and the epoch of restore $id. A swap that a
+# later one has followed is final too.
+recall() {
+	load_ledger
+	read_entry "$id"
+	case $state:${ledger#*" $id "} in
+	swapped:*"$newline"*" swapped "* | swapped:*"$newline"*" finished "*) state=finished ;;
+	esac
+	ok "$state" "$seen_epoch"
 }
 
 abort() {

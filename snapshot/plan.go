@@ -1,0 +1,27 @@
+package snapshot
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// ErrStalePlan means that a plan was refused, because more or other work would
+// be done than it shows: it was edited, or the cluster has changed since.
+var ErrStalePlan = errors.New("the plan is stale; plan again")
+
+// sealed is what a plan showed when it was made.
+type sealed string
+
+func seal(plan any) sealed {
+	shown, _ := json.Marshal(plan) // plans hold only plain values
+	return sealed(shown)
+}
+
+// check refuses a plan that was edited, or that no Plan method made.
+func (s sealed) check(plan any) error {
+	if s == "" || seal(plan) != s {
+		return fmt.Errorf("it is not as a Plan method returned it, and only that method's options change what is done: %w", ErrStalePlan)
+	}
+	return nil
+}
