@@ -4,6 +4,8 @@ import (
 	"maps"
 	"math"
 	"strconv"
+
+	"github.com/kubepve/kubepve/internal/words"
 )
 
 // A resource is memory, CPU or one storage.
@@ -65,7 +67,7 @@ func (r resource) figure(n int64) string {
 	if r == cpu {
 		return strconv.FormatInt(n, 10)
 	}
-	return byteSize(n)
+	return words.Size(n)
 }
 
 // amount formats an amount in full: "4 GiB of memory", "4 vCPUs", "4 GiB of local-lvm".
@@ -74,9 +76,9 @@ func (r resource) amount(n int64) string {
 	case cpu:
 		return plural(n, "vCPU")
 	case memory:
-		return byteSize(n) + " of memory"
+		return words.Size(n) + " of memory"
 	}
-	return byteSize(n) + " of " + r.storage
+	return words.Size(n) + " of " + r.storage
 }
 
 // counts says whether a resource limits anything.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/placement/internal/model"
 )
 
@@ -74,7 +75,7 @@ func (e *explainer) suggestSharedStorage() {
 		if u := e.sharedUsage(s); u.New > 0 && u.Free() < 0 {
 			more := roundUp(-u.Free(), u.New)
 			p.SharedStorage[i].Capacity += more
-			changes = append(changes, byteSize(more)+" more on "+s.Name)
+			changes = append(changes, words.Size(more)+" more on "+s.Name)
 		}
 	}
 	if len(changes) > 0 {
@@ -115,9 +116,9 @@ func (r resource) more(n int64) string {
 	case cpu:
 		return plural(n, "more CPU")
 	case memory:
-		return byteSize(n) + " more memory"
+		return words.Size(n) + " more memory"
 	}
-	return byteSize(n) + " more " + r.storage
+	return words.Size(n) + " more " + r.storage
 }
 
 // cpusFor returns enough CPUs to carry so many vCPUs.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/placement/internal/model"
 )
 
@@ -52,7 +53,7 @@ func (c *compiled) hostWarnings(plan *Plan) (warnings []Warning) {
 	}
 	for _, s := range c.SharedStorage {
 		if u := plan.SharedStorage[s.Name]; u.Existing > 0 && u.Free() < 0 {
-			warnings = append(warnings, Warning{Constraint: Capacity, Message: fmt.Sprintf("the shared storage %s is over-full by %s", s.Name, byteSize(-u.Free()))})
+			warnings = append(warnings, Warning{Constraint: Capacity, Message: fmt.Sprintf("the shared storage %s is over-full by %s", s.Name, words.Size(-u.Free()))})
 		}
 	}
 	return warnings

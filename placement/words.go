@@ -10,23 +10,6 @@ const (
 	gibibyte = 1 << 30
 )
 
-// byteSize prefers a unit in which the size is exact, so that figures that
-// differ do not look alike.
-func byteSize(n int64) string {
-	units := []string{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}
-	for i := len(units) - 1; i >= 0; i-- {
-		unit := int64(1) << (10 * (i + 1))
-		switch {
-		case n < unit:
-		case n%(unit/4) == 0:
-			return fmt.Sprintf("%g %s", float64(n)/float64(unit), units[i])
-		case i == 0 || n%(unit>>10) != 0 && n>>6 >= unit:
-			return fmt.Sprintf("%.2f %s", float64(n)/float64(unit), units[i])
-		}
-	}
-	return plural(n, "byte")
-}
-
 func plural[N int | int64](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
@@ -42,18 +25,18 @@ func agree[N int | int64](n N, one, many string) string {
 	return many
 }
 
-// list joins words as a sentence does, and cuts a long list short.
-func list(words []string) string {
+// list joins items as a sentence does, and cuts a long list short.
+func list(items []string) string {
 	const most = 6
-	switch n := len(words); {
+	switch n := len(items); {
 	case n == 0:
 		return "none"
 	case n == 1:
-		return words[0]
+		return items[0]
 	case n > most:
-		return fmt.Sprintf("%s and %d more", strings.Join(words[:most-1], ", "), n-most+1)
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:most-1], ", "), n-most+1)
 	default:
-		return strings.Join(words[:n-1], ", ") + " and " + words[n-1]
+		return strings.Join(items[:n-1], ", ") + " and " + items[n-1]
 	}
 }
 

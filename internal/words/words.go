@@ -27,11 +27,19 @@ func List(items []string, conjunction string) string {
 	return strings.Join(items[:len(items)-1], ", ") + " " + conjunction + " " + items[len(items)-1]
 }
 
-// Size rounds a number of bytes for reading: "1.5 GiB".
+// Size writes a number of bytes for reading: "1.5 GiB". An amount that someone
+// chose, such as 8191 MiB, is not rounded, so that it does not look like 8 GiB.
 func Size(bytes int64) string {
 	n, units := float64(bytes), []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}
+	isWhole := func(n float64) bool { return n == math.Trunc(n) }
 	for math.Abs(n) >= 1023.95 {
+		if bytes >= 1<<30 && isWhole(n) && !isWhole(n/256) && math.Abs(n) < 64*1024 {
+			break
+		}
 		n, units = n/1024, units[1:]
 	}
-	return strings.TrimSuffix(strconv.FormatFloat(n, 'f', 1, 64), ".0") + " " + units[0]
+	if !isWhole(n * 4) {
+		n = math.Round(n*10) / 10
+	}
+	return strconv.FormatFloat(n, 'f', -1, 64) + " " + units[0]
 }
