@@ -9,7 +9,7 @@ export GOFLAGS := $(shell $(GO) env GOFLAGS) -tags=kustomize_disable_go_plugin_s
 export KUBEPVE_DATA ?= $(patsubst %/pve-api-9.json,%,$(realpath ../shared/data/pve-api-9.json))
 
 # Vet, the linter and the tests share these flags, and so their compiled packages.
-RACE = GOFLAGS="$(GOFLAGS) $(shell hack/race-flags.sh)"
+RACE = GOFLAGS="$(GOFLAGS) -race -gcflags=all=-dwarf=false"
 
 # Each of these keeps two cores busy, and emulated guests slow down under
 # contention, so they are faster one after another than side by side.
@@ -30,15 +30,16 @@ generate: ## Rewrite schemas/, the file reference and the command reference
 	$(GO) test -vet=off ./cmd/kubectl-pve/internal/schemagen ./cmd/kubectl-pve/internal/cli -run 'Current$$' -update
 
 tools: ## Install the programs that the tests and the sandbox run, in .tools/
-	@hack/tools.sh
+	@hack/tools.sh sandbox tests
 	@hack/storage-tools.sh
 
-demo: tools build ## Bring up a cluster in the sandbox, spoil a volume, and get it back
+demo: build ## Bring up a cluster in the sandbox, spoil a volume, and get it back
+	@hack/tools.sh sandbox
+	@$(if $(filter lvmthin,$(STORAGE)),hack/storage-tools.sh)
 	@hack/demo.sh
 
 test: tools ## Run every test, with the race detector; a missing tool is a failure
-	@$(TEST) -p 3 $(LIGHT)
-	@$(TEST) -p 1 $(HEAVY)
+	@$(TEST) -p 3 $(LIGHT); light=$$?; $(TEST) -p 1 $(HEAVY) && exit $$light
 
 faults: tools ## Kill and fail restores at every step and command of every storage; takes long
 	KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -p 1 -timeout 2h ./snapshot ./snapshot/storage -all-faults

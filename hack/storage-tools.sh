@@ -1,5 +1,5 @@
 #!/bin/sh
-# Unpacks the programs that the storage tests and the sandbox run: sshd, QEMU,
+# Unpacks the programs that the storage tests and the lvmthin sandbox run: QEMU,
 # Ceph, and a small guest with LVM and ZFS. They come from the Debian packages
 # that this machine's apt offers. Nothing is installed, so it needs no root.
 set -eu
@@ -9,9 +9,9 @@ tools=${KUBEPVE_TOOLS:-$checkout/.tools}
 home=$tools/storage
 init=$checkout/test/sandbox/storagehost/guest-init.sh
 
-host_packages="openssh-server openssh-client libnss-wrapper qemu-system-x86 qemu-system-data
+host_packages="openssh-client qemu-system-x86 qemu-system-data
 	seabios qemu-utils ceph-mon ceph-mgr ceph-osd ceph-common"
-host_programs="usr/sbin/sshd usr/bin/qemu-system-x86_64 usr/bin/qemu-img usr/bin/qemu-io
+host_programs="usr/bin/qemu-system-x86_64 usr/bin/qemu-img usr/bin/qemu-io
 	usr/bin/ceph-mon usr/bin/ceph-mgr usr/bin/ceph-osd usr/bin/monmaptool usr/bin/rbd usr/bin/ceph"
 guest_packages="busybox-static dash coreutils mawk findutils util-linux openssh-server lvm2
 	thin-provisioning-tools cryptsetup-bin xfsprogs zfs-fuse"
@@ -114,7 +114,7 @@ add_module() (
 	echo "/lib/${file##*/}" >>"$tree/modules"
 )
 
-echo "storage-tools: unpacking sshd, QEMU, Ceph and the LVM guest" >&2
+echo "storage-tools: unpacking QEMU, Ceph and the LVM guest" >&2
 # One unreachable source does not matter as long as the packages are found.
 private_apt apt-get update >"$work/log" 2>&1 || cat "$work/log" >&2
 kernel=$(private_apt apt-cache depends linux-image-cloud-amd64 | awk '$1 == "Depends:" { print $2; exit }')

@@ -180,6 +180,7 @@ func rawRig(tb testing.TB) rig {
 }
 
 func qcow2Rig(tb testing.TB) rig {
+	testenv.Tool(tb, "qemu-img")
 	r := rawRig(tb)
 	r.nameFormat = "9999/vm-9999-pvc-%d.qcow2"
 	return r

@@ -71,6 +71,7 @@ type user struct {
 
 func newUser(t *testing.T, programs ...string) user {
 	t.Helper()
+	testenv.Slow(t)
 	if runtime.GOOS != "linux" {
 		t.Skip("the sandbox needs Linux")
 	}

@@ -15,10 +15,13 @@ import (
 	"github.com/kubepve/kubepve/test/tools"
 )
 
-// New starts a sandbox for one test, which is skipped if a tool is missing.
-// If the test fails, what the stand-ins logged is shown.
+// New starts a sandbox for one test, which is skipped if a tool is missing,
+// and under -short if it has Kubernetes. If the test fails, what the stand-ins logged is shown.
 func New(tb testing.TB, o Options) *Sandbox {
 	tb.Helper()
+	if !o.NoKubernetes {
+		testenv.Slow(tb)
+	}
 	if o.Dir == "" {
 		o.Dir = tb.TempDir()
 	}
@@ -71,6 +74,7 @@ type Shared struct {
 // Get starts the cluster the first time, and skips the test if a tool is missing.
 func (s *Shared) Get(tb testing.TB) *Cluster {
 	tb.Helper()
+	testenv.Slow(tb)
 	s.once.Do(func() { s.err = s.start(context.Background()) })
 	check(tb, s.err)
 	tb.Cleanup(func() { s.sandbox.logIfFailed(tb) })

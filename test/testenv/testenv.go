@@ -29,6 +29,14 @@ func Missing(tb testing.TB, reason error) {
 	skip(tb, reason.Error())
 }
 
+// Slow skips a test under -short. It is for those that start real servers or guests.
+func Slow(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("too slow for -short")
+	}
+}
+
 // Data returns the path of a file of the outside data that KUBEPVE_DATA names.
 func Data(tb testing.TB, name string) string {
 	tb.Helper()

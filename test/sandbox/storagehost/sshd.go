@@ -23,11 +23,11 @@ const sshdUser = "proxmox"
 // startSSHD runs OpenSSH as the present user, under an account that exists
 // only in a private passwd file, so that nothing of the user's is read.
 func startSSHD(ctx context.Context, dir string, port int, client ssh.PublicKey) (*process, endpoint, error) {
-	sshd, err := tools.File("bin/sshd")
+	sshd, err := tools.File("sandbox/bin/sshd")
 	if err != nil {
 		return nil, endpoint{}, err
 	}
-	accounts, err := tools.File("storage/host/usr/lib/x86_64-linux-gnu/libnss_wrapper.so")
+	accounts, err := tools.File("sandbox/lib/libnss_wrapper.so")
 	if err != nil {
 		return nil, endpoint{}, err
 	}
@@ -40,7 +40,7 @@ func startSSHD(ctx context.Context, dir string, port int, client ssh.PublicKey) 
 	directories := []string{in("storage/images")}
 	if os.Getuid() == 0 {
 		// As root, sshd confines its network side to this fixed directory.
-		directories = append(directories, "/run/sshd")
+		directories = append(directories, "/var/empty")
 	}
 	for _, path := range directories {
 		if err := os.MkdirAll(path, 0o755); err != nil {
@@ -49,7 +49,7 @@ func startSSHD(ctx context.Context, dir string, port int, client ssh.PublicKey) 
 	}
 	for name, content := range map[string]string{
 		"authorized_keys": keyLine(client) + "\n",
-		"passwd": fmt.Sprintf("%s:*:%d:%d::%s:/bin/sh\nsshd:*:65534:65534::/run/sshd:/bin/false\n",
+		"passwd": fmt.Sprintf("%s:*:%d:%d::%s:/bin/sh\nsshd:*:65534:65534::/var/empty:/bin/false\n",
 			sshdUser, os.Getuid(), os.Getgid(), dir),
 		"group": fmt.Sprintf("%s:x:%d:\n", sshdUser, os.Getgid()),
 		"sshd_config": fmt.Sprintf(`ListenAddress %s:%d
@@ -61,8 +61,9 @@ StrictModes no
 PidFile none
 MaxSessions 1000
 MaxStartups 100
+PerSourcePenalties no
 SetEnv "PATH=%[4]s:/usr/bin:/bin"
-`, loopback, port, in("host_key"), filepath.Dir(sshd)),
+`, loopback, port, in("host_key"), filepath.Join(sshd, "../../../bin")),
 	} {
 		if err := os.WriteFile(in(name), []byte(content), 0o600); err != nil {
 			return nil, endpoint{}, err

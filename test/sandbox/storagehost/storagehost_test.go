@@ -38,6 +38,7 @@ func TestAVolumeKeepsItsBytesAndIsReallyHeldOpen(t *testing.T) {
 	} {
 		t.Run(volume, func(t *testing.T) {
 			t.Parallel()
+			testenv.Tool(t, "qemu-img")
 			ctx, dir := t.Context(), t.TempDir()
 			hosts := start(t, storagehost.Options{Dir: dir, Kind: kind, Hosts: []string{"pve1"}})
 			isOpen := func() bool {

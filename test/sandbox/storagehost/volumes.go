@@ -45,9 +45,9 @@ var (
 		read:  readInPlace,
 	}
 	rawCommands = commands{
-		allocate: newFile + `qemu-img create -q -f raw "$path" "$size"`,
+		allocate: newFile + `truncate -s "$size" "$path"`,
 		activate: fileExists,
-		resize:   `qemu-img resize -q -f raw "$path" "$size"`,
+		resize:   `truncate -s ">$size" "$path"`,
 		free:     freeFile,
 		write:    writeInPlace,
 		read:     readInPlace,
