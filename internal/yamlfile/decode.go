@@ -94,13 +94,13 @@ func (d *decoder) decode(at place, n *node, v reflect.Value) {
 		if err := setScalar(n, v); err != nil {
 			d.report(at, "%v", err)
 		} else if v.Kind() == reflect.String {
-			d.doubt(at, n, true)
+			d.checkRewritten(at, n, true)
 		}
 	}
 }
 
-// doubt speaks of a scalar whose spelling a rewriting may have changed.
-func (d *decoder) doubt(at place, n *node, wantText bool) {
+// checkRewritten reports a scalar whose spelling kustomize may have changed.
+func (d *decoder) checkRewritten(at place, n *node, wantText bool) {
 	if !d.rewritten {
 		return
 	}

@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/kubepve/kubepve/internal/words"
 )
@@ -50,38 +50,34 @@ type Document struct {
 // Read parses every document of a file and leaves out the empty ones. The
 // name is used only in messages.
 func Read(name string, data []byte) ([]*Document, error) {
-	if len(data) > MaxBytes {
-		return nil, Join(Problem{File: name, Message: "the file is larger than the limit of " + FormatSize(MaxBytes)})
+	text, err := yamlText(name, data)
+	if err != nil {
+		return nil, err
 	}
-	text, problem := normalise(data)
-	if problem != nil {
-		problem.File = name
-		return nil, Join(*problem)
-	}
-
 	if countMarks(text) > MaxMarks {
-		return nil, Join(Problem{File: name, Message: fmt.Sprintf("the file holds too many values: the limit is %d commas, colons, brackets and dashes", MaxMarks)})
+		return nil, problemAt(name, 0, "the file holds too many values: the limit is %d commas, colons, brackets and dashes", MaxMarks)
 	}
 
 	var docs []*Document
-	builder := newTreeBuilder(name)
+	builder := &treeBuilder{file: name, anchors: map[*yaml.Node]*node{}}
 	for parser := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var parsed yaml.Node
 		if err := parser.Decode(&parsed); errors.Is(err, io.EOF) {
 			return docs, nil
 		} else if err != nil {
-			return nil, Join(explainSyntax(name, text, err)...)
+			return nil, explainSyntax(name, text, err)
 		}
-		root, problems, err := builder.document(&parsed)
+		builder.problems = nil
+		root, err := builder.build(parsed.Content[0], 1)
 		if err != nil {
 			return nil, err
 		}
-		if root.kind == null && len(problems) == 0 {
+		if root.kind == null && len(builder.problems) == 0 {
 			continue
 		}
 		docs = append(docs, &Document{
 			APIVersion: root.textOf("apiVersion"), Kind: root.textOf("kind"),
-			file: name, root: root, problems: problems,
+			file: name, root: root, problems: builder.problems,
 		})
 	}
 }

@@ -64,3 +64,7 @@ func Join(problems ...Problem) error {
 	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	return &Error{Problems: problems[:min(len(problems), maxProblems)]}
 }
+
+func problemAt(file string, line int, format string, args ...any) error {
+	return Join(Problem{File: file, Line: line, Message: fmt.Sprintf(format, args...)})
+}

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 var (
@@ -177,7 +177,7 @@ func (d *decoder) untyped(at place, n *node) any {
 		if err != nil {
 			d.report(at, "%v", err)
 		} else {
-			d.doubt(at, n, false)
+			d.checkRewritten(at, n, false)
 		}
 		return value
 	default:

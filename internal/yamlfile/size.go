@@ -3,10 +3,12 @@ package yamlfile
 import (
 	"errors"
 	"fmt"
-	"math/big"
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // Size is a number of bytes that a file gives with a binary unit.
@@ -42,9 +44,8 @@ func ParseSize(s string) (int64, error) {
 		return 0, fmt.Errorf("want a size such as 512Mi or 8Gi, got %q", s)
 	}
 	negative, digits, letter, binary, byteMark := parts[1] != "", parts[2], strings.ToUpper(parts[3]), parts[4] != "", parts[5]
-	amount, _ := new(big.Rat).SetString(digits)
 	switch {
-	case amount.Sign() == 0:
+	case strings.Trim(digits, "0.") == "":
 		return 0, nil
 	case negative:
 		return 0, fmt.Errorf("the size %s is negative", s)
@@ -53,18 +54,15 @@ func ParseSize(s string) (int64, error) {
 	case letter != "" && !binary:
 		return 0, fmt.Errorf("%s is ambiguous: Proxmox means powers of 1024 by %s, and Kubernetes powers of 1000; write %s%[2]si", s, letter, digits)
 	}
-	if letter != "" {
-		amount.Mul(amount, new(big.Rat).SetInt64(1<<(10*(strings.Index(unitLetters, letter)+1))))
+	if binary {
+		digits += letter + "i"
 	}
-	// A fraction of a byte, as in 0.1Gi, is rounded up as Kubernetes does.
-	bytes, remainder := new(big.Int).QuoRem(amount.Num(), amount.Denom(), new(big.Int))
-	if remainder.Sign() != 0 {
-		bytes.Add(bytes, big.NewInt(1))
-	}
-	if !bytes.IsInt64() {
+	// Kubernetes rounds a fraction of a byte up, and caps what is too large.
+	amount, err := resource.ParseQuantity(digits)
+	if err != nil || amount.CmpInt64(math.MaxInt64) >= 0 {
 		return 0, fmt.Errorf("the size %s is too large", s)
 	}
-	return bytes.Int64(), nil
+	return amount.Value(), nil
 }
 
 // FormatSize writes a size exactly, in the largest unit that divides it, as ParseSize reads it.

@@ -2,19 +2,15 @@ package yamlfile
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"regexp"
-	"sort"
 	"strconv"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 )
 
 var (
-	parserPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	// The parser gives the start of the block, and then the place of the fault. Its error types are not exported.
+	parserError  = regexp.MustCompile(`^yaml: .*?(?:line (\d+)[^:]*: )?line (\d+)[^:]*: (.*)`)
 	tabIndent    = regexp.MustCompile(`^[ -]*\t\s*\S`)
 	slashComment = regexp.MustCompile(`^\s*/[/*]`)
 )
@@ -38,60 +34,37 @@ var syntaxHints = []struct {
 	{regexp.MustCompile(`^\s*(- )?[\w.-]+: [^"'\[{#]*: `), "put text that holds a colon in quotes"},
 }
 
-// explainSyntax turns the parser's complaint into its place and likely cause.
-func explainSyntax(name string, text []byte, err error) []Problem {
-	prefix := parserPrefix.FindStringSubmatch(err.Error())
-	if prefix == nil {
-		return []Problem{{File: name, Message: err.Error()}}
+// explainSyntax turns the parser's error into its line and likely cause.
+func explainSyntax(name string, text []byte, err error) error {
+	parts := parserError.FindStringSubmatch(strings.ReplaceAll(err.Error(), "<unknown position>", "line 0"))
+	if parts == nil {
+		return problemAt(name, 0, "%v", err)
 	}
-	message := strings.TrimPrefix(err.Error(), prefix[0])
-	number, _ := strconv.Atoi(prefix[1])
-	if strings.Contains(message, "exceeded max depth") {
-		return []Problem{{File: name, Line: max(number, 1), Message: tooDeep}}
+	lines := bytes.Split(bytes.TrimRight(text, "\n"), []byte("\n"))
+	start, _ := strconv.Atoi(parts[1])
+	number, _ := strconv.Atoi(parts[2])
+	if fmt.Sprintf("%T", err) == "libyaml.ParserError" {
+		start, number = start+1, number+1 // this one type counts lines from 0
 	}
-	lines := bytes.SplitAfter(text, []byte("\n"))
-	number = failingLine(lines, number, err)
-
-	if tabIndent.Match(lines[number-1]) {
-		var tabs []Problem
-		for i := number - 1; i < len(lines) && len(tabs) < maxProblems; i++ {
-			if tabIndent.Match(lines[i]) {
-				tabs = append(tabs, Problem{File: name, Line: i + 1, Message: "the line is indented with a tab; YAML needs spaces"})
-			}
-		}
-		return tabs
-	}
+	number, message := min(max(number, 1), len(lines)), parts[3]
 	hint := "check the indentation, quotes and brackets here and just above"
+	if parts[1] != "" && start < number {
+		hint = fmt.Sprintf("check the indentation, quotes and brackets from line %d to here", start)
+	}
 	for _, h := range syntaxHints {
 		if h.line.Match(lines[number-1]) {
 			hint = h.hint
 			break
 		}
 	}
-	// The parser takes such a comment for text, and fails only on the next line.
-	if number > 1 && slashComment.Match(lines[number-2]) {
+	switch {
+	case strings.Contains(message, "exceeded max depth"):
+		return problemAt(name, number, tooDeep, MaxDepth)
+	case tabIndent.Match(lines[number-1]):
+		return problemAt(name, number, "the line is indented with a tab; YAML needs spaces")
+	case number > 1 && slashComment.Match(lines[number-2]):
+		// The parser takes such a comment for text, and fails only on the next line.
 		number, hint = number-1, slashCommentHint
 	}
-	return []Problem{{File: name, Line: number, Message: fmt.Sprintf("not valid YAML (%s); %s", message, hint)}}
-}
-
-// maxBisectBytes keeps the repeated parsing in failingLine quick.
-const maxBisectBytes = 128 << 10
-
-// failingLine finds the line at which parsing fails. The parser names the line
-// before the start of the enclosing block, which can be far above, so this
-// looks for the shortest beginning of the file that fails in the same way.
-func failingLine(lines [][]byte, reported int, failure error) int {
-	first := min(max(reported, 1), len(lines))
-	if len(bytes.Join(lines, nil)) > maxBisectBytes {
-		return first
-	}
-	return first + sort.Search(len(lines)-first, func(i int) bool {
-		parser := yaml.NewDecoder(bytes.NewReader(bytes.Join(lines[:first+i], nil)))
-		for {
-			if err := parser.Decode(new(yaml.Node)); err != nil {
-				return !errors.Is(err, io.EOF) && err.Error() == failure.Error()
-			}
-		}
-	})
+	return problemAt(name, number, "not valid YAML (%s); %s", message, hint)
 }

@@ -2,33 +2,67 @@ package yamlfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
-	"fmt"
+	"io"
+	"os"
 	"regexp"
+	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-const byteOrderMark = "\uFEFF"
-
-// Text returns a file's content as UTF-8 with Unix line ends and no byte order
-// mark. Use it for files that are passed on unparsed, such as patches and tokens.
-func Text(name string, data []byte) ([]byte, error) {
-	text, problem := toUTF8(data)
-	if problem != nil {
-		problem.File = name
-		return nil, Join(*problem)
+// ReadFile is [os.ReadFile], but stops as [ReadAll] does.
+func ReadFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
 	}
-	return text, nil
+	defer file.Close()
+	return ReadAll(file)
 }
 
-// normalise turns a file into text that the YAML parser reads as its author saw it.
-func normalise(data []byte) ([]byte, *Problem) {
-	text, problem := toUTF8(data)
-	if problem != nil {
-		return nil, problem
+// ReadAll stops one byte past [MaxBytes], which is enough for [Text] and [Read]
+// to refuse the file.
+func ReadAll(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, MaxBytes+1)) }
+
+// Text returns a file's content as UTF-8 with Unix line ends and no byte order
+// mark. It refuses one that is too large, is not text, or is encrypted with SOPS.
+func Text(name string, data []byte) ([]byte, error) {
+	if len(data) > MaxBytes {
+		return nil, problemAt(name, 0, "the file is larger than the limit of %s", FormatSize(MaxBytes))
+	}
+	data, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, problemAt(name, 0, "%v", err)
+	}
+	lines := strings.Split(lineEnds.Replace(string(data)), "\n")
+	for i, line := range lines {
+		// Joining files leaves a mark at the start of each.
+		lines[i] = strings.TrimLeft(line, "\uFEFF")
+		switch at := strings.IndexFunc(line, isControl); {
+		case !utf8.ValidString(line):
+			return nil, problemAt(name, i+1, "the line is not UTF-8; save the file as UTF-8")
+		case at >= 0:
+			return nil, problemAt(name, i+1, "the line holds the control character %U; if this is a text file, save it as UTF-8", []rune(line[at:])[0])
+		case i == len(lines)-1 && strings.HasSuffix(line, "\uFFFD"):
+			return nil, problemAt(name, i+1, "the file is cut short in the middle of a character")
+		case strings.Contains(line, "ENC[AES256_GCM,data:"):
+			return nil, problemAt(name, i+1, `the file is encrypted with SOPS; decrypt it with "sops -d", to a place that git ignores`)
+		}
+	}
+	return []byte(strings.Join(lines, "\n")), nil
+}
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// yamlText turns a file into text that the YAML parser reads as its author saw it.
+func yamlText(name string, data []byte) ([]byte, error) {
+	text, err := Text(name, data)
+	if err != nil {
+		return nil, err
 	}
 	if json.Valid(text) {
 		return jsonAsYAML(text), nil
@@ -41,7 +75,7 @@ func normalise(data []byte) ([]byte, *Problem) {
 		}
 		// Text pasted from a web page often has no-break spaces, which YAML takes for letters.
 		if r, _ := utf8.DecodeRune(line[len(lineStart.Find(line)):]); isOddSpace(r) {
-			return nil, &Problem{Line: number, Message: fmt.Sprintf("the line has the invisible character %U in place of a space; retype it", r)}
+			return nil, problemAt(name, number, "the line has the invisible character %U in place of a space; retype it", r)
 		}
 	}
 	// The parser accepts only the directive for 1.1, which changes nothing in how it reads.
@@ -58,55 +92,6 @@ var versionDirective = regexp.MustCompile(`(?m)^(%YAML[ \t]+)1\.2((?:[ \t].*)?\n
 var lineStart = regexp.MustCompile(`^[ -]*([\w./-]+: *)?`)
 
 func isOddSpace(r rune) bool { return r > unicode.MaxASCII && (unicode.IsSpace(r) || r == '\u200B') }
-
-func toUTF8(data []byte) ([]byte, *Problem) {
-	switch {
-	case bytes.HasPrefix(data, []byte("\xFF\xFE\x00\x00")), bytes.HasPrefix(data, []byte("\x00\x00\xFE\xFF")):
-		return nil, &Problem{Message: "the file is in UTF-32; save it as UTF-8"}
-	case len(data) < 2:
-	case data[0] == 0xFF && data[1] == 0xFE, data[0] != 0 && data[1] == 0:
-		return fromUTF16(data, binary.LittleEndian)
-	case data[0] == 0xFE && data[1] == 0xFF, data[0] == 0 && data[1] != 0:
-		return fromUTF16(data, binary.BigEndian)
-	}
-	return cleanLines(data)
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) ([]byte, *Problem) {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	text := []byte(string(utf16.Decode(units)))
-	if len(data)%2 != 0 || bytes.ContainsRune(text, utf8.RuneError) {
-		return nil, &Problem{Message: "the file begins as UTF-16 but is cut short or mixes encodings; save it as UTF-8"}
-	}
-	return cleanLines(text)
-}
-
-func cleanLines(data []byte) ([]byte, *Problem) {
-	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
-	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
-	// Old Windows tools end a file with Ctrl-Z.
-	data = bytes.TrimSuffix(data, []byte("\x1A"))
-
-	text := make([]byte, 0, len(data))
-	number := 0
-	for line := range bytes.Lines(data) {
-		number++
-		// Joining files leaves a mark at the start of each.
-		line = bytes.TrimLeft(line, byteOrderMark)
-		if !utf8.Valid(line) {
-			return nil, &Problem{Line: number, Message: "the line is not UTF-8; save the file as UTF-8"}
-		}
-		if i := bytes.IndexFunc(line, isControl); i >= 0 {
-			r, _ := utf8.DecodeRune(line[i:])
-			return nil, &Problem{Line: number, Message: fmt.Sprintf("the line holds the control character %U; is this a text file?", r)}
-		}
-		text = append(text, line...)
-	}
-	return text, nil
-}
 
 func isControl(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }
 

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
-var tooDeep = fmt.Sprintf("lists and mappings nest deeper than the limit of %d", MaxDepth)
+const tooDeep = "lists and mappings nest deeper than the limit of %d"
 
 type kind int
 
@@ -77,18 +77,7 @@ type treeBuilder struct {
 	file     string
 	anchors  map[*yaml.Node]*node // only those that are complete
 	expanded int
-	problems []Problem
-}
-
-func newTreeBuilder(file string) *treeBuilder {
-	return &treeBuilder{file: file, anchors: map[*yaml.Node]*node{}}
-}
-
-// document returns a document's tree and the problems that do not prevent decoding it.
-func (b *treeBuilder) document(doc *yaml.Node) (*node, []Problem, error) {
-	b.problems = nil
-	root, err := b.build(doc.Content[0], 1)
-	return root, b.problems, err
+	problems []Problem // of the document at hand; they do not prevent decoding it
 }
 
 func (b *treeBuilder) report(line int, format string, args ...any) {
@@ -97,16 +86,12 @@ func (b *treeBuilder) report(line int, format string, args ...any) {
 	}
 }
 
-func (b *treeBuilder) refuse(line int, message string) error {
-	return Join(Problem{File: b.file, Line: line, Message: message})
-}
-
 func (b *treeBuilder) build(y *yaml.Node, depth int) (*node, error) {
 	if y.Kind == yaml.AliasNode {
 		return b.alias(y, depth)
 	}
 	if depth > MaxDepth {
-		return nil, b.refuse(y.Line, tooDeep)
+		return nil, problemAt(b.file, y.Line, tooDeep, MaxDepth)
 	}
 	children := make([]*node, len(y.Content))
 	n := &node{line: y.Line, text: y.Value, tag: y.ShortTag(), plain: y.Style == 0, weight: nodeWeight + len(y.Value)}
@@ -141,13 +126,13 @@ func (b *treeBuilder) build(y *yaml.Node, depth int) (*node, error) {
 func (b *treeBuilder) alias(y *yaml.Node, depth int) (*node, error) {
 	target := b.anchors[y.Alias]
 	if target == nil {
-		return nil, b.refuse(y.Line, fmt.Sprintf("the alias *%s is inside its own anchor", y.Value))
+		return nil, problemAt(b.file, y.Line, "the alias *%s is inside its own anchor", y.Value)
 	}
 	if depth+target.height > MaxDepth {
-		return nil, b.refuse(y.Line, tooDeep)
+		return nil, problemAt(b.file, y.Line, tooDeep, MaxDepth)
 	}
 	if b.expanded += target.weight; b.expanded > MaxAliasBytes {
-		return nil, b.refuse(y.Line, "aliases expand the file by more than the limit of "+FormatSize(MaxAliasBytes))
+		return nil, problemAt(b.file, y.Line, "aliases expand the file by more than the limit of %s", FormatSize(MaxAliasBytes))
 	}
 	return target, nil
 }

@@ -3,7 +3,6 @@ package clustercmd
 
 import (
 	"fmt"
-	"io"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -54,8 +53,7 @@ func (s *source) read() (*spec.File, error) {
 		return nil, err
 	}
 	defer r.Close()
-	// One byte past the limit is enough for the reader to refuse the file.
-	data, err := io.ReadAll(io.LimitReader(r, yamlfile.MaxBytes+1))
+	data, err := yamlfile.ReadAll(r)
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -133,7 +132,7 @@ func newClient(sh *shell.Shell, conn spec.Connection, ca []byte) (*proxmox.Clien
 		return nil, err
 	}
 	if conn.CAFile != "" {
-		if ca, err = os.ReadFile(conn.CAFile); err != nil {
+		if ca, err = (spec.Lookup{}).Read(conn.CAFile); err != nil {
 			return nil, fmt.Errorf("reading Proxmox's authority: %w", err)
 		}
 	}

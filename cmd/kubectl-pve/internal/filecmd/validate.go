@@ -74,8 +74,7 @@ func read(sh *shell.Shell, path string) (input, error) {
 		return input{}, err
 	}
 	defer r.Close()
-	// One byte past the limit is enough for the reader to refuse it.
-	data, err := io.ReadAll(io.LimitReader(r, yamlfile.MaxBytes+1))
+	data, err := yamlfile.ReadAll(r)
 	return input{name: name, data: data, lookup: spec.Lookup{Dir: filepath.Dir(path), Env: sh.LookupEnv}}, err
 }
 

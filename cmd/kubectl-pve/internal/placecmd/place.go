@@ -98,7 +98,7 @@ func read(sh *shell.Shell, path string) (placement.Problem, error) {
 		return placement.Problem{}, err
 	}
 	defer r.Close()
-	data, err := io.ReadAll(io.LimitReader(r, yamlfile.MaxBytes+1))
+	data, err := yamlfile.ReadAll(r)
 	if err != nil {
 		return placement.Problem{}, fmt.Errorf("reading %s: %w", name, err)
 	}
