@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kubepve/kubepve/internal/atomicfile"
+	"github.com/kubepve/kubepve/internal/gitignore"
 	"github.com/kubepve/kubepve/progress"
 )
 
@@ -27,12 +28,14 @@ type BackupOptions struct {
 }
 
 // BackUpEtcd saves a snapshot of etcd, with mode 0600, and checks its checksum.
+// It lists the file in the .gitignore beside it.
 func (c *Cluster) BackUpEtcd(ctx context.Context, opts BackupOptions) (Backup, error) {
 	clients, o, err := c.look(ctx)
 	if err != nil {
 		return Backup{}, err
 	}
 	defer clients.close()
+	c.ignoreCredentials()
 	return clients.saveEtcd(ctx, o.nodes, opts.Path)
 }
 
@@ -61,13 +64,26 @@ func (c *clients) saveEtcd(ctx context.Context, nodes []*node, path string) (Bac
 	ctx, cancel := context.WithTimeout(ctx, c.file.Timeouts.Image.Std())
 	defer cancel()
 	backup := Backup{Path: path, Node: source.name()}
-	err := atomicfile.Create(path, func(file io.Writer) (err error) {
-		backup.Size, err = c.talos.EtcdSnapshot(ctx, source.target(), file)
-		return err
-	})
+	err := ignoreBackup(path)
+	if err == nil {
+		err = atomicfile.Create(path, func(file io.Writer) (err error) {
+			backup.Size, err = c.talos.EtcdSnapshot(ctx, source.target(), file)
+			return err
+		})
+	}
 	if err != nil {
 		return Backup{}, fmt.Errorf("backing etcd up to %s: %w", path, err)
 	}
 	c.onEvent.Report("etcd", progress.Done, "backed up to %s", path)
 	return backup, nil
+}
+
+// ignoreBackup ignores a whole directory only if it has the default name: any
+// other may hold the user's own files.
+func ignoreBackup(path string) error {
+	dir := filepath.Dir(path)
+	if filepath.Ext(dir) == ".etcd-backups" {
+		return gitignore.Dir(dir)
+	}
+	return gitignore.Files(dir, filepath.Base(path))
 }

@@ -4,10 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"strings"
 
 	"filippo.io/age"
 
+	"github.com/kubepve/kubepve/internal/gitignore"
+	"github.com/kubepve/kubepve/internal/words"
+	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/talos"
 )
 
@@ -33,6 +37,22 @@ func (c *Cluster) requireSecrets() (*talos.Secrets, error) {
 			c.file.Name, c.secretsPath(), fs.ErrNotExist)
 	}
 	return secrets, err
+}
+
+// ignoreCredentials keeps a plain secrets file out of the repository that it is
+// in, whoever wrote it, and the configs that the manual has people save beside it.
+func (c *Cluster) ignoreCredentials() {
+	dir := filepath.Dir(c.secretsPath())
+	if !gitignore.InRepository(dir) {
+		return
+	}
+	names := []string{c.file.Name + ".kubeconfig", c.file.Name + ".talosconfig"}
+	if c.file.Secrets.Age == nil {
+		names = append(names, filepath.Base(c.secretsPath()))
+	}
+	if err := gitignore.Files(dir, names...); err != nil {
+		c.onEvent.Report("secrets", progress.Warning, "git may not ignore %s: %v", words.List(names, "and"), err)
+	}
 }
 
 // createSecrets returns the secrets that are in the file afterwards, which are

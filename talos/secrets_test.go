@@ -41,7 +41,9 @@ func TestSavedSecretsArePrivateAndNeverReplaced(t *testing.T) {
 	check(t, ours().Save(path))
 	fails(t, theirs().Save(path), fs.ErrExist, path)
 	equal(t, "the file", string(must(must(talos.LoadSecrets(path)).Marshal())), string(must(ours().Marshal())))
-	equal(t, "files left", len(must(os.ReadDir(filepath.Dir(path)))), 1)
+	ignore := filepath.Join(filepath.Dir(path), ".gitignore")
+	equal(t, "files left", must(filepath.Glob(filepath.Join(filepath.Dir(path), "*"))), []string{ignore, path})
+	equal(t, "git ignores it", strings.Contains(string(must(os.ReadFile(ignore))), "/secrets.yaml\n"), true)
 	if runtime.GOOS != "windows" {
 		equal(t, "mode", must(os.Stat(path)).Mode().Perm(), 0o600)
 	}

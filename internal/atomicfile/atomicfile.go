@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 )
 
+// DraftPattern matches the name of a file until it is whole.
+const DraftPattern = ".partial-*"
+
 // Create makes a file, and its directories, for their owner alone. It never
 // replaces one: if the name is taken, before or during write, it returns [fs.ErrExist].
 func Create(path string, write func(io.Writer) error) error {
@@ -52,7 +55,7 @@ func publish(path string, dirMode fs.FileMode, write func(io.Writer) error, name
 	if err := os.MkdirAll(dir, dirMode); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(dir, ".partial-*")
+	draft, err := os.CreateTemp(dir, DraftPattern)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubepve/kubepve/cluster"
+	"github.com/kubepve/kubepve/internal/atomicfile"
+	"github.com/kubepve/kubepve/internal/gitignore"
 	"github.com/kubepve/kubepve/internal/shell"
 )
 
@@ -49,7 +51,7 @@ func renderCommand(sh *shell.Shell) *cobra.Command {
 	talos := &cobra.Command{
 		Use:   "talos -f FILE --out DIR",
 		Short: "Write each node's machine config, and touch nothing else",
-		Long: `Write one NODE.yaml for each node, with mode 0600, since it holds the cluster's secrets.
+		Long: `Write one NODE.yaml for each node, with mode 0600, since it holds the cluster's secrets. They are listed in DIR/.gitignore.
 
 Proxmox is not asked. If the cluster has no secrets yet, the configs get throwaway ones.`,
 		Example: `  kubectl pve render talos -f cluster.yaml --out configs
@@ -85,11 +87,11 @@ Proxmox is not asked. If the cluster has no secrets yet, the configs get throwaw
 
 // writePrivate replaces a file, since writing into an old one would keep its mode.
 func writePrivate(path string, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	if err := gitignore.Files(filepath.Dir(path), filepath.Base(path)); err != nil {
 		return err
 	}
 	if err := os.Remove(path); err != nil && !os.IsNotExist(err) {
 		return err
 	}
-	return os.WriteFile(path, data, 0o600)
+	return atomicfile.Create(path, atomicfile.Bytes(data))
 }
