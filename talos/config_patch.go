@@ -11,7 +11,6 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
-	"github.com/siderolabs/talos/pkg/machinery/config/container"
 	"github.com/siderolabs/talos/pkg/machinery/config/validation"
 	"go.yaml.in/yaml/v3"
 
@@ -19,43 +18,51 @@ import (
 )
 
 func (p Patch) applyTo(cfg config.Provider, contract *config.VersionContract) (config.Provider, error) {
-	// Machinery takes this for no change, and all that the patch held would go.
-	if roots, err := splitDocuments(p.YAML); err == nil && !slices.ContainsFunc(roots, func(root *yaml.Node) bool { return root.Tag != "!!null" }) {
-		return nil, errors.New("it is empty: fill it or take it off the list")
-	}
-	loaded, err := configpatcher.LoadPatch(p.YAML)
-	if err != nil {
-		return nil, errors.New(withoutValues(err))
-	}
-	var patched config.Provider
-	if merge, ok := loaded.(configpatcher.StrategicMergePatch); ok {
-		if err := checkKinds(merge, cfg, contract); err != nil {
-			return nil, err
-		}
-		patched, err = configpatcher.StrategicMerge(cfg, merge)
-	} else {
-		patched, err = patchMainDocument(cfg, loaded)
-	}
+	patched, err := p.applyDocuments(cfg, contract)
 	if err != nil {
 		return nil, errors.New(withoutValues(err))
 	}
 	return patched, checkIdentity(cfg, patched)
 }
 
-// patchMainDocument applies a JSON Patch. Machinery refuses one on a config of
-// several documents, which since Talos 1.12 is every config.
-func patchMainDocument(cfg config.Provider, patch configpatcher.Patch) (config.Provider, error) {
-	main := container.NewV1Alpha1(cfg.RawV1Alpha1())
-	output, err := configpatcher.Apply(configpatcher.WithConfig(main), []configpatcher.Patch{patch})
+func (p Patch) applyDocuments(cfg config.Provider, contract *config.VersionContract) (config.Provider, error) {
+	roots, err := patchDocuments(p.YAML)
 	if err != nil {
 		return nil, err
 	}
-	patched, err := output.Config()
+	isList := func(root *yaml.Node) bool { return root.Kind == yaml.SequenceNode }
+	if !slices.ContainsFunc(roots, isList) {
+		// As it was written, so that errors have the file's own lines.
+		return applyMergePatch(cfg, p.YAML, contract)
+	}
+	// Machinery would read only the first document of a JSON Patch.
+	for _, root := range roots {
+		var text []byte
+		if isList(root) {
+			cfg, err = applyJSONPatch(cfg, root)
+		} else if text, err = yaml.Marshal(root); err == nil {
+			cfg, err = applyMergePatch(cfg, text, contract)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the document at line %d: %w", root.Line, err)
+		}
+		if cfg.RawV1Alpha1() == nil {
+			break // checkIdentity says so
+		}
+	}
+	return cfg, nil
+}
+
+func applyMergePatch(cfg config.Provider, text []byte, contract *config.VersionContract) (config.Provider, error) {
+	loaded, err := configloader.NewFromBytes(text, configloader.WithAllowPatchDelete())
 	if err != nil {
 		return nil, err
 	}
-	// Documents lists the main one first.
-	return container.New(append(patched.Documents(), cfg.Documents()[1:]...)...)
+	patch := configpatcher.NewStrategicMergePatch(loaded)
+	if err := checkKinds(patch, cfg, contract); err != nil {
+		return nil, err
+	}
+	return configpatcher.StrategicMerge(cfg, patch)
 }
 
 func checkKinds(patch configpatcher.StrategicMergePatch, cfg config.Provider, contract *config.VersionContract) error {

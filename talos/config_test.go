@@ -135,6 +135,25 @@ func TestPatchesOfBothFormsApplyInOrderOnEveryVersion(t *testing.T) {
 	})
 }
 
+func TestAJSONPatchIsAppliedWholeAndAsWritten(t *testing.T) {
+	cfg := loaded(t, patched(options(v113, true), `
+- {op: add, path: /machine/env, value: {A: 1.30, B: 010, C: 1e3, D: True, E: 2026-01-02, F: "1.30", G: 7, H: 0x1F}}
+- {op: add, path: /machine/files, value: [{path: /var/a, op: create, content: 1.10, permissions: 0644}]}
+---
+---
+- {op: add, path: /machine/sysctls, value: {80: &n 1.0, a: *n}}
+- {op: test, path: /machine/files/0/permissions, value: 0o644}
+---
+machine: {sysctls: {merged: 2.50}}
+`, "[\n\t{\"op\": \"add\", \"path\": \"\\/machine/env/I\", \"value\": 1.50}\n]"))
+	equal(t, "env", cfg.RawV1Alpha1().MachineConfig.MachineEnv, map[string]string{ //nolint:staticcheck // older versions have only this
+		"A": "1.30", "B": "010", "C": "1e3", "D": "True", "E": "2026-01-02", "F": "1.30", "G": "7", "H": "0x1F", "I": "1.50",
+	})
+	equal(t, "sysctls", cfg.Machine().Sysctls(), map[string]string{"80": "1.0", "a": "1.0", "merged": "2.50"})
+	file := must(cfg.Machine().Files())[0]
+	equal(t, "file", []any{file.Content(), int(file.Permissions())}, []any{"1.10", 0o644})
+}
+
 func TestABadPatchIsNamedAndNotQuoted(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
@@ -150,6 +169,8 @@ func TestABadPatchIsNamedAndNotQuoted(t *testing.T) {
 		{v113, true, "", "it is empty"},
 		{v113, true, "---\n# nothing\n", "it is empty"},
 		{v113, true, "- {op: remove, path: /machine/nothing}", "p0.yaml"},
+		{v113, true, "[]\n---\n- {op: remove, path: /machine/nothing}", "document at line 3"},
+		{v113, true, "[]\n---\n- {op: [", "p0.yaml"},
 		{v113, true, "- {op: remove, path: /machine}", "removes the machine"},
 		{v113, true, "{apiVersion: v1alpha1, kind: NoSuchConfig}", "NoSuchConfig"},
 		{v112, true, "machine: {network: {hostname: other}}", "hostname"},
