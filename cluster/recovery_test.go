@@ -2,8 +2,10 @@ package cluster_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +18,8 @@ import (
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
+	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/talos"
 	"github.com/kubepve/kubepve/talos/talostest"
 	"github.com/kubepve/kubepve/test/sandbox"
 )
@@ -161,8 +165,19 @@ func replaceWorker(t *testing.T, r *rig) {
 func restoreEtcd(t *testing.T, r *rig) {
 	ctx := t.Context()
 	must(t, r.kube().WaitReady(ctx, "default", "db"))
+	// The backup is taken during a volume's restore, which then ends.
+	must(t, r.kube().Apply(ctx, `{apiVersion: apps/v1, kind: Deployment, metadata: {name: stopped, namespace: default}, spec: {replicas: 0, selector: {matchLabels: {a: b}},
+  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: "app:1"}]}}}}
+---
+{apiVersion: kubepve.dev/v1alpha1, kind: Restore, metadata: {name: data, namespace: default, labels: {kubepve.dev/fence: "true"}},
+  spec: {format: 1, id: a, operation: Restore, request: --latest, snapshot: s, claims: [default/data], phase: Stopping, epoch: 1, holder: h,
+    owners: [{apiVersion: apps/v1, kind: Deployment, name: stopped, replicas: 1}]}}`))
 	backup, err := r.open(t).BackUpEtcd(ctx, cluster.BackupOptions{})
 	must(t, err)
+	same(t, "the backups are ignored", true, exists(filepath.Join(filepath.Dir(backup.Path), ".gitignore")))
+	_, err = r.open(t).PlanEtcdRestore(ctx, backup.Path)
+	wantError(t, err, "default/data has an unfinished restore")
+	must(t, r.kube().Client.CoreV1().RESTClient().Delete().AbsPath("/apis/kubepve.dev/v1alpha1/namespaces/default/restores/data").Do(ctx).Error())
 	must(t, r.kube().Apply(ctx, "{apiVersion: v1, kind: ConfigMap, metadata: {name: later, namespace: default}}"))
 	r.kill(t, "lab-cp-1")
 	// Its VMID passes to a stranger, whom the Node in the backup still names.
@@ -179,9 +194,33 @@ func restoreEtcd(t *testing.T, r *rig) {
 	_, err = r.open(t).PlanEtcdRestore(ctx, backup.Path+".cut")
 	wantError(t, err, backup.Path+".cut")
 
+	other := r.another(t, sandbox.FileOptions{})
+	otherSecrets, err := talos.GenerateSecrets(sandbox.TalosVersion)
+	must(t, errors.Join(err, otherSecrets.Save(other.secretsPath())))
+	_, err = other.open(t).PlanEtcdRestore(ctx, backup.Path)
+	same(t, "another cluster refuses it", true, errors.Is(err, talos.ErrForeignSnapshot))
+
+	writes := r.writes()
+	_, _, err = r.try(ctx, func(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) {
+		defer func() { must(t, os.Rename(backup.Path+".cut", backup.Path)) }()
+		return c.PlanEtcdRestore(ctx, backup.Path)
+	}, nil)
+	same(t, "a backup that changed during the question is stale", true, errors.Is(err, cluster.ErrStalePlan))
+	same(t, "writes", writes, r.writes())
+
+	must(t, os.WriteFile(backup.Path, whole, 0o600))
+	r.onEvent = func(progress.Event) { _ = os.Truncate(backup.Path, 0) }
 	plan, _ := r.carryOut(t, func(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) {
 		return c.PlanEtcdRestore(ctx, backup.Path)
 	})
+	r.onEvent = nil
+	unfinished, err := snapshot.Unfinished(ctx, r.kube().Config)
+	must(t, err)
+	same(t, "journals", nil, unfinished)
+	stopped, err := r.kube().Client.AppsV1().Deployments("default").Get(ctx, "stopped", metav1.GetOptions{})
+	must(t, err)
+	same(t, "replicas that the journal recorded", 1, *stopped.Spec.Replicas)
+	must(t, r.kube().Client.AppsV1().Deployments("default").Delete(ctx, "stopped", metav1.DeleteOptions{}))
 	same(t, "steps", []string{"replace node lab-cp-1", "create node lab-cp-2", "update node lab-cp-3 (reboots)", "replace etcd restore"}, headlines(plan.Steps))
 	same(t, "provider ID", fmt.Sprint("proxmox://sandbox/", r.vm(t, "lab-cp-2").VMID), r.node(t, "lab-cp-2").Spec.ProviderID)
 	r.apply(t)

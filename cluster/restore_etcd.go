@@ -1,35 +1,50 @@
 package cluster
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
+	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/snapshot/fence"
 	"github.com/kubepve/kubepve/talos"
 )
 
 // PlanEtcdRestore plans to put Kubernetes back to a backup. It erases /var,
 // where etcd is, on every control plane, and makes those that are missing or
 // dead again. Workers and the driver's volumes are not touched.
+//
+// It refuses a file that is damaged ([talos.ErrBadSnapshot]) or of another
+// cluster ([talos.ErrForeignSnapshot]). Apply refuses one that has changed since.
 func (c *Cluster) PlanEtcdRestore(ctx context.Context, path string) (*Plan, error) {
-	if err := readBackup(path, func(file *os.File) error { return talos.VerifyEtcdSnapshot(file) }); err != nil {
+	secrets, err := c.requireSecrets()
+	if err != nil {
 		return nil, err
 	}
-	carryOut := func(r *run, ctx context.Context) error { return r.restoreEtcd(ctx, path) }
+	sum, err := secrets.CheckEtcdSnapshot(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot restore %s from %s: %w", c.file.Name, path, err)
+	}
+	carryOut := func(r *run, ctx context.Context) error {
+		return withBackup(path, sum, func(backup io.Reader) error { return r.restoreEtcd(ctx, path, backup) })
+	}
 	return c.newPlan(ctx, "", carryOut, func(p *planner) error {
-		if _, err := c.requireSecrets(); err != nil {
-			return err
+		if p.clusterID != secrets.ClusterID() {
+			return ErrStalePlan
 		}
-		if !strings.Contains(filepath.Base(path), p.clusterID) {
-			p.warn("the name of %s lacks this cluster's ID, %s: a backup of another cluster would leave every Secret unreadable", path, p.clusterID)
+		if p.kubeErr == nil {
+			p.add(p.checkNoVolumeRestore(ctx))
 		}
 		p.nodes = filter(p.nodes, func(n *node) bool { return n.exists() || n.controlPlane() })
 		planes := controlPlanes(p.nodes)
@@ -65,19 +80,66 @@ func (p *planner) planPlaneRestore(n *node, made bool) {
 	}
 }
 
-func readBackup(path string, read func(*os.File) error) error {
+// withBackup calls use with a private copy of a backup, once that has the sum
+// that was planned. The file itself could still change while nodes are erased.
+func withBackup(path string, sum [sha256.Size]byte, use func(io.Reader) error) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err := read(file); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+	private, err := os.CreateTemp("", "kubepve-etcd-*")
+	if err != nil {
+		return err
 	}
-	return nil
+	// Without a name, it does not outlive a run that is killed. Windows removes no open file.
+	if os.Remove(private.Name()) != nil {
+		defer func() { _ = os.Remove(private.Name()) }()
+	}
+	defer private.Close()
+	hash := sha256.New()
+	size, err := io.Copy(io.MultiWriter(private, hash), file)
+	if err != nil {
+		return fmt.Errorf("copying %s: %w", path, err)
+	}
+	if !bytes.Equal(hash.Sum(nil), sum[:]) {
+		return fmt.Errorf("%s is not the backup that was checked: %w", path, ErrStalePlan)
+	}
+	return use(io.NewSectionReader(private, 0, size))
 }
 
-func (r *run) restoreEtcd(ctx context.Context, path string) error {
+// checkNoVolumeRestore refuses to erase the journal of a restore or quiesced
+// snapshot that is unfinished. A cluster that cannot list them is no obstacle:
+// it may be why etcd is restored.
+func (c *clients) checkNoVolumeRestore(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	operations, _ := snapshot.Unfinished(ctx, c.kube.Config)
+	var errs []error
+	for _, op := range operations {
+		errs = append(errs, fmt.Errorf("PVC %s/%s has an unfinished %s, whose journal would be lost: finish or abort it first", op.Namespace, op.Claim, op.Kind))
+	}
+	return errors.Join(errs...)
+}
+
+// clearJournals removes the journals that were in the backup, which would keep
+// pods off volumes whose restores have ended since.
+func (r *run) clearJournals(ctx context.Context) error {
+	return wait.For(ctx, r.file.Timeouts.Ready.Std(), "the backup's restore journals to be removed", func(ctx context.Context) error {
+		claims, err := fence.Clear(ctx, r.kube.Config)
+		for _, claim := range claims {
+			namespace, name, _ := strings.Cut(claim, "/")
+			r.onEvent.Report(claim, progress.Warning, "the backup was taken during a restore of this PVC, whose journal is removed; if that restore never ended, run: %s",
+				r.opts.Commands.Plugin("restore", name, "-n", namespace, "--abort"))
+		}
+		return err
+	})
+}
+
+func (r *run) restoreEtcd(ctx context.Context, path string, backup io.Reader) error {
+	if err := r.checkNoVolumeRestore(ctx); err != nil {
+		return err
+	}
 	r.begin(change.Etcd, restoreStep)
 	// The restore itself may be the mistake, so what there is now is saved if it can be.
 	if err := inOrder(ctx, when(r.seen.kubeErr == nil, r.hold), when(len(r.seen.members) > 0, r.backUp)); err != nil {
@@ -110,9 +172,10 @@ func (r *run) restoreEtcd(ctx context.Context, path string) error {
 		func(ctx context.Context) error { return r.bringUp(ctx, planes) },
 		func(ctx context.Context) error { return together(ctx, planes, r.eraseEtcd) },
 		func(ctx context.Context) error { return r.pointDNS(ctx, planes) },
-		func(ctx context.Context) error { return r.recoverEtcd(ctx, firstControlPlane(planes), path) },
+		func(ctx context.Context) error { return r.recoverEtcd(ctx, firstControlPlane(planes), backup) },
 		func(ctx context.Context) error { return r.confirmMembers(ctx, planes) },
 		r.awaitAPI,
+		r.clearJournals,
 		// The backup may hold Nodes whose VMs have been made again since.
 		func(ctx context.Context) error {
 			return inTurn(filter(planes, (*node).misregistered), 1, r.registerAgain)(ctx)
@@ -146,7 +209,7 @@ func (r *run) eraseEtcd(ctx context.Context, n *node) error {
 	return r.awaitBoot(ctx, n, bootID)
 }
 
-func (r *run) recoverEtcd(ctx context.Context, first *node, path string) error {
+func (r *run) recoverEtcd(ctx context.Context, first *node, backup io.Reader) error {
 	planes := controlPlanes(r.nodes)
 	err := together(ctx, planes, func(ctx context.Context, n *node) error {
 		return r.await(ctx, n, r.file.Timeouts.Boot.Std(), "its etcd data to be gone", func(context.Context) error {
@@ -162,5 +225,5 @@ func (r *run) recoverEtcd(ctx context.Context, first *node, path string) error {
 	r.report(first, "recovering etcd")
 	ctx, cancel := context.WithTimeout(ctx, r.file.Timeouts.Image.Std())
 	defer cancel()
-	return readBackup(path, func(file *os.File) error { return r.talos.EtcdRecover(ctx, first.target(), file) })
+	return r.talos.EtcdRecover(ctx, first.target(), backup)
 }

@@ -40,7 +40,7 @@ func (c *Client) Bootstrap(ctx context.Context, node Node) error {
 }
 
 func (c *Client) bootstrap(ctx context.Context, node Node, op string, request *machineapi.BootstrapRequest) error {
-	return c.persist(ctx, notReady, func() error {
+	return retry(ctx, notReady, func() error {
 		return c.call(ctx, node, op, func(ctx context.Context, conn *conn) error {
 			_, err := conn.machine.Bootstrap(ctx, request)
 			switch message := status.Convert(err).Message(); {
@@ -92,6 +92,28 @@ func (c *conn) etcdMembers(ctx context.Context) ([]EtcdMember, error) {
 		return cmp.Or(strings.Compare(a.Hostname, b.Hostname), cmp.Compare(a.ID, b.ID))
 	})
 	return members, nil
+}
+
+// EtcdHealth returns what a control plane's own member says is wrong, such as
+// the alarm that makes a full database read-only.
+func (c *Client) EtcdHealth(ctx context.Context, node Node) error {
+	return c.call(ctx, node, "check etcd", func(ctx context.Context, conn *conn) error {
+		reply, err := conn.machine.EtcdStatus(ctx, &emptypb.Empty{})
+		if err != nil {
+			return err
+		}
+		return memberHealth(only(reply.GetMessages()).GetMemberStatus())
+	})
+}
+
+func memberHealth(s *machineapi.EtcdMemberStatus) error {
+	switch {
+	case len(s.GetErrors()) > 0:
+		return errors.New(strings.Join(s.GetErrors(), "; "))
+	case s.GetLeader() == 0:
+		return errors.New("it knows no leader")
+	}
+	return nil
 }
 
 // EtcdLeave takes a control plane out of etcd and deletes its copy of the data.
@@ -161,15 +183,11 @@ func (c *conn) checkMember(ctx context.Context, member EtcdMember) error {
 		if reply, err = c.machine.EtcdStatus(metadata.AppendToOutgoingContext(ctx, "node", address.String()), &emptypb.Empty{}); err != nil {
 			continue
 		}
-		switch s := only(reply.GetMessages()).GetMemberStatus(); {
-		case s.GetMemberId() != member.ID:
+		s := only(reply.GetMessages()).GetMemberStatus()
+		if s.GetMemberId() != member.ID {
 			return errors.New("another member has its address")
-		case len(s.GetErrors()) > 0:
-			return errors.New(strings.Join(s.GetErrors(), "; "))
-		case s.GetLeader() == 0:
-			return errors.New("it knows no leader")
 		}
-		return nil
+		return memberHealth(s)
 	}
 	return err
 }

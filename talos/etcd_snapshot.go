@@ -39,16 +39,6 @@ func (c *Client) EtcdSnapshot(ctx context.Context, node Node, w io.Writer) (int6
 	return check.size, err
 }
 
-// VerifyEtcdSnapshot reads a snapshot to its end and checks that it is whole.
-// Call it before wiping any node for [Client.EtcdRecover].
-func VerifyEtcdSnapshot(snapshot io.Reader) error {
-	check := newSnapshotCheck()
-	if _, err := io.Copy(check, snapshot); err != nil {
-		return fmt.Errorf("read the etcd snapshot: %w", err)
-	}
-	return check.verify()
-}
-
 // EtcdRecover is [Client.Bootstrap] from a snapshot. No control plane may have
 // etcd data: reset each with KeepConfig and Reboot, and wait for
 // [Status.EtcdEmpty] on all of them.
@@ -121,9 +111,9 @@ func newSnapshotCheck() *snapshotCheck { return &snapshotCheck{hash: sha256.New(
 func (c *snapshotCheck) Write(p []byte) (int, error) {
 	c.size += int64(len(p))
 	c.tail = append(c.tail, p...)
-	if settled := len(c.tail) - sha256.Size; settled > 0 {
-		c.hash.Write(c.tail[:settled])
-		c.tail = append(c.tail[:0], c.tail[settled:]...)
+	if body := len(c.tail) - sha256.Size; body > 0 {
+		c.hash.Write(c.tail[:body])
+		c.tail = append(c.tail[:0], c.tail[body:]...)
 	}
 	return len(p), nil
 }

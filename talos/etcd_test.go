@@ -112,7 +112,6 @@ func TestAClusterComesBackFromItsSnapshot(t *testing.T) {
 	var file bytes.Buffer
 	equal(t, "size", int(must(r.client.EtcdSnapshot(r.ctx, nodes[1].Node, &file))), file.Len())
 	snapshot := file.Bytes()
-	check(t, talos.VerifyEtcdSnapshot(iotest.HalfReader(bytes.NewReader(snapshot))))
 	fails(t, r.client.EtcdRecover(r.ctx, nodes[0].Node, bytes.NewReader(snapshot)), talos.ErrBootstrapped)
 
 	for _, v := range nodes {
@@ -124,12 +123,11 @@ func TestAClusterComesBackFromItsSnapshot(t *testing.T) {
 	flipped := bytes.Clone(snapshot)
 	flipped[100] ^= 1
 	for _, bad := range [][]byte{nil, snapshot[:len(snapshot)-1], flipped} {
-		fails(t, talos.VerifyEtcdSnapshot(bytes.NewReader(bad)), talos.ErrBadSnapshot)
 		fails(t, r.client.EtcdRecover(r.ctx, nodes[0].Node, bytes.NewReader(bad)), talos.ErrBadSnapshot)
 	}
 	fails(t, r.client.EtcdRecover(r.ctx, nodes[0].Node, iotest.ErrReader(io.ErrClosedPipe)), io.ErrClosedPipe)
 
-	check(t, r.client.EtcdRecover(r.ctx, nodes[0].Node, bytes.NewReader(snapshot)))
+	check(t, r.client.EtcdRecover(r.ctx, nodes[0].Node, iotest.HalfReader(bytes.NewReader(snapshot))))
 	for _, v := range nodes {
 		r.wait(v, "health", healthy)
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -144,7 +143,7 @@ func (machineService) EtcdSnapshot(_ *machineapi.EtcdSnapshotRequest, out grpc.S
 	if err := b.withEtcd("etcd snapshot", true, func(*etcdCluster) error { return nil }); err != nil {
 		return err
 	}
-	var content []byte
+	content := make([]byte, 4096) // one empty page
 	if hook := b.lab.hooks.Snapshot; hook != nil {
 		var err error
 		if content, err = hook(out.Context(), b.machine.Info()); err != nil {
@@ -187,24 +186,13 @@ func (machineService) EtcdRecover(in grpc.ClientStreamingServer[common.Data, mac
 	return in.SendAndClose(&machineapi.EtcdRecoverResponse{Messages: []*machineapi.EtcdRecover{{}}})
 }
 
-// packSnapshot gives content the shape of etcd's snapshots: whole pages, and
-// then their SHA-256. The content's length comes first.
-func packSnapshot(content []byte) []byte {
-	const page = 4096
-	packed := append(binary.BigEndian.AppendUint64(nil, uint64(len(content))), content...)
-	packed = append(packed, make([]byte, -len(packed)&(page-1))...)
-	sum := sha256.Sum256(packed)
-	return append(packed, sum[:]...)
+// packSnapshot ends a database with its SHA-256, as etcd does.
+func packSnapshot(database []byte) []byte {
+	sum := sha256.Sum256(database)
+	return slices.Concat(database, sum[:])
 }
 
-func unpackSnapshot(packed []byte) (content []byte, ok bool) {
-	end := len(packed) - sha256.Size
-	if end < 8 {
-		return nil, false
-	}
-	sum, length := sha256.Sum256(packed[:end]), binary.BigEndian.Uint64(packed)
-	if !bytes.Equal(sum[:], packed[end:]) || length > uint64(end-8) {
-		return nil, false
-	}
-	return packed[8 : 8+length], true
+func unpackSnapshot(packed []byte) (database []byte, ok bool) {
+	database = packed[:max(len(packed)-sha256.Size, 0)]
+	return database, bytes.Equal(packSnapshot(database), packed)
 }
