@@ -20,8 +20,6 @@ const (
 	ApplyAuto ApplyMode = iota
 	// ApplyNoReboot fails with [ErrNeedsReboot] if the change needs one.
 	ApplyNoReboot
-	// ApplyReboot always reboots.
-	ApplyReboot
 	// ApplyStaged saves the config for the next boot.
 	ApplyStaged
 )
@@ -29,7 +27,6 @@ const (
 var applyModes = map[ApplyMode]machineapi.ApplyConfigurationRequest_Mode{
 	ApplyAuto:     machineapi.ApplyConfigurationRequest_AUTO,
 	ApplyNoReboot: machineapi.ApplyConfigurationRequest_NO_REBOOT,
-	ApplyReboot:   machineapi.ApplyConfigurationRequest_REBOOT,
 	ApplyStaged:   machineapi.ApplyConfigurationRequest_STAGED,
 }
 

@@ -6,11 +6,14 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/kubepve/kubepve/internal/wait"
 )
 
 // Node says where a machine is, and which machine it must be.
@@ -38,10 +41,9 @@ func (n Node) String() string {
 // Each error is a [*NodeError]. Calls that wait, or that move much data, end
 // only with their context; the others give up after a minute.
 type Client struct {
-	ca           *x509.Certificate
-	admin        *tls.Certificate
-	dialTimeout  time.Duration
-	pollInterval time.Duration
+	ca          *x509.Certificate
+	admin       *tls.Certificate
+	dialTimeout time.Duration
 }
 
 // Option changes how a [Client] works.
@@ -51,12 +53,6 @@ type Option func(*Client)
 // it counts as unreachable. The default is five seconds.
 func WithDialTimeout(timeout time.Duration) Option {
 	return func(c *Client) { c.dialTimeout = timeout }
-}
-
-// WithPollInterval sets the longest pause between two looks at a node that is
-// waited for. The default is two seconds.
-func WithPollInterval(interval time.Duration) Option {
-	return func(c *Client) { c.pollInterval = interval }
 }
 
 // New returns an administrator's client of the cluster that has the secrets.
@@ -72,7 +68,7 @@ func New(s *Secrets, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{ca: ca, admin: admin.Certificate, dialTimeout: 5 * time.Second, pollInterval: 2 * time.Second}
+	c := &Client{ca: ca, admin: admin.Certificate, dialTimeout: 5 * time.Second}
 	for _, opt := range opts {
 		opt(c)
 	}
@@ -114,24 +110,23 @@ func (c *Client) session(ctx context.Context, node Node, op string, exchange fun
 	return nil
 }
 
-// persist repeats a call for as long as it fails for a reason that passes.
-func (c *Client) persist(ctx context.Context, passing func(error) bool, call func() error) error {
-	pause := backoff{next: 20 * time.Millisecond, limit: c.pollInterval}
+// retry repeats a call until it succeeds, fails for good, or ctx ends. Its
+// error is then the last reason that said more than that ctx had ended.
+func retry(ctx context.Context, isRetryable func(error) bool, call func() error) error {
 	var last *NodeError
-	for {
+	err := wait.For(ctx, math.MaxInt64, "", func(context.Context) error {
 		err := call()
 		failure, failed := errors.AsType[*NodeError](err)
-		switch {
-		case failed && passing(err):
-			last = failure
-			if pause.sleep(ctx) == nil {
-				continue
-			}
-		case !failed || last == nil || ended(ctx) == nil:
-			return err
+		if !failed || !isRetryable(err) {
+			return wait.Final(err)
 		}
-		return &NodeError{Node: last.Node, Op: last.Op, Err: fmt.Errorf("%w (%w)", last.Err, ended(ctx))}
+		last = failure
+		return err
+	})
+	if err == nil || last == nil || ended(ctx) == nil {
+		return err
 	}
+	return &NodeError{Node: last.Node, Op: last.Op, Err: fmt.Errorf("%w (%w)", last.Err, ended(ctx))}
 }
 
 // ended is ctx.Err, but for the moment after a deadline in which a socket has
@@ -159,12 +154,12 @@ func explain(ctx context.Context, err error) error {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled:
 		return fmt.Errorf("%w: %s", ErrUnreachable, s.Message())
 	default:
-		return refusal{s}
+		return nodeReply{s}
 	}
 }
 
-// refusal is a node's answer. It prints without gRPC's preamble.
-type refusal struct{ status *status.Status }
+// nodeReply is an error that a node sent. It prints without gRPC's preamble.
+type nodeReply struct{ status *status.Status }
 
-func (r refusal) Error() string              { return r.status.Message() }
-func (r refusal) GRPCStatus() *status.Status { return r.status }
+func (r nodeReply) Error() string              { return r.status.Message() }
+func (r nodeReply) GRPCStatus() *status.Status { return r.status }

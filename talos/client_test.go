@@ -34,6 +34,7 @@ func TestStatusTellsTheFourStatesApart(t *testing.T) {
 		check(t, r.client.Install(r.ctx, v.Node, v.config()))
 		status := r.wait(v, "its first boot", etcdEmpty)
 		equal(t, "hostname", status.Hostname, "cp-1")
+		equal(t, "extensions", status.Extensions, []string{"qemu-guest-agent"})
 		equal(t, "image", status.Image, talos.Image{Schematic: talos.Schematic{Extensions: []string{talos.GuestAgent}}.ID(), Version: version})
 		equal(t, "boot ID", status.BootID, v.machine.Info().BootID)
 		equal(t, "config", string(status.Config.Bytes()), string(v.config().Bytes()))

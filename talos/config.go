@@ -88,6 +88,27 @@ func (c Config) Kubernetes() KubernetesVersions {
 	}
 }
 
+// ProxyImage returns the image of kube-proxy, or "" if the config has none or turns it off.
+func (c Config) ProxyImage() string {
+	if proxy := c.read().Cluster.Proxy; !proxy.Disabled {
+		return proxy.Image
+	}
+	return ""
+}
+
+// ClusterNetwork is the part of a config that running pods and Services depend on.
+type ClusterNetwork struct {
+	// Endpoint is the URL of the Kubernetes API, and the issuer of service account tokens.
+	Endpoint                   string
+	PodSubnets, ServiceSubnets []string
+}
+
+// ClusterNetwork returns the config's own, with every patch applied.
+func (c Config) ClusterNetwork() ClusterNetwork {
+	s := c.read().Cluster
+	return ClusterNetwork{s.ControlPlane.Endpoint, slices.Clone(s.Network.PodSubnets), slices.Clone(s.Network.ServiceSubnets)}
+}
+
 // Images returns the Kubernetes images that the config runs, for [Client.Pull].
 func (c Config) Images() []string {
 	s := c.read()
@@ -135,6 +156,11 @@ type configSummary struct {
 		ControllerManager component `yaml:"controllerManager"`
 		Scheduler         component
 		Proxy             component
+		ControlPlane      struct{ Endpoint string } `yaml:"controlPlane"`
+		Network           struct {
+			PodSubnets     []string `yaml:"podSubnets"`
+			ServiceSubnets []string `yaml:"serviceSubnets"`
+		}
 	}
 }
 

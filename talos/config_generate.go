@@ -202,7 +202,7 @@ func networkDocuments(o *ConfigOptions) []documents.Document {
 	all := []documents.Document{hostname}
 	if o.hasVIP() {
 		vip := network.NewLayer2VIPConfigV1Alpha1(o.VIP.String())
-		vip.LinkName = o.vipLink()
+		vip.LinkName = vipLink
 		all = append(all, vip)
 	}
 	if len(o.Nameservers) > 0 {
@@ -220,15 +220,16 @@ func setLegacyNetwork(main *v1alpha1.Config, o *ConfigOptions) {
 	settings := &v1alpha1.NetworkConfig{NetworkHostname: o.Hostname, NameServers: texts(o.Nameservers)}
 	if o.hasVIP() {
 		settings.NetworkInterfaces = v1alpha1.NetworkDeviceList{{
-			DeviceInterface: o.vipLink(),
+			DeviceInterface: vipLink,
 			DeviceVIPConfig: &v1alpha1.DeviceVIPConfig{SharedIP: o.VIP.String()},
 		}}
 	}
 	main.MachineConfig.MachineNetwork = settings
 }
 
-func (o *ConfigOptions) hasVIP() bool    { return o.ControlPlane && o.VIP.IsValid() }
-func (o *ConfigOptions) vipLink() string { return cmp.Or(o.VIPLink, "eth0") }
+const vipLink = "eth0"
+
+func (o *ConfigOptions) hasVIP() bool { return o.ControlPlane && o.VIP.IsValid() }
 
 func (o *ConfigOptions) endpointSANs() []string {
 	sans := slices.Clone(o.SANs)

@@ -34,10 +34,8 @@ type ConfigOptions struct {
 	// SANs are further names and addresses for the certificates of the Talos
 	// and Kubernetes APIs. The Endpoint's host is always one.
 	SANs []string
-	// VIP is an address that the control planes pass among themselves, on the
-	// link that VIPLink names. The default link is eth0.
-	VIP     netip.Addr
-	VIPLink string
+	// VIP is an address on eth0 that the control planes pass among themselves.
+	VIP netip.Addr
 	// Nameservers win over those of a DHCP lease, which those in [Nocloud] do not.
 	Nameservers []netip.Addr
 

@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+
+	"github.com/kubepve/kubepve/internal/fielddiff"
 )
 
 // ConfigDiff is how one machine config differs from another.
@@ -38,34 +41,111 @@ func Diff(from, to Config) (ConfigDiff, error) {
 	if bytes.Equal(from.raw(), to.raw()) {
 		return ConfigDiff{}, nil
 	}
-	before, err := flatten(from.raw())
-	if err != nil {
+	before, beforeErr := settings(from.raw())
+	after, afterErr := settings(to.raw())
+	if err := cmp.Or(beforeErr, afterErr); err != nil {
 		return ConfigDiff{}, fmt.Errorf("%w: %s", ErrInvalidConfig, withoutValues(err))
-	}
-	after, err := flatten(to.raw())
-	if err != nil {
-		return ConfigDiff{}, fmt.Errorf("%w: %s", ErrInvalidConfig, withoutValues(err))
-	}
-
-	pairs := map[string][2]field{}
-	for side, fields := range [][]field{before, after} {
-		for _, f := range fields {
-			pair := pairs[f.path]
-			pair[side] = f
-			pairs[f.path] = pair
-		}
 	}
 	var diff ConfigDiff
-	for path, pair := range pairs {
-		if pair[0].value == pair[1].value {
-			continue
+	for _, c := range compareSettings(before, after) {
+		// The ID finds the cluster at the discovery service.
+		if c.Path == "cluster.id" {
+			c = c.Hide()
 		}
-		change := FieldChange{Path: path, From: pair[0].display(), To: pair[1].display(), Reboot: needsReboot(path)}
-		diff.Changes = append(diff.Changes, change)
-		diff.Reboot = diff.Reboot || change.Reboot
+		diff.Changes = append(diff.Changes, FieldChange{Path: c.Path, From: c.From, To: c.To, Reboot: needsReboot(c.Path)})
+		diff.Reboot = diff.Reboot || needsReboot(c.Path)
 	}
-	slices.SortFunc(diff.Changes, func(a, b FieldChange) int { return strings.Compare(a.Path, b.Path) })
 	return diff, nil
+}
+
+// podSections says where each static pod of a control plane is configured.
+var podSections = map[string]string{
+	"kube-apiserver":          "cluster.apiServer",
+	"kube-controller-manager": "cluster.controllerManager",
+	"kube-scheduler":          "cluster.scheduler",
+}
+
+// Restarts reports whether a control plane that takes the changes replaces one
+// of its static pods: kube-apiserver, kube-controller-manager or kube-scheduler.
+func (d ConfigDiff) Restarts(pod string) bool {
+	return slices.ContainsFunc(d.Changes, func(c FieldChange) bool { return within(c.Path, podSections[pod]) })
+}
+
+// MayCutOff reports whether the changes touch the network or the kubelet. A
+// node that they break goes on looking healthy for a while.
+func (d ConfigDiff) MayCutOff() bool {
+	return slices.ContainsFunc(d.Changes, func(c FieldChange) bool {
+		if !within(c.Path, "machine") {
+			return !within(c.Path, "cluster") // a document of its own, as most network settings are
+		}
+		return within(c.Path, "machine.network") ||
+			within(c.Path, "machine.kubelet") && !within(c.Path, "machine.kubelet.extraConfig.registerWithTaints")
+	})
+}
+
+func within(path, section string) bool {
+	rest, ok := strings.CutPrefix(path, section)
+	return ok && (rest == "" || rest[0] == '.' || rest[0] == '[')
+}
+
+// settings returns the documents of a config by their names, which is empty for
+// the main one. It reads plain YAML, and so also fields that are newer than machinery.
+func settings(data []byte) (map[string]map[string]any, error) {
+	roots, err := splitDocuments(data)
+	if err != nil {
+		return nil, err
+	}
+	documents := map[string]map[string]any{}
+	for _, root := range roots {
+		eachScalar(root, keyAsText)
+		var document map[string]any
+		if err := root.Decode(&document); err != nil {
+			return nil, err
+		}
+		name, _ := document["kind"].(string)
+		if own, named := document["name"]; named && name != "" {
+			name += fmt.Sprintf("[%v]", own)
+			delete(document, "name")
+		}
+		delete(document, "kind")
+		if dropEmpty(document); len(document) > 0 {
+			documents[name] = document
+		}
+	}
+	return documents, nil
+}
+
+// dropEmpty removes what Talos reads as if it were not there.
+func dropEmpty(value any) (isEmpty bool) {
+	switch value := value.(type) {
+	case map[string]any:
+		maps.DeleteFunc(value, func(_ string, below any) bool { return dropEmpty(below) })
+	case []any:
+		for _, item := range value {
+			dropEmpty(item)
+		}
+		return len(value) == 0
+	}
+	return value == nil
+}
+
+// compareSettings returns the changes sorted by path.
+func compareSettings(before, after map[string]map[string]any) (changes []fielddiff.Change) {
+	all := map[string]map[string]any{}
+	maps.Copy(all, before)
+	maps.Copy(all, after)
+	for name := range all {
+		for _, c := range fielddiff.Compare(before[name], after[name]) {
+			if c.Path == "apiVersion" {
+				c.Path = name // a document counts even when it says nothing more
+			} else if name != "" {
+				c.Path = name + "." + c.Path
+			}
+			changes = append(changes, c)
+		}
+	}
+	slices.SortStableFunc(changes, func(a, b fielddiff.Change) int { return strings.Compare(a.Path, b.Path) })
+	return changes
 }
 
 // liveFields are the parts of the machine section that a running node takes at
@@ -79,12 +159,9 @@ var liveFields = []string{
 }
 
 func needsReboot(path string) bool {
-	rest, inMachine := strings.CutPrefix(path, "machine.")
-	if !inMachine {
+	if !within(path, "machine") {
 		// Talos takes new etcd settings at once, but etcd reads them only as it starts.
-		return path == "version" || path == "persist" || strings.HasPrefix(path, "cluster.etcd.")
+		return path == "version" || path == "persist" || within(path, "cluster.etcd")
 	}
-	return !slices.ContainsFunc(liveFields, func(live string) bool {
-		return rest == live || strings.HasPrefix(rest, live+".") || strings.HasPrefix(rest, live+"[")
-	})
+	return !slices.ContainsFunc(liveFields, func(live string) bool { return within(path, "machine."+live) })
 }

@@ -56,6 +56,25 @@ func TestDiffIgnoresLayoutButNotAnOrderThatMatters(t *testing.T) {
 	equal(t, "changes", changes(modules("{name: a}, {name: b}"), modules("{name: b}, {name: a}")), []string{"machine.kernel.modules: [a, b] -> [b, a]"})
 }
 
+func TestADiffSaysWhatItsChangesDisturb(t *testing.T) {
+	t.Parallel()
+	before := must(talos.NewConfig(ours(), everything(v113, true)))
+	equal(t, "network", before.ClusterNetwork(), talos.ClusterNetwork{
+		Endpoint: options(v113, true).Endpoint, PodSubnets: []string{"10.8.0.0/16", "fd00:8::/56"}, ServiceSubnets: []string{"10.9.0.0/16", "fd00:9::/112"},
+	})
+	equal(t, "kube-proxy", []string{before.ProxyImage(), must(talos.NewConfig(ours(), options(v113, true))).ProxyImage()}, []string{"", "registry.k8s.io/kube-proxy:v1.34.3"})
+	for patch, want := range map[string][3]bool{
+		"cluster: {apiServer: {extraArgs: {v: '2'}}}":                                            {true, false, false},
+		"cluster: {scheduler: {extraArgs: {v: '2'}}}":                                            {false, true, false},
+		"machine: {kubelet: {extraArgs: {v: '2'}}}":                                              {false, false, true},
+		"{apiVersion: v1alpha1, kind: DummyLinkConfig, name: dummy0}":                            {false, false, true},
+		"machine: {kubelet: {extraConfig: {registerWithTaints: [{key: a, effect: NoExecute}]}}}": {},
+	} {
+		diff := must(talos.Diff(before, must(talos.NewConfig(ours(), patched(everything(v113, true), patch)))))
+		equal(t, patch, [3]bool{diff.Restarts("kube-apiserver"), diff.Restarts("kube-scheduler"), diff.MayCutOff()}, want)
+	}
+}
+
 func TestDiffShowsNoSecretOfAnyKind(t *testing.T) {
 	t.Parallel()
 	o := patched(everything(v113, true), strings.ReplaceAll(`

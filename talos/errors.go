@@ -89,10 +89,9 @@ func withoutValues(err error) string {
 		return strings.Join(problems(errors.New(quotedValue.ReplaceAllString(message, ""))), " ")
 	}
 	var paths []string
-	if fields, err := flatten([]byte(unknown)); err == nil {
-		for _, field := range fields {
-			paths = append(paths, field.path)
-		}
+	documents, _ := settings([]byte(unknown)) // with none, the message still says what is wrong
+	for _, c := range compareSettings(nil, documents) {
+		paths = append(paths, c.Path)
 	}
 	return message + "unknown keys: " + strings.Join(slices.Compact(paths), ", ")
 }

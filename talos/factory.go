@@ -11,6 +11,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/kubepve/kubepve/internal/wait"
 )
 
 const (
@@ -20,24 +22,14 @@ const (
 )
 
 // Factory is a client of a Talos image factory. Its images are all for the
-// nocloud platform on amd64.
+// nocloud platform on amd64. It is reached through [http.DefaultClient].
 type Factory struct {
-	url    *url.URL
-	client *http.Client
-}
-
-// FactoryOption changes how a [Factory] works.
-type FactoryOption func(*Factory)
-
-// WithHTTPClient sets the client that reaches the factory. The default is
-// [http.DefaultClient].
-func WithHTTPClient(client *http.Client) FactoryOption {
-	return func(f *Factory) { f.client = client }
+	url *url.URL
 }
 
 // NewFactory returns a client of the factory at a URL, or of Sidero Labs' own
 // if that is empty.
-func NewFactory(address string, opts ...FactoryOption) (*Factory, error) {
+func NewFactory(address string) (*Factory, error) {
 	u, err := url.Parse(cmp.Or(address, defaultFactory))
 	if err == nil && u.User != nil {
 		return nil, fmt.Errorf("the image factory %s has credentials in its URL, which every host and node would see: leave them out", u.Host)
@@ -45,11 +37,7 @@ func NewFactory(address string, opts ...FactoryOption) (*Factory, error) {
 	if err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" {
 		return nil, fmt.Errorf("the image factory's address is not a URL such as %s", defaultFactory)
 	}
-	f := &Factory{url: u, client: http.DefaultClient}
-	for _, opt := range opts {
-		opt(f)
-	}
-	return f, nil
+	return &Factory{url: u}, nil
 }
 
 // ISOURL returns where the image's boot ISO is downloaded.
@@ -67,18 +55,20 @@ func (f *Factory) InstallerImage(image Image) string {
 // Register has the factory remember a schematic, and returns its ID. It is safe
 // to repeat.
 func (f *Factory) Register(ctx context.Context, schematic Schematic) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, factoryTimeout)
-	defer cancel()
-	pause := backoff{next: 100 * time.Millisecond, limit: time.Second}
-	for attempt := 1; ; attempt++ {
-		id, temporary, err := f.post(ctx, schematic)
-		if err == nil {
-			return id, nil
+	var id string
+	attempts := 0
+	err := wait.For(ctx, factoryTimeout, "its answer", func(ctx context.Context) (err error) {
+		var temporary bool
+		id, temporary, err = f.post(ctx, schematic)
+		if attempts++; !temporary || attempts == factoryAttempts {
+			return wait.Final(err)
 		}
-		if !temporary || attempt == factoryAttempts || pause.sleep(ctx) != nil {
-			return "", fmt.Errorf("register a schematic at the image factory %s: %w", f.url, err)
-		}
+		return err
+	})
+	if err != nil {
+		return "", fmt.Errorf("register a schematic at the image factory %s: %w", f.url, err)
 	}
+	return id, nil
 }
 
 func (f *Factory) post(ctx context.Context, schematic Schematic) (id string, temporary bool, err error) {
@@ -87,7 +77,7 @@ func (f *Factory) post(ctx context.Context, schematic Schematic) (id string, tem
 		return "", false, err
 	}
 	request.Header.Set("Content-Type", "application/yaml")
-	response, err := f.client.Do(request)
+	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return "", true, err
 	}

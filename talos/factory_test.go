@@ -26,7 +26,7 @@ func TestAnImageIsServedOnceItsSchematicIsRegistered(t *testing.T) {
 	t.Parallel()
 	images := talostest.NewFactory()
 	var posts atomic.Int32
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPost && posts.Add(1) == 1 {
 			http.Error(w, "busy", http.StatusServiceUnavailable)
 			return
@@ -34,7 +34,7 @@ func TestAnImageIsServedOnceItsSchematicIsRegistered(t *testing.T) {
 		images.ServeHTTP(w, r)
 	}))
 	defer server.Close()
-	factory := must(talos.NewFactory(server.URL+"/", talos.WithHTTPClient(server.Client())))
+	factory := must(talos.NewFactory(server.URL + "/"))
 	schematic := talos.Schematic{Extensions: []string{talos.GuestAgent}, KernelArgs: []string{"console=ttyS0"}}
 	download := func() int {
 		response, err := server.Client().Get(factory.ISOURL(talos.Image{Schematic: schematic.ID(), Version: "1.13.9"}))

@@ -12,6 +12,7 @@ import (
 
 	"filippo.io/age"
 	"filippo.io/age/armor"
+	"github.com/siderolabs/crypto/x509"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
@@ -158,6 +159,19 @@ func (s *Secrets) ClusterID() string {
 	// is hashed.
 	sum := sha256.Sum256([]byte("kubepve cluster id v1\x00" + s.bundle.Cluster.ID))
 	return hex.EncodeToString(sum[:8])
+}
+
+// Expiries returns when each certificate authority expires, by its name: Talos,
+// Kubernetes, aggregator or etcd.
+func (s *Secrets) Expiries() map[string]time.Time {
+	certs, expiries := s.bundle.Certs, map[string]time.Time{}
+	for name, ca := range map[string]*x509.PEMEncodedCertificateAndKey{"Talos": certs.OS, "Kubernetes": certs.K8s, "aggregator": certs.K8sAggregator, "etcd": certs.Etcd} {
+		// ParseSecrets refuses one that cannot be read.
+		if cert, err := ca.GetCert(); err == nil {
+			expiries[name] = cert.NotAfter
+		}
+	}
+	return expiries
 }
 
 // MarshalText returns a placeholder. [Secrets.Marshal] returns the secrets.

@@ -39,6 +39,8 @@ type Status struct {
 	BootID string `json:"bootID,omitempty"`
 	// Image is what the node runs now.
 	Image Image `json:"image,omitzero"`
+	// Extensions names the image's system extensions as the node does, such as "qemu-guest-agent".
+	Extensions []string `json:"extensions,omitempty"`
 	// Config is the config in effect.
 	Config Config `json:"-"`
 	// Stage is Talos's word for what the node is doing: booting, installing,
@@ -96,7 +98,7 @@ func (s Status) Healthy() error {
 	for _, service := range s.Services {
 		// Any service that waits can be what holds up a boot.
 		if !service.Healthy && (slices.Contains(required, service.Name) || s.Stage == "booting") {
-			wrong = append(wrong, service.complaint())
+			wrong = append(wrong, service.String())
 		}
 	}
 	if len(wrong) == 0 {
@@ -109,9 +111,16 @@ func hasService(services []Service, name string) bool {
 	return slices.ContainsFunc(services, func(service Service) bool { return service.Name == name })
 }
 
-func (s Service) complaint() string {
+// Failing reports whether the service is meant to run and does not, or fails
+// its health check. One that has finished or was skipped is not failing.
+func (s Service) Failing() bool {
+	return !s.Healthy && s.State != "Finished" && s.State != "Skipped"
+}
+
+// String says how the service stands, as in "etcd is waiting (no quorum)".
+func (s Service) String() string {
 	state := strings.ToLower(s.State)
-	if s.State == "Running" {
+	if s.State == "Running" && !s.Healthy {
 		state = "unhealthy"
 	}
 	if s.Message == "" {
@@ -147,16 +156,16 @@ func (c *Client) Status(ctx context.Context, node Node) (Status, error) {
 }
 
 // Wait looks at a node until done accepts its status, and returns that status.
-// It rides out reboots and failed reads, and stops for a [*WrongNodeError] or
+// It waits through reboots and failed reads, and stops for a [*WrongNodeError] or
 // when ctx ends. Its error names what was waited for, such as "the reboot", and
 // says what was last seen.
 func (c *Client) Wait(ctx context.Context, node Node, what string, done func(Status) bool) (Status, error) {
 	var last Status
-	passing := func(err error) bool {
+	isRetryable := func(err error) bool {
 		_, wrongNode := errors.AsType[*WrongNodeError](err)
 		return !wrongNode && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
 	}
-	err := c.persist(ctx, passing, func() error {
+	err := retry(ctx, isRetryable, func() error {
 		status, err := c.Status(ctx, node)
 		if err == nil {
 			if last = status; done(status) {

@@ -25,7 +25,7 @@ func (c *conn) status(ctx context.Context) (Status, error) {
 	s := Status{State: Configured, UUID: c.uuid}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { s.Image.Version, err = c.version(ctx); return err })
-	group.Go(func() (err error) { s.Image.Schematic, err = c.schematic(ctx); return err })
+	group.Go(func() error { return c.readExtensions(ctx, &s) })
 	group.Go(func() (err error) { s.BootID, err = c.bootID(ctx); return err })
 	group.Go(func() (err error) { s.Config, err = c.config(ctx); return err })
 	group.Go(func() (err error) { s.Stage, err = c.stage(ctx); return err })
@@ -44,22 +44,24 @@ func (c *conn) version(ctx context.Context) (string, error) {
 	return only(reply.GetMessages()).GetVersion().GetTag(), err
 }
 
-// schematic finds the extension by which the image factory marks its builds.
-func (c *conn) schematic(ctx context.Context) (string, error) {
+// readExtensions also finds the schematic, which the image factory adds as one.
+func (c *conn) readExtensions(ctx context.Context, s *Status) error {
 	stream, err := c.resources.List(ctx, &cosi.ListRequest{Namespace: runtime.NamespaceName, Type: runtime.ExtensionStatusType})
 	if err != nil {
-		return "", err
+		return err
 	}
-	var id string
-	err = receive(stream, func(reply *cosi.ListResponse) error {
+	return receive(stream, func(reply *cosi.ListResponse) error {
 		var layer extensionsapi.Layer
 		err := proto.Unmarshal(reply.GetResource().GetSpec().GetProtoSpec(), &layer)
-		if layer.GetMetadata().GetName() == "schematic" {
-			id = layer.GetMetadata().GetVersion()
+		switch name := layer.GetMetadata().GetName(); name {
+		case "schematic":
+			s.Image.Schematic = layer.GetMetadata().GetVersion()
+		case "modules.dep": // Talos makes it for the kernel modules of the others
+		default:
+			s.Extensions = append(s.Extensions, name)
 		}
 		return err
 	})
-	return id, err
 }
 
 func (c *conn) bootID(ctx context.Context) (string, error) {

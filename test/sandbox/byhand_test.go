@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"testing"
-	"time"
 
 	"github.com/google/uuid"
 
@@ -30,7 +29,7 @@ func newByHand(t *testing.T, o Options) byHand {
 	secrets := must(talos.GenerateSecrets(TalosVersion))(t)
 	return byHand{
 		Sandbox: s, pve: s.Proxmox.Client(""), secrets: secrets,
-		talos:   must(talos.New(secrets, talos.WithPollInterval(50*time.Millisecond)))(t),
+		talos:   must(talos.New(secrets))(t),
 		factory: must(talos.NewFactory(s.FactoryURL))(t),
 	}
 }
