@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/spec"
@@ -17,7 +19,7 @@ type Status struct {
 	// ID comes from the cluster's secrets, and marks what is its own in Proxmox and DNS.
 	ID       string `json:"id,omitempty"`
 	Endpoint string `json:"endpoint"`
-	// Healthy is set when all nodes and add-ons are, and there are no Problems.
+	// Healthy is set when no node or add-on has a problem, and there are no Problems.
 	Healthy  bool            `json:"healthy"`
 	Nodes    []NodeStatus    `json:"nodes"`
 	Addons   []addons.Status `json:"addons,omitempty"`
@@ -39,7 +41,9 @@ type NodeStatus struct {
 	// Addresses are all that the guest agent reports on the first NIC, of both families.
 	Addresses []netip.Addr `json:"addresses,omitempty"`
 	Ready     bool         `json:"ready"`
-	// Problem says why the node is not ready.
+	// Cordoned means that the Node takes no new pods. It may be Ready all the same.
+	Cordoned bool `json:"cordoned,omitempty"`
+	// Problem says why the node is not ready, and what else is wrong with it.
 	Problem string `json:"problem,omitempty"`
 }
 
@@ -74,19 +78,23 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
+	if clients.secrets != nil {
+		status.checkExpiry(clients.secrets.Expiries(), time.Now())
+	}
 	if o.kubeErr != nil {
 		status.Problems = append(status.Problems, o.kubeErr.Error())
 	} else {
 		if status.Addons, err = clients.addonStatus(ctx); err != nil {
 			status.Problems = append(status.Problems, fmt.Sprint("reading the add-ons: ", err))
 		}
+		status.Problems = append(status.Problems, clients.systemProblems(ctx)...)
 		if err := clients.checkVIP(ctx); err != nil {
 			status.Problems = append(status.Problems, err.Error())
 		}
 	}
-	status.Problems = append(status.Problems, o.strangers()...)
+	status.Problems = append(status.Problems, o.clusterProblems()...)
 	status.Healthy = len(status.Problems) == 0 &&
-		!slices.ContainsFunc(status.Nodes, func(n NodeStatus) bool { return !n.Ready }) &&
+		!slices.ContainsFunc(status.Nodes, func(n NodeStatus) bool { return n.Problem != "" }) &&
 		!slices.ContainsFunc(status.Addons, func(a addons.Status) bool { return !a.Ready })
 	return status, nil
 }
@@ -103,28 +111,22 @@ func (c *clients) nodeStatus(ctx context.Context, o *observation, n *node) NodeS
 		s.Address = static[0]
 	}
 	if n.kube != nil {
-		s.Kubernetes = n.kube.Status.NodeInfo.KubeletVersion
+		s.Kubernetes, s.Cordoned = n.kube.Status.NodeInfo.KubeletVersion, n.kube.Spec.Unschedulable
 	}
-	if !n.exists() {
-		s.Problem = "it has no VM"
-		return s
+	if n.exists() {
+		s.VMID = n.vmid()
 	}
-	s.VMID = n.vmid()
 	if n.running {
 		s.Addresses, _ = c.addresses(ctx, n)
 	}
-	switch err := n.healthy(); {
-	case configured(n) != nil:
-		s.Problem = configured(n).Error()
-	case o.kubeErr != nil && n.talos.Healthy() == nil:
-		s.Problem = "Talos is healthy, but Kubernetes cannot be asked"
-	case err != nil:
-		s.Problem = err.Error()
-	case n.controlPlane() && !s.EtcdMember:
-		s.Problem = "it is no member of etcd"
-	default:
-		s.Ready = true
+	problems := o.nodeProblems(n)
+	err := o.whyNotReady(n)
+	if s.Ready = err == nil; !s.Ready {
+		problems = slices.Insert(problems, 0, err.Error())
+	} else if n.controlPlane() {
+		problems = append(problems, c.controlPlaneProblems(ctx, n)...)
 	}
+	s.Problem = strings.Join(problems, "; ")
 	return s
 }
 

@@ -27,17 +27,24 @@ func statusCommand(sh *shell.Shell) *cobra.Command {
 		Use:   "status -f FILE",
 		Short: "Show each node and add-on, and what is wrong with it",
 		Example: `  kubectl pve status -f cluster.yaml
-  kubectl pve status -f cluster.yaml -o json | jq .healthy`,
+
+  # Exit with 2 if it is not healthy, for a monitor
+  kubectl pve status -f cluster.yaml --exit-code -o json`,
 		GroupID: shell.GroupCluster,
 		Args:    cobra.NoArgs,
 	}
 	file, output := addSource(sh, cmd), shell.AddOutputFlag(cmd)
+	exitCode := cmd.Flags().Bool("exit-code", false, "exit with 2 if the cluster is not healthy")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		status, err := file.status(cmd.Context())
 		if err != nil {
 			return err
 		}
-		return output.Print(sh.Out, status, func(w io.Writer) error { return printStatus(sh, w, status) })
+		err = output.Print(sh.Out, status, func(w io.Writer) error { return printStatus(sh, w, status) })
+		if err == nil && *exitCode && !status.Healthy {
+			return shell.ExitError{Code: 2}
+		}
+		return err
 	}
 	return cmd
 }
@@ -52,7 +59,11 @@ func printStatus(sh *shell.Shell, w io.Writer, status *cluster.Status) error {
 		if n.Address.IsValid() {
 			address = n.Address.String()
 		}
-		table.Row(n.Name, string(n.Role), n.Host, vmid, address, n.Talos, n.Kubernetes, cmp.Or(n.Problem, "Ready"))
+		state := cmp.Or(n.Problem, "Ready")
+		if n.Ready && n.Problem != "" {
+			state = "Ready, but " + n.Problem
+		}
+		table.Row(n.Name, string(n.Role), n.Host, vmid, address, n.Talos, n.Kubernetes, state)
 	}
 	if err := table.Flush(); err != nil {
 		return err
@@ -69,7 +80,7 @@ func printStatus(sh *shell.Shell, w io.Writer, status *cluster.Status) error {
 	}
 	verdict := sh.Paint(w, shell.Green, "healthy")
 	if !status.Healthy {
-		verdict = strings.Join(append([]string{sh.Paint(w, shell.Red, "not healthy")}, status.Problems...), ": ")
+		verdict = strings.TrimSuffix(sh.Paint(w, shell.Red, "not healthy")+": "+strings.Join(status.Problems, "; "), ": ")
 	}
 	_, err := fmt.Fprintf(w, "\n%s (%s) is %s.\n", status.Cluster, status.Endpoint, verdict)
 	for _, warning := range status.Warnings {
