@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -29,20 +30,31 @@ type InventoryHost struct {
 }
 
 // Inventory returns the nodes that have a VM. A pool's group has underscores
-// for its hyphens, which Ansible does not allow there.
+// for its hyphens, which Ansible does not allow there. Ansible also has the
+// groups "all" and "ungrouped" of its own, and takes a group's name for the
+// group: such a pool gets the suffix "_", and such a node the prefix "_".
 func (s *Status) Inventory() Inventory {
+	nodes := slices.DeleteFunc(slices.Clone(s.Nodes), func(n NodeStatus) bool { return n.VMID == 0 })
 	groups := map[string]InventoryGroup{}
-	for _, n := range s.Nodes {
-		if n.VMID == 0 {
-			continue
+	for _, n := range nodes {
+		groups[groupName(n.Pool)] = InventoryGroup{Hosts: map[string]InventoryHost{}}
+	}
+	for _, n := range nodes {
+		if _, taken := groups[n.Name]; taken || isAnsibleGroup(n.Name) {
+			n.Name = "_" + n.Name
 		}
-		name := strings.ReplaceAll(n.Pool, "-", "_")
-		if groups[name].Hosts == nil {
-			groups[name] = InventoryGroup{Hosts: map[string]InventoryHost{}}
-		}
-		groups[name].Hosts[n.Name] = InventoryHost{Address: n.Address, Host: n.Host, VMID: n.VMID}
+		groups[groupName(n.Pool)].Hosts[n.Name] = InventoryHost{Address: n.Address, Host: n.Host, VMID: n.VMID}
 	}
 	return Inventory{All: InventoryGroup{Children: groups}}
+}
+
+func isAnsibleGroup(name string) bool { return name == "all" || name == "ungrouped" }
+
+func groupName(pool string) string {
+	if isAnsibleGroup(pool) {
+		return pool + "_"
+	}
+	return strings.ReplaceAll(pool, "-", "_")
 }
 
 // INI returns the inventory in Ansible's INI format.
@@ -57,9 +69,19 @@ func (i Inventory) INI() string {
 			if address := hosts[node].Address; address.IsValid() {
 				fmt.Fprintf(&section, " ansible_host=%s", address)
 			}
-			fmt.Fprintf(&section, " proxmox_host=%s proxmox_vmid=%d\n", hosts[node].Host, hosts[node].VMID)
+			fmt.Fprintf(&section, " proxmox_host=%s proxmox_vmid=%d\n", iniText(hosts[node].Host), hosts[node].VMID)
 		}
 		sections = append(sections, section.String())
 	}
 	return strings.Join(sections, "\n")
+}
+
+var pythonLiteral = regexp.MustCompile(`^(\d|(True|False|None)$)`)
+
+// iniText quotes a host's name that Ansible would read as a Python number or constant.
+func iniText(name string) string {
+	if pythonLiteral.MatchString(name) {
+		return `"'` + name + `'"`
+	}
+	return name
 }
