@@ -34,7 +34,7 @@ func (c *Cluster) Apply(ctx context.Context, plan *Plan) (*change.Result, error)
 	if len(plan.work.steps) == 0 {
 		return result, nil
 	}
-	clients, err := c.connect(ctx)
+	clients, err := plan.work.inputs.connect(ctx)
 	if err != nil {
 		return result, err
 	}
@@ -94,6 +94,7 @@ func (r *run) openSecrets() (err error) {
 		r.finish(change.Secrets, r.secretsPath())
 		r.onEvent.Report("secrets", progress.Done, "saved in %s", r.secretsPath())
 	}
+	r.ignoreCredentials()
 	if err := r.useSecrets(secrets); err != nil {
 		return err
 	}

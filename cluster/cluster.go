@@ -16,6 +16,7 @@ import (
 	"github.com/libdns/libdns"
 
 	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/internal/chart"
@@ -85,6 +86,16 @@ func New(file *spec.Cluster, opts Options) (*Cluster, error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+// pinned returns a copy of c that sees no later edit to the files and variables
+// that its file names. A plan and its Apply share one.
+func (c *Cluster) pinned() *Cluster {
+	pinned := *c
+	pinned.opts.Lookup = c.opts.Lookup.Once()
+	pinned.charts = &chart.Loader{CacheDir: c.opts.ChartCache}
+	nodeconfig.ReadInputs(c.file, pinned.opts.Lookup)
+	return &pinned
 }
 
 // Name returns the cluster's name.

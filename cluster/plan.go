@@ -32,7 +32,9 @@ type Plan struct {
 
 // work is the part of a plan that Apply goes by.
 type work struct {
-	of        *Cluster
+	of *Cluster
+	// inputs is of, with the files and variables as the plan read them.
+	inputs    *Cluster
 	steps     []change.Step
 	seen      *observation
 	secrets   *talos.Secrets
@@ -92,7 +94,7 @@ func (p *planner) needsSecondLook(n *node) bool {
 
 // newPlan observes the cluster and has decide fill in the plan.
 func (c *Cluster) newPlan(ctx context.Context, clusterID string, carryOut func(*run, context.Context) error, decide func(*planner) error) (*Plan, error) {
-	clients, err := c.connect(ctx)
+	clients, err := c.pinned().connect(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +121,7 @@ func (c *Cluster) newPlan(ctx context.Context, clusterID string, carryOut func(*
 	}
 	p.plan.Warnings = p.warnings
 	p.plan.work = &work{
-		of: c, steps: slices.Clone(p.plan.Steps), seen: p.observation, secrets: p.secrets, clusterID: p.clusterID,
+		of: c, inputs: clients.Cluster, steps: slices.Clone(p.plan.Steps), seen: p.observation, secrets: p.secrets, clusterID: p.clusterID,
 		destinations: p.destinations, carryOut: carryOut,
 	}
 	return &p.plan, nil

@@ -32,7 +32,7 @@ type Rendered struct {
 // does not ask Proxmox, so a node that the file does not pin has "unplaced"
 // for its host. Without a secrets file it uses secrets that it then forgets.
 func (c *Cluster) RenderTalos(ctx context.Context) (*Rendered, error) {
-	clients := c.offline(ctx)
+	clients := c.pinned().offline(ctx)
 	found := findings{locate: c.file.Problem}
 	var err error
 	if clients.secrets, err = c.findSecrets(); err == nil && clients.secrets == nil {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -29,6 +31,7 @@ func TestScalingAndChanging(t *testing.T) {
 		chapter{"growing touches no other node", grow},
 		chapter{"labels, taints, tags and disks need no reboot", changeLive},
 		chapter{"a VIP at which the API does not answer is a problem", misplaceVIP},
+		chapter{"files that are edited after the plan are not applied", editAfterPlan},
 		chapter{"drift is shown and mended", mendDrift},
 		chapter{"memory and config share one reboot, one control plane at a time", changeWithReboot},
 		chapter{"an option that Proxmox refuses disturbs no node", misspellOption},
@@ -100,6 +103,22 @@ func misplaceVIP(t *testing.T, r *rig) {
 	contains(t, strings.Join(status.Problems, "\n"), "does not answer at the VIP "+*vip)
 }
 
+func editAfterPlan(t *testing.T, r *rig) {
+	write := func(value string) {
+		must(t, os.WriteFile(filepath.Join(r.dir, "patch.yaml"), []byte("machine: {nodeAnnotations: {edit: "+value+"}}"), 0o600))
+		must(t, os.WriteFile(filepath.Join(r.dir, "map.yaml"), []byte("{apiVersion: v1, kind: ConfigMap, metadata: {name: "+value+", namespace: default}}"), 0o600))
+	}
+	r.pool("worker").Patches = []spec.Patch{{File: "patch.yaml"}}
+	r.file.Spec.Kubernetes.InlineManifests = []spec.Manifest{{Name: "map", File: "map.yaml"}}
+	write("approved")
+	r.carryOut(t, func(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) {
+		defer write("unseen")
+		return c.Plan(ctx)
+	})
+	write("approved")
+	same(t, "what differs from the approved files", nil, r.plan(t).Steps)
+}
+
 func mendDrift(t *testing.T, r *rig) {
 	edited, stopped := r.vm(t, "lab-worker-2"), r.vm(t, "lab-worker-3")
 	must(t, r.Proxmox.Configure(edited.VMID, map[string]string{"onboot": "0", "cpuunits": "50"}))
@@ -120,6 +139,9 @@ func changeWithReboot(t *testing.T, r *rig) {
 	node.Spec.Unschedulable = true
 	_, err := r.kube().Client.CoreV1().Nodes().Update(t.Context(), node, metav1.UpdateOptions{})
 	must(t, err)
+	status := r.status(t)
+	cordoned := status.Nodes[slices.IndexFunc(status.Nodes, func(n cluster.NodeStatus) bool { return n.Cordoned })]
+	same(t, "status", []any{false, "lab-worker-2", true, "cordoned"}, []any{status.Healthy, cordoned.Name, cordoned.Ready, cordoned.Problem})
 	for _, step := range r.plan(t).Steps {
 		same(t, step.Name+" reboots", true, step.Reboots)
 	}

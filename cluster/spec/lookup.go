@@ -2,9 +2,9 @@ package spec
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/kubepve/kubepve/internal/yamlfile"
 )
@@ -43,16 +43,37 @@ func (l Lookup) Path(path string) string {
 }
 
 // Read returns a text file that a spec names, as UTF-8 with Unix line ends
-// however it was saved.
+// however it was saved. It refuses one that is over 8 MiB, or encrypted with SOPS.
 func (l Lookup) Read(path string) ([]byte, error) {
-	read := l.ReadFile
-	if read == nil {
-		read = os.ReadFile
-	}
 	path = l.Path(path)
-	data, err := read(path)
+	data, err := l.readFile(path)
 	if err != nil {
 		return nil, err
 	}
 	return yamlfile.Text(path, data)
+}
+
+func (l Lookup) readFile(path string) ([]byte, error) {
+	if l.ReadFile != nil {
+		return l.ReadFile(path)
+	}
+	return yamlfile.ReadFile(path)
+}
+
+// Once returns a Lookup that reads each file and variable once, and from then
+// on gives the same answer. It is safe for concurrent use.
+func (l Lookup) Once() Lookup {
+	once := Lookup{Dir: l.Dir, ReadFile: remember(l.readFile)}
+	if l.Env != nil {
+		once.Env = remember(l.Env)
+	}
+	return once
+}
+
+func remember[A, B any](read func(string) (A, B)) func(string) (A, B) {
+	var answers sync.Map
+	return func(name string) (A, B) {
+		answer, _ := answers.LoadOrStore(name, sync.OnceValues(func() (A, B) { return read(name) }))
+		return answer.(func() (A, B))()
+	}
 }

@@ -93,6 +93,45 @@ func TestAPatchIsAMappingATextOrAFile(t *testing.T) {
 	}
 }
 
+func TestCiphertextAndHugeFilesAreRefusedWhereverTheyAreNamed(t *testing.T) {
+	const sealed = "kind: Secret\ndata:\n  a: ENC[AES256_GCM,data:YQ==,iv:YQ==,tag:YQ==,type:str]\n"
+	lookup := lookupWith(t, map[string]string{"SOPS": sealed, "8Mi": strings.Repeat("#\n", 4<<20+1)}, nil)
+	for want, text := range map[string]string{"SOPS": sealed, "8Mi": strings.Repeat(" ", 8<<20+1)} {
+		_, patch := spec.Patch{File: want}.Read(lookup)
+		_, inline := spec.Manifest{Contents: text}.Read(lookup)
+		_, manifest := spec.Manifest{File: want}.Read(lookup)
+		_, secret := spec.SecretSource{File: want}.Resolve(lookup)
+		_, cluster := spec.Parse("lab.yaml", []byte(text))
+		for i, err := range []error{patch, inline, manifest, secret, cluster} {
+			if err == nil || !strings.Contains(err.Error(), " "+want) {
+				t.Errorf("reader %d: got %v, want %s", i, err, want)
+			}
+		}
+	}
+}
+
+func TestALookupThatReadsOnceSeesNoEdit(t *testing.T) {
+	env := map[string]string{"TOKEN": "before"}
+	lookup := lookupWith(t, map[string]string{"a": "before"}, env)
+	once := lookup.Once()
+	read := func(l spec.Lookup) (got []string) {
+		for _, source := range []spec.SecretSource{{File: "a"}, {File: "new"}, {Env: "TOKEN"}} {
+			text, _ := source.Resolve(l)
+			got = append(got, text)
+		}
+		return got
+	}
+	read(once)
+	env["TOKEN"] = "after"
+	for _, name := range []string{"a", "new"} {
+		if err := os.WriteFile(lookup.Path(name), []byte("after"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	wantEqual(t, []string{"before", "", "before"}, read(once))
+	wantEqual(t, []string{"after", "after", "after"}, read(lookup))
+}
+
 var durations = map[string]time.Duration{
 	"90s": 90 * time.Second, "1h30m": 90 * time.Minute, "14d": 336 * time.Hour, "1d12h": 36 * time.Hour, "10m": 10 * time.Minute,
 	"30": -1, "-1s": -1, "1.5d": -1, "1w": -1, "": -1, "999999d": -1, "99999999999999999999d": -1,

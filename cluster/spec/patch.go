@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kubepve/kubepve/internal/yamlfile"
 )
 
 // Patch is a Talos machine config patch. A file gives it as a mapping, as a
@@ -30,7 +32,7 @@ func (m Manifest) Read(l Lookup) ([]byte, error) {
 
 func inlineOrFile(l Lookup, what, text, file string) ([]byte, error) {
 	if file == "" {
-		return []byte(text), nil
+		return yamlfile.Text(what, []byte(text))
 	}
 	data, err := l.Read(file)
 	if err != nil {

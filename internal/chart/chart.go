@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"helm.sh/helm/v4/pkg/chart/loader/archive"
 	helmchart "helm.sh/helm/v4/pkg/chart/v2"
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 
@@ -76,7 +77,7 @@ func (l *Loader) Load(ctx context.Context, source addons.Chart) (*Chart, error) 
 	}
 	var err error
 	if source.Path != "" {
-		if entry.chart, err = newChart(source, func() (*helmchart.Chart, error) { return loader.Load(source.Path) }); err != nil {
+		if entry.chart, err = fromPath(source); err != nil {
 			return nil, fmt.Errorf("chart at %s: %w", source.Path, err)
 		}
 	} else if entry.chart, err = l.fromRepository(ctx, source); err != nil {
@@ -111,6 +112,19 @@ func (l *Loader) fromRepository(ctx context.Context, source addons.Chart) (*Char
 		_ = atomicfile.Replace(cached, atomicfile.Bytes(archive)) // a read-only cache only costs a download
 	}
 	return chart, nil
+}
+
+// fromPath reads a chart's files once, so that what is installed is what was planned.
+func fromPath(source addons.Chart) (*Chart, error) {
+	read, err := loader.Load(source.Path)
+	if err != nil {
+		return nil, err
+	}
+	var files []*archive.BufferedFile
+	for _, file := range read.Raw {
+		files = append(files, &archive.BufferedFile{Name: file.Name, ModTime: file.ModTime, Data: file.Data})
+	}
+	return newChart(source, func() (*helmchart.Chart, error) { return loader.LoadFiles(files) })
 }
 
 func fromArchive(source addons.Chart, archive []byte) (*Chart, error) {

@@ -62,6 +62,16 @@ func Config(file *spec.Resolved, node spec.Node, in Inputs) (talos.Config, error
 	return config, nil
 }
 
+// ReadInputs reads all that any node's config depends on, for a lookup that
+// keeps what it reads. What cannot be read fails the [Config] that needs it.
+func ReadInputs(file *spec.Resolved, lookup spec.Lookup) {
+	_, _ = Manifests(file, lookup)
+	for _, node := range file.Nodes {
+		_, _ = patches(file, node, lookup)
+		_, _ = extensionServices(file, node, lookup)
+	}
+}
+
 func options(file *spec.Resolved, node spec.Node, in Inputs) talos.ConfigOptions {
 	k, held := file.Kubernetes, in.Kubernetes
 	version := func(held string) string { return cmp.Or(spec.Version(held), k.Version).Bare() }
