@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/host"
 )
@@ -19,19 +18,14 @@ import (
 func Example() {
 	var (
 		ctx     = context.Background()
-		kube    *rest.Config    // from a kubeconfig
-		pve     *proxmox.Client // from proxmox.New
+		kube    *rest.Config // from a kubeconfig
 		migrate func() error
 	)
-	hosts, err := host.New(host.WithUser("root"))
+	client, err := snapshot.Connect(ctx, kube, []host.Option{host.WithUser("root")})
 	if err != nil {
 		panic(err)
 	}
-	defer hosts.Close()
-	client, err := snapshot.New(kube, pve, hosts)
-	if err != nil {
-		panic(err)
-	}
+	defer client.Close()
 
 	claim := snapshot.Claim("shop", "data-db-0")
 	create, err := client.PlanCreate(ctx, snapshot.CreateOptions{Selection: claim, Name: "before-migration"})

@@ -13,11 +13,8 @@ import (
 	"os"
 	"os/exec"
 
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/kubepve/kubepve/csi"
-	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/host"
 )
@@ -32,15 +29,15 @@ func main() {
 }
 
 func run(ctx context.Context, claim snapshot.Selection, command []string) error {
-	hosts, err := host.New(host.WithSSHConfig(os.Getenv("KUBEPVE_SSH_CONFIG")))
+	config, err := clientcmd.BuildConfigFromKubeconfigGetter("", clientcmd.NewDefaultClientConfigLoadingRules().Load)
 	if err != nil {
 		return err
 	}
-	defer hosts.Close()
-	volumes, err := connect(ctx, hosts)
+	volumes, err := snapshot.Connect(ctx, config, []host.Option{host.WithSSHConfig(os.Getenv("KUBEPVE_SSH_CONFIG"))})
 	if err != nil {
 		return err
 	}
+	defer volumes.Close()
 
 	create, err := volumes.PlanCreate(ctx, snapshot.CreateOptions{Selection: claim, Quiesce: true})
 	if err != nil {
@@ -65,29 +62,4 @@ func run(ctx context.Context, claim snapshot.Selection, command []string) error 
 		return errors.Join(failure, err)
 	}
 	return fmt.Errorf("the migration failed, and the volume is as it was before: %w", failure)
-}
-
-func connect(ctx context.Context, hosts snapshot.Hosts) (*snapshot.Client, error) {
-	config, err := clientcmd.BuildConfigFromKubeconfigGetter("", clientcmd.NewDefaultClientConfigLoadingRules().Load)
-	if err != nil {
-		return nil, err
-	}
-	driver, err := csi.Find(ctx, kubernetes.NewForConfigOrDie(config))
-	if err != nil {
-		return nil, err
-	}
-	region := driver.Config.Clusters[0]
-	token, err := proxmox.ParseToken(region.RevealToken())
-	if err != nil {
-		return nil, err
-	}
-	var trust []proxmox.Option
-	if len(driver.CA) > 0 {
-		trust = append(trust, proxmox.WithCA(driver.CA))
-	}
-	pve, err := proxmox.New([]string{region.URL}, token, trust...)
-	if err != nil {
-		return nil, err
-	}
-	return snapshot.New(config, pve, hosts, snapshot.WithRegion(region.Region))
 }
