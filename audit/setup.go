@@ -49,7 +49,9 @@ func (s *survey) readSetup(ctx context.Context, opts DoctorOptions) *setup {
 		}
 	}
 	if s.client.snapshots != nil && len(u.thinPools) > 0 && !s.rights.Has("/", "Sys.Audit") && !slices.Contains(opts.Skip, PoolMetadata) {
-		read(&group, &u.hostPools, func() ([]snapshot.Pool, error) { return s.client.snapshots.Pools(ctx, snapshot.Selection{}) })
+		read(&group, &u.hostPools, func() ([]snapshot.Pool, error) {
+			return s.client.snapshots.Pools(ctx, snapshot.Selection{All: true, AllNamespaces: true})
+		})
 	}
 
 	for i := range s.classes {

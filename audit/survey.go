@@ -136,7 +136,7 @@ func (c *Client) survey(ctx context.Context, scope scope) (*survey, error) {
 }
 
 func (sc scope) selection() snapshot.Selection {
-	selection := snapshot.Selection{Selector: sc.selector}
+	selection := snapshot.Selection{Selector: sc.selector, All: sc.selector == "", AllNamespaces: sc.namespace == ""}
 	if sc.namespace != "" {
 		selection.Namespaces = []string{sc.namespace}
 	}

@@ -93,7 +93,7 @@ func (c *Client) PlanCreate(ctx context.Context, opts CreateOptions) (*CreatePla
 	if err != nil {
 		return nil, err
 	}
-	claims, err := s.selected(ctx)
+	claims, unmatched, err := s.sweep(ctx, opts.Quiesce)
 	if err != nil {
 		return nil, err
 	}
@@ -105,6 +105,9 @@ func (c *Client) PlanCreate(ctx context.Context, opts CreateOptions) (*CreatePla
 	}
 	if err != nil {
 		return nil, err
+	}
+	for _, err := range unmatched {
+		plan.refused, plan.Refused = append(plan.refused, err), append(plan.Refused, err.Error())
 	}
 	plan.Claims, plan.Warnings = keysOf(plan.volumes), s.warnings
 	plan.sealed = seal(plan)

@@ -65,7 +65,7 @@ func TestANewerJournalHoldsUpItsOwnClaimAndNoOther(t *testing.T) {
 
 	l.refused(l.try(l.to("s", "app")), storage.ErrNewerFormat, l.ns+"/app", "format 2")
 	l.refused(l.abort("app"), storage.ErrNewerFormat)
-	prune, err := l.client.PlanPrune(l.Context(), l.choose(), snapshot.Retention{Last: 1})
+	prune, err := l.client.PlanPrune(l.Context(), l.choose(), keepOne)
 	l.must(err)
 	if len(prune.Remove) > 0 {
 		t.Errorf("a prune would remove %+v", prune.Remove)

@@ -40,6 +40,10 @@ type Snapshot struct {
 	Name    string       `json:"name"`
 	Kind    storage.Kind `json:"kind"`
 	Created time.Time    `json:"created"`
+	// Named means that a person chose the name, so that a prune leaves it alone.
+	Named bool `json:"named,omitempty"`
+	// Schedule names the schedule that took it, if that has a name.
+	Schedule string `json:"schedule,omitempty"`
 	// Size is the volume's at that time, not the room that the snapshot takes.
 	Size int64 `json:"size"`
 	// Consistency is empty if it is not known.
@@ -59,6 +63,11 @@ type Snapshot struct {
 
 func (s Snapshot) key() string { return key(s.Namespace, s.Claim) }
 
+// identity tells a snapshot from a later one of the same name.
+func (s Snapshot) identity() string {
+	return fmt.Sprint(s.Handle, " ", s.Name, " ", s.Created.UnixNano())
+}
+
 // located is a Snapshot with the means to work on it.
 type located struct {
 	Snapshot
@@ -68,10 +77,20 @@ type located struct {
 	pv *corev1.PersistentVolume
 }
 
+// set is the same for snapshots that were taken together. A restore and its abort
+// share an ID, and their undo copies differ by name.
+func (one located) set() string {
+	if one.stored.Set == "" {
+		return ""
+	}
+	return one.stored.Set + " " + one.Name
+}
+
 func (s *survey) describe(claim string, p *pool, stored storage.Snapshot) Snapshot {
 	namespace, name := split(claim)
 	return Snapshot{
 		Namespace: namespace, Claim: name, Name: stored.Name, Kind: stored.Kind, Created: stored.Created,
+		Named: stored.Kind == storage.Regular && !stored.AutoNamed, Schedule: stored.Schedule,
 		Size: stored.Size, Consistency: Consistency(stored.Consistency), Host: p.zone, Storage: p.storage,
 		Handle: s.handle(p, stored.Volume).String(), RolledBack: rolledBack(stored, p.snapshots[stored.Volume]),
 	}
@@ -119,48 +138,76 @@ func (c *Client) Pools(ctx context.Context, selection Selection) ([]Pool, error)
 	return s.room(), errors.Join(problems...)
 }
 
+// listing is what the pools hold.
+type listing struct {
+	// claims are the chosen claims' keys.
+	claims []string
+	// chosen are their snapshots, by claim and then oldest first, and others the
+	// rest of this cluster's.
+	chosen, others []located
+	// unseen are the pools that hold volumes and did not answer.
+	unseen []*pool
+	// unread says which chosen claims' snapshots are missing, and unmatched which
+	// names in the selection are neither a claim nor a snapshot's.
+	unread, unmatched error
+}
+
 func (s *survey) list(ctx context.Context) ([]located, error) {
-	claims, err := s.selected(ctx)
-	if err != nil {
-		return nil, err
-	}
-	bound := slices.DeleteFunc(slices.Clone(claims), func(claim string) bool { return s.volumeOf(s.claims[claim]) == nil })
-	_, problems := s.locateAll(bound)
 	// A deleted claim has no labels, so no selector matches it.
-	if s.selection.Selector == "" {
-		if err := s.addEveryPool(ctx); err != nil {
-			return nil, err
+	found, err := s.readSnapshots(ctx, s.selection.Selector == "")
+	return found.chosen, errors.Join(err, found.unread, found.unmatched)
+}
+
+// readSnapshots asks the pools of the chosen claims, or every pool.
+func (s *survey) readSnapshots(ctx context.Context, everyPool bool) (found listing, err error) {
+	if found.claims, err = s.match(ctx); err != nil {
+		return found, err
+	}
+	_, problems := s.locateAll(slices.DeleteFunc(slices.Clone(found.claims), func(claim string) bool { return s.volumeOf(s.claims[claim]) == nil }))
+	owners := s.volumesByHandle()
+	if everyPool {
+		if err := s.addEveryPool(ctx, owners); err != nil {
+			return found, err
 		}
 	}
 	s.inspect(ctx)
 
-	var found []located
-	owners := s.volumesByHandle()
+	inUse := map[csi.Handle]bool{}
+	for handle := range owners {
+		handle.Disk = ""
+		inUse[handle] = true
+	}
+	snapshotted := []string{}
 	for _, p := range s.sortedPools() {
 		if p.err != nil && len(p.disks) > 0 {
 			problems = append(problems, p.err)
 		} else if p.err != nil {
 			s.warn("snapshots of deleted claims may be missing: %v", p.err)
 		}
+		if p.err != nil && inUse[s.handle(p, "")] {
+			found.unseen = append(found.unseen, p)
+		}
 		for _, stored := range p.report.Snapshots {
 			one, ours := s.attribute(p, stored, owners[s.handle(p, stored.Volume)])
-			_, chosen := slices.BinarySearch(claims, one.key())
-			swept := one.Orphaned && !s.selection.named() && s.selection.Selector == "" && s.selection.allows(one.Namespace, one.Claim)
-			if ours && (chosen || swept) {
-				found = append(found, one)
+			if !ours {
+				continue
+			}
+			if one.Orphaned {
+				snapshotted = append(snapshotted, one.key())
+			}
+			if _, chosen := slices.BinarySearch(found.claims, one.key()); chosen || one.Orphaned && s.selection.All && s.selection.allows(one.Namespace, one.Claim) {
+				found.chosen = append(found.chosen, one)
+			} else {
+				found.others = append(found.others, one)
 			}
 		}
 	}
-	for _, name := range s.selection.Claims {
-		claim := key(s.selection.scope(), name)
-		if s.claims[claim] == nil && !slices.ContainsFunc(found, func(one located) bool { return one.key() == claim }) {
-			problems = append(problems, fmt.Errorf("claim %s: %w, nor any snapshot of it", claim, ErrNotFound))
-		}
-	}
-	slices.SortStableFunc(found, func(a, b located) int {
+	slices.SortStableFunc(found.chosen, func(a, b located) int {
 		return cmp.Or(cmp.Compare(a.key(), b.key()), a.Created.Compare(b.Created))
 	})
-	return found, errors.Join(problems...)
+	included, excluded := s.unmatched(ctx, snapshotted)
+	found.unread, found.unmatched = errors.Join(problems...), errors.Join(append(included, excluded...)...)
+	return found, nil
 }
 
 // attribute says whose snapshot this is. It belongs to whichever claim has, or
@@ -171,7 +218,12 @@ func (s *survey) attribute(p *pool, stored storage.Snapshot, pv *corev1.Persiste
 		claim, ours = key(pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name), true
 	}
 	one = located{Snapshot: s.describe(claim, p, stored), stored: stored, pool: p, pv: pv}
-	one.Orphaned = pv == nil || s.volumeOf(s.claims[claim]) != pv
+	if scope := s.selection.scope(); scope == "" || scope == one.Namespace {
+		one.Orphaned = pv == nil || s.volumeOf(s.claims[claim]) != pv
+	} else {
+		// That namespace's claims were not read.
+		one.Orphaned = pv == nil || pv.Status.Phase != corev1.VolumeBound
+	}
 	return one, ours
 }
 
@@ -188,7 +240,7 @@ func (s *survey) volumesByHandle() map[csi.Handle]*corev1.PersistentVolume {
 
 // addEveryPool names each pool where a deleted claim may have left snapshots.
 // Those that cannot hold any fail to open, and are rightly passed over.
-func (s *survey) addEveryPool(ctx context.Context) error {
+func (s *survey) addEveryPool(ctx context.Context, volumes map[csi.Handle]*corev1.PersistentVolume) error {
 	classes, err := s.storageClasses(ctx)
 	if err != nil {
 		return err
@@ -197,7 +249,7 @@ func (s *survey) addEveryPool(ctx context.Context) error {
 	for _, class := range classes {
 		used[class.Parameters[csi.ParamStorage]] = true
 	}
-	for handle := range s.volumesByHandle() {
+	for handle := range volumes {
 		used[handle.Storage] = true
 	}
 	for _, config := range s.storages {

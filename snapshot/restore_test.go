@@ -207,7 +207,7 @@ func TestAGrownVolumeGoesBackToASnapshotOfTheCommonScriptAndKeepsItsSize(t *test
 	grow(strings.Trim(patch, "'"), 3<<29)
 
 	l.equal("legacy snapshots", l.names(storage.Legacy, "app"), "snap_20250131_0300")
-	plan, err := l.client.PlanPrune(l.Context(), l.choose("app"), snapshot.Retention{Within: time.Nanosecond, UndoWithin: time.Nanosecond})
+	plan, err := l.client.PlanPrune(l.Context(), l.choose("app"), snapshot.Retention{Within: time.Nanosecond, UndoWithin: time.Nanosecond, IncludeNamed: true})
 	l.must(err)
 	l.equal("pruned", snapshotNames(plan.Remove))
 	l.deleteClaim("app")

@@ -158,7 +158,7 @@ func (l *lab) spoilt(w sandbox.Workload) []string {
 }
 
 func (l *lab) choose(claims ...string) snapshot.Selection {
-	return snapshot.Selection{Namespaces: []string{l.ns}, Claims: claims}
+	return snapshot.Selection{Namespaces: []string{l.ns}, Claims: claims, All: len(claims) == 0}
 }
 
 // snap leaves the pods alone. It closes each volume behind their backs instead,

@@ -8,25 +8,40 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/kubepve/kubepve/internal/words"
 )
 
-// Selection chooses claims. The zero Selection is every claim of the driver.
+// Selection chooses claims. It says where, with Namespaces or AllNamespaces, and
+// which, with names, a Selector or All. One that leaves either out is refused
+// with [ErrEmptySelection], so an empty list never means everything.
+//
+// A name that matches nothing is an error that matches [ErrNotFound]. It stops
+// any call that deletes or restores.
 type Selection struct {
-	// Namespaces limits the choice; none means all. Claims and Workloads need
-	// exactly one.
-	Namespaces        []string
-	ExcludeNamespaces []string
+	// Namespaces has exactly one if Claims or Workloads are given.
+	Namespaces    []string
+	AllNamespaces bool
 	// Claims are names. With Workloads, both are chosen.
 	Claims []string
 	// Workloads are named as for kubectl, as in "statefulset/db".
 	Workloads []string
 	// Selector chooses claims by their labels, as for kubectl.
 	Selector string
+	// All chooses every claim of the driver in the namespaces.
+	All bool
+
+	ExcludeNamespaces []string
 	// ExcludeClaims are names, or namespace/name.
 	ExcludeClaims []string
 }
+
+// ErrEmptySelection means that a [Selection] does not say which claims it is for.
+var ErrEmptySelection = errors.New("no claims are chosen")
 
 // Claim selects one claim.
 func Claim(namespace, name string) Selection {
@@ -38,17 +53,27 @@ func Claim(namespace, name string) Selection {
 func (s Selection) named() bool { return len(s.Claims)+len(s.Workloads) > 0 }
 
 func (s Selection) check() error {
+	selector, err := labels.Parse(s.Selector)
+	switch {
+	case err != nil:
+		return fmt.Errorf("the selector %q: %w", s.Selector, err)
+	case s.named() && (len(s.Namespaces) != 1 || s.AllNamespaces):
+		return errors.New("claims and workloads are named within one namespace")
+	case s.named() && (s.All || s.Selector != ""), s.All && s.Selector != "":
+		return errors.New("choose claims in one way: by name, by a label selector, or all")
+	case !s.named() && !s.All && selector.Empty():
+		return fmt.Errorf("%w: give names, a label selector, or all", ErrEmptySelection)
+	case s.AllNamespaces && len(s.Namespaces) > 0:
+		return errors.New("give either some namespaces or all")
+	case !s.AllNamespaces && len(s.Namespaces) == 0:
+		return fmt.Errorf("%w: give some namespaces, or all", ErrEmptySelection)
+	}
+	names := slices.Concat(s.Namespaces, s.ExcludeNamespaces, s.Claims)
+	for _, claim := range s.ExcludeClaims {
+		names = append(names, strings.SplitN(claim, "/", 2)...)
+	}
 	var problems []error
-	if s.named() && len(s.Namespaces) != 1 {
-		problems = append(problems, errors.New("claims and workloads are named within one namespace"))
-	}
-	if s.named() && s.Selector != "" {
-		problems = append(problems, errors.New("give either names or a label selector"))
-	}
-	if _, err := labels.Parse(s.Selector); err != nil {
-		problems = append(problems, fmt.Errorf("the selector %q: %w", s.Selector, err))
-	}
-	for _, name := range slices.Concat(s.Namespaces, s.ExcludeNamespaces, s.Claims) {
+	for _, name := range names {
 		problems = append(problems, checkObjectName(name))
 	}
 	return errors.Join(problems...)
@@ -70,54 +95,144 @@ func (s Selection) scope() string {
 	return ""
 }
 
+func (s Selection) includes(namespace string) bool {
+	return s.AllNamespaces || slices.Contains(s.Namespaces, namespace)
+}
+
 func (s Selection) allows(namespace, claim string) bool {
-	return (len(s.Namespaces) == 0 || slices.Contains(s.Namespaces, namespace)) &&
-		!slices.Contains(s.ExcludeNamespaces, namespace) &&
+	return s.includes(namespace) && !slices.Contains(s.ExcludeNamespaces, namespace) &&
 		!slices.Contains(s.ExcludeClaims, claim) && !slices.Contains(s.ExcludeClaims, key(namespace, claim))
 }
 
-// selected returns the chosen claims as sorted keys. One that was named may not
-// exist.
+// selected returns the chosen claims as sorted keys, and refuses a selection in
+// which a name matches nothing. A named claim may be left only as a journal.
 func (s *survey) selected(ctx context.Context) ([]string, error) {
-	selection := s.selection
-	var keys []string
-	if selection.named() {
-		namespace := selection.scope()
-		var existing []string
-		for _, claim := range s.claims {
-			existing = append(existing, claim.Name)
+	claims, err := s.match(ctx)
+	if err != nil {
+		return nil, err
+	}
+	included, excluded := s.unmatched(ctx, nil)
+	return claims, errors.Join(append(included, excluded...)...)
+}
+
+// sweep is selected for taking snapshots. In a choice by namespace or label it
+// returns the names that match nothing apart, so that the rest can be taken.
+// Where pods are stopped, a mistyped exclusion still stops the whole.
+func (s *survey) sweep(ctx context.Context, stopsPods bool) (claims []string, unmatched []error, err error) {
+	if claims, err = s.match(ctx); err != nil {
+		return nil, nil, err
+	}
+	included, excluded := s.unmatched(ctx, nil)
+	unmatched = append(included, excluded...)
+	if s.selection.named() || len(claims) == 0 || stopsPods && len(excluded) > 0 {
+		return claims, nil, errors.Join(unmatched...)
+	}
+	return claims, unmatched, nil
+}
+
+// match returns the chosen claims as sorted keys. One that was named may not exist.
+func (s *survey) match(ctx context.Context) ([]string, error) {
+	selector, err := labels.Parse(s.selection.Selector)
+	if err != nil {
+		return nil, err
+	}
+	var keys, existing []string
+	for k, claim := range s.claims {
+		existing = append(existing, claim.Name)
+		if !s.selection.named() && selector.Matches(labels.Set(claim.Labels)) && s.volumeOf(claim) != nil && !s.otherDriver(k) {
+			keys = append(keys, k)
 		}
-		names := slices.Clone(selection.Claims)
-		for _, workload := range selection.Workloads {
-			claims, err := s.client.workloads(namespace).Claims(ctx, workload, existing)
-			if err != nil {
-				return nil, err
-			}
-			// A workload may well have volumes of other drivers too.
-			for _, claim := range claims {
-				if s.otherDriver(key(namespace, claim)) {
-					s.warn("%s of %s is left out: it is not a volume of the Proxmox CSI driver", claim, workload)
-					continue
-				}
-				names = append(names, claim)
-			}
-		}
-		for _, name := range names {
-			keys = append(keys, key(namespace, name))
-		}
-	} else {
-		selector, err := labels.Parse(selection.Selector)
+	}
+	namespace := s.selection.scope()
+	for _, name := range s.selection.Claims {
+		keys = append(keys, key(namespace, name))
+	}
+	for _, workload := range s.selection.Workloads {
+		names, err := s.client.workloads(namespace).Claims(ctx, workload, existing)
 		if err != nil {
 			return nil, err
 		}
-		keys = slices.DeleteFunc(slices.Collect(maps.Keys(s.claims)), func(k string) bool {
-			claim := s.claims[k]
-			return !selector.Matches(labels.Set(claim.Labels)) || s.volumeOf(claim) == nil || s.otherDriver(k)
-		})
+		for _, name := range names {
+			if s.otherDriver(key(namespace, name)) {
+				s.warn("%s of %s is left out: it is not a volume of the Proxmox CSI driver", name, workload)
+			} else {
+				keys = append(keys, key(namespace, name))
+			}
+		}
 	}
-	keys = slices.DeleteFunc(keys, func(k string) bool { return !selection.allows(split(k)) })
+	keys = slices.DeleteFunc(keys, func(k string) bool { return !s.selection.allows(split(k)) })
 	slices.Sort(keys)
 	return slices.Compact(keys), nil
+}
+
+// unmatched has an error for each name in the selection that matches nothing.
+// snapshotted are the claims that have snapshots, if those count too.
+func (s *survey) unmatched(ctx context.Context, snapshotted []string) (included, excluded []error) {
+	var namespaces, claims []string
+	for _, pv := range s.volumes {
+		if ref := pv.Spec.ClaimRef; ref != nil {
+			namespaces = append(namespaces, ref.Namespace)
+		}
+	}
+	for _, claim := range slices.Concat(snapshotted, slices.Collect(maps.Keys(s.claims)), slices.Collect(maps.Keys(s.journals)), slices.Collect(maps.Keys(s.badJournals))) {
+		namespace, name := split(claim)
+		if namespaces = append(namespaces, namespace); s.selection.includes(namespace) {
+			claims = append(claims, name, claim)
+		}
+	}
+	slices.Sort(namespaces)
+	slices.Sort(claims)
+
+	for _, name := range s.selection.Namespaces {
+		included = append(included, s.checkNamespace(ctx, "namespace", name, namespaces))
+	}
+	for _, name := range s.selection.Claims {
+		if slices.Contains(claims, name) {
+			continue
+		}
+		err := notFound("claim "+key(s.selection.scope(), name), name, claims)
+		if snapshotted == nil && words.Suggest(name, claims) == "" {
+			err = fmt.Errorf("%w; if it was deleted, its snapshots can be restored to a new claim: %s", err, s.client.commands.Plugin("snapshot list", "-n", s.selection.scope()))
+		}
+		included = append(included, err)
+	}
+	for _, name := range s.selection.ExcludeNamespaces {
+		excluded = append(excluded, s.checkNamespace(ctx, "the excluded namespace", name, namespaces))
+	}
+	for _, name := range s.selection.ExcludeClaims {
+		if !slices.Contains(claims, name) {
+			excluded = append(excluded, notFound("the excluded claim "+name, name, claims))
+		}
+	}
+	isNil := func(err error) bool { return err == nil }
+	return slices.DeleteFunc(included, isNil), slices.DeleteFunc(excluded, isNil)
+}
+
+// checkNamespace lets a namespace pass that has no claims, as long as it exists.
+func (s *survey) checkNamespace(ctx context.Context, what, name string, withClaims []string) error {
+	if slices.Contains(withClaims, name) {
+		return nil
+	}
+	_, err := s.client.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	switch near := words.Suggest(name, withClaims); {
+	case err == nil:
+		return nil
+	case apierrors.IsNotFound(err):
+		return notFound(what+" "+name, name, withClaims)
+	case !apierrors.IsForbidden(err):
+		return fmt.Errorf("reading namespace %s: %w", name, err)
+	case near != "":
+		return fmt.Errorf("a claim in %s %s: %w; did you mean %s? If not, grant the right to get namespaces", what, name, ErrNotFound, near)
+	}
+	s.warn("%s %s has no claims, and without the right to get namespaces it is not known whether it exists", what, name)
+	return nil
+}
+
+func notFound(what, name string, known []string) error {
+	if near := words.Suggest(name, known); near != "" {
+		return fmt.Errorf("%s: %w; did you mean %s?", what, ErrNotFound, near)
+	}
+	return fmt.Errorf("%s: %w", what, ErrNotFound)
 }
 
 func key(namespace, name string) string { return namespace + "/" + name }

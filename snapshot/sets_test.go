@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,8 +34,8 @@ func TestASelectionChoosesItsClaims(t *testing.T) {
 		"data-db-0 data-db-1":             {Namespaces: here, Workloads: []string{"sts/db"}},
 		"app":                             {Namespaces: []string{other.ns}, Workloads: []string{"deployment.apps/app"}},
 		"app data-db-2-0":                 {Namespaces: both, Selector: "tier=gold"},
-		"data-db-0 data-db-1 data-db-2-0": {Namespaces: both, ExcludeNamespaces: []string{other.ns}},
-		"data-db-1 data-db-2-0":           {Namespaces: here, ExcludeClaims: []string{"data-db-0"}},
+		"data-db-0 data-db-1 data-db-2-0": {Namespaces: both, All: true, ExcludeNamespaces: []string{other.ns}},
+		"data-db-1 data-db-2-0":           {Namespaces: here, All: true, ExcludeClaims: []string{"data-db-0"}},
 	} {
 		plan, err := l.client.PlanCreate(l.Context(), snapshot.CreateOptions{Selection: selection, Quiesce: true, MinFree: -1})
 		l.must(err)
@@ -63,7 +62,7 @@ func TestASelectionChoosesItsClaims(t *testing.T) {
 func TestASetAcrossNamespacesIsFinishedFromAnyOfItsClaims(t *testing.T) {
 	l := onDir.lab(t)
 	other := l.beside()
-	both := snapshot.Selection{Namespaces: []string{l.ns, other.ns}}
+	both := snapshot.Selection{Namespaces: []string{l.ns, other.ns}, All: true}
 	for _, each := range []*lab{l, other} {
 		each.start(one)
 		each.write("good", "app")
@@ -191,51 +190,6 @@ func TestWithKRBDOnlyWhatStopsNoPodIsPlanned(t *testing.T) {
 	opts.To = "beside"
 	l.restore(opts)
 	l.holds("good", "beside")
-}
-
-func TestPruneTakesOnlyThisClustersOwn(t *testing.T) {
-	l := onDir.lab(t)
-	l.spoilt(unused)
-	v := l.volume("app")
-	_, err := l.storageOf(v).Create(l.Context(), storage.Request{
-		Volume: v.Name, Name: "theirs", Origin: storage.Origin{Cluster: "another", Namespace: l.ns, Claim: "app"},
-	})
-	l.must(err)
-	undo := l.restore(l.to("s", "app")).Volumes[0].UndoCopy
-	l.snap("last", "app")
-	prune := func(keep snapshot.Retention) []string {
-		l.Helper()
-		plan, err := l.client.PlanPrune(l.Context(), l.choose(), keep)
-		l.must(err)
-		removed, err := l.client.Remove(l.Context(), plan)
-		l.must(err)
-		return snapshotNames(removed)
-	}
-
-	_, err = l.client.PlanPrune(l.Context(), l.choose(), snapshot.Retention{})
-	l.refused(err, nil, "say what to keep")
-	_, err = l.client.PlanDelete(l.Context(), l.choose("app"), undo)
-	l.refused(err, nil, "only prune")
-	l.equal("pruned by age", prune(snapshot.Retention{Within: time.Nanosecond}), "s")
-	l.equal("pruned by the undo rule", prune(snapshot.Retention{UndoWithin: time.Nanosecond}), undo)
-	l.equal("left", l.names(storage.Regular, "app"), "theirs", "last")
-
-	state, err := l.storageOf(v).Inspect(l.Context(), v.Name)
-	l.must(err)
-	theirs, err := l.storageOf(v).Swap(l.Context(), storage.Restore{
-		ID: "theirs", Epoch: 1, Volume: v.Name, Identity: state.Volumes[v.Name].Identity, Snapshot: "theirs", Origin: storage.Origin{Cluster: "another"},
-	})
-	l.must(err)
-	l.deleteSnapshot("app", theirs.Undo)
-}
-
-func (l *lab) deleteSnapshot(claim, name string) {
-	l.Helper()
-	plan, err := l.client.PlanDelete(l.Context(), l.choose(claim), name)
-	l.must(err)
-	removed, err := l.client.Remove(l.Context(), plan)
-	l.must(err)
-	l.equal("deleted", snapshotNames(removed), name)
 }
 
 func TestADeletedClaimComesBackWithItsEncryption(t *testing.T) {

@@ -16,7 +16,7 @@ func TestAnUnfinishedRestoreKeepsItsClaimAndItsSnapshot(t *testing.T) {
 	l.spoilt(one)
 	l.snap("older", "app")
 	l.snap("newest", "app")
-	stalePrune, err := l.client.PlanPrune(l.Context(), l.choose("app"), snapshot.Retention{Last: 1})
+	stalePrune, err := l.client.PlanPrune(l.Context(), l.choose("app"), keepOne)
 	l.must(err)
 	l.cutShort("waiting for the disk", l.to("s", "app"))
 
@@ -28,7 +28,7 @@ func TestAnUnfinishedRestoreKeepsItsClaimAndItsSnapshot(t *testing.T) {
 	l.refused(err, snapshot.ErrBusy)
 	_, err = l.client.PlanDelete(l.Context(), l.choose("app"), "s")
 	l.refused(err, snapshot.ErrBusy)
-	prune, err := l.client.PlanPrune(l.Context(), l.choose("app"), snapshot.Retention{Last: 1})
+	prune, err := l.client.PlanPrune(l.Context(), l.choose("app"), keepOne)
 	l.must(err)
 	l.equal("a new prune", snapshotNames(prune.Remove), "older")
 	removed, err := l.client.Remove(l.Context(), stalePrune)

@@ -106,8 +106,9 @@ func RBAC(opts RBACOptions) ([]*unstructured.Unstructured, error) {
 func rules(roles []Role) []rbacv1.PolicyRule {
 	granted := []rbacv1.PolicyRule{
 		may("", []string{"persistentvolumeclaims", "persistentvolumes"}, "get", "list"),
-		// Its UID tells this cluster's snapshots from another's.
-		mayGet("", metav1.NamespaceSystem, "namespaces"),
+		// To tell a mistyped namespace from one without claims. The UID of
+		// kube-system tells this cluster's snapshots from another's.
+		may("", []string{"namespaces"}, "get"),
 		may("storage.k8s.io", []string{"storageclasses"}, "list"),
 		// To find a workload's claims and a pod's owner, and the driver's config.
 		may("apps", []string{"daemonsets", "replicasets", "statefulsets"}, "get"),

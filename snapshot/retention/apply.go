@@ -28,23 +28,24 @@ type Copy struct {
 	// Orphaned means that no claim has the volume. Its last copies stay for
 	// good, so they keep none of a set's volumes that are still in use.
 	Orphaned bool
-	// Hold is the caller's reason to keep it, whatever the rules say.
-	Hold string
+	// Hold is the caller's reason to keep it, whatever the rules say. Exempt is
+	// the same, for a copy that the rules do not count either.
+	Hold, Exempt string
 }
 
 // Apply returns, for each copy in the order given, the reasons that it stays.
 // One with no reason is to be removed.
 //
 // The rules judge each volume's history alone, and always keep its newest copy.
-// A set then stays whole if any of it stays, so pass every member, with a Hold
-// on those that may not be removed.
+// A set then stays whole if any of it stays, so pass every member, and mark
+// those that may not be removed.
 func (p Policy) Apply(copies []Copy, now time.Time) [][]string {
 	reasons := make([][]string, len(copies))
 	newestFirst := make([]int, len(copies))
 	hasSnapshot := map[string]bool{}
 	for i, c := range copies {
 		newestFirst[i] = len(copies) - 1 - i
-		hasSnapshot[c.Volume] = hasSnapshot[c.Volume] || !c.Undo
+		hasSnapshot[c.Volume] = hasSnapshot[c.Volume] || !c.Undo && c.Exempt == ""
 	}
 	slices.SortStableFunc(newestFirst, func(a, b int) int { return copies[b].Created.Compare(copies[a].Created) })
 
@@ -55,11 +56,8 @@ func (p Policy) Apply(copies []Copy, now time.Time) [][]string {
 	tallies := map[kind]*tally{}
 	for _, i := range newestFirst {
 		c := copies[i]
-		if c.Hold != "" {
-			reasons[i] = []string{c.Hold}
-		}
-		if reason := p.exempts(c); reason != "" {
-			reasons[i] = append(reasons[i], reason)
+		if reason := cmp.Or(c.Exempt, p.exempts(c)); reason != "" {
+			reasons[i] = []string{reason}
 			continue
 		}
 		k := kind{c.Volume, c.Undo}
@@ -67,9 +65,12 @@ func (p Policy) Apply(copies []Copy, now time.Time) [][]string {
 		if newest {
 			tallies[k] = &tally{rules: p.rulesFor(c)}
 		}
-		reasons[i] = append(reasons[i], tallies[k].judge(c, now)...)
-		if len(reasons[i]) == 0 && newest && (!c.Undo || !hasSnapshot[c.Volume]) {
+		switch reasons[i] = tallies[k].judge(c, now); {
+		case len(reasons[i]) > 0:
+		case newest && (!c.Undo || !hasSnapshot[c.Volume]):
 			reasons[i] = []string{"newest"}
+		case c.Hold != "":
+			reasons[i] = []string{c.Hold}
 		}
 	}
 	keepSetsWhole(copies, reasons)

@@ -70,9 +70,10 @@ func TestAScheduledRunSnapshotsPrunesAndReports(t *testing.T) {
 
 	u.run("snapshot create a -n $NS --min-free 0 --name one")
 	u.run("snapshot create a -n $NS --min-free 0 --name two")
-	u.run("snapshot prune -n $NS --keep-last 1 --dry-run", "Delete 1 snapshot, and keep 1", "one")
-	u.refused("snapshot prune -n $NS --keep-last 1", "--yes")
-	u.run("snapshot create --include-namespace $NS --min-free 0 --name three --keep-last 2 --yes --metrics-file "+file, "Pruned 1 snapshot")
+	u.run("snapshot prune -n $NS --all --keep-last 1 --dry-run", "WHY IT STAYS", "named", "Nothing to delete")
+	u.run("snapshot prune -n $NS --all --keep-last 1 --include-named --dry-run", "Delete 1 snapshot, and keep 1", "one", "last 1")
+	u.refused("snapshot prune -n $NS --all --keep-last 1 --include-named", "--yes")
+	u.run("snapshot create --include-namespace $NS --min-free 0 --name three --keep-last 2 --include-named --yes --metrics-file "+file, "Pruned 1 snapshot")
 	metrics("_success 1", "_created 1", "_failed 0", "_pruned 1", `pool_free_bytes{host="pve`)
 
 	u.refused("snapshot create --all -n $NS --min-free 100% --metrics-file "+file, "not enough free space")
@@ -97,7 +98,12 @@ func TestBadCommandLinesAreRefusedBeforeConnecting(t *testing.T) {
 		"snapshot create x --all":                   "either names or --all",
 		"snapshot create x --min-free 0.1":          "% sign",
 		"snapshot prune --keep-within 6m":           "minutes or months",
-		"snapshot prune --keep-within -3d":          "give an age",
+		"snapshot prune --keep-within -3d":          "want a duration",
+		"snapshot prune --keep-last 1":              "name a claim",
+		"snapshot prune -A":                         "say what to keep",
+		"snapshot prune -A --keep-last 010":         "leading zero",
+		"snapshot create -A --keep-daily -1":        "not negative",
+		"snapshot create -A --include-named":        "no effect",
 		"snapshot list -A -n x":                     "none of the others",
 		"snapshot manifests rbac --role root":       `no role "root"`,
 		"snapshot manifests rbac --driver-secret x": "NAMESPACE/NAME",

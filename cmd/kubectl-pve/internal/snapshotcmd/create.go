@@ -44,12 +44,12 @@ With any --keep flag, the same claims are pruned afterwards.`,
 	}
 	c := &create{minFree: snapshot.DefaultMinFree}
 	flags := cmd.Flags()
-	flags.StringVar(&c.opts.Name, "name", "", "the snapshots' `NAME` (default: the time in UTC)")
+	flags.StringVar(&c.opts.Name, "name", "", "the snapshots' `NAME`, which keeps prune from them (default: the time in UTC)")
 	flags.BoolVar(&c.opts.Quiesce, "quiesce", false, "stop the pods for the moment of the snapshot")
 	flags.Var(&c.minFree, "min-free", "refuse a pool with less of its data or metadata free")
 	addStopFlags(cmd, &c.opts.StopOptions)
 	addKeepFlags(cmd, &c.keep)
-	report := addMetricsFlags(cmd)
+	report := addMetricsFlags(sh, cmd, &c.keep)
 	addPlanFlags(cmd, &c.dryRun, &c.yes)
 	c.output = shell.AddOutputFlag(cmd, "wide")
 	c.target = addTarget(sh, cmd)
@@ -65,6 +65,10 @@ With any --keep flag, the same claims are pruned afterwards.`,
 func (c *create) run(ctx context.Context, args []string, run *metrics.Run) (err error) {
 	if c.opts.Selection, err = c.explicitSelection(args); err != nil {
 		return err
+	}
+	c.opts.Schedule = c.keep.Schedule
+	if c.keep.IncludeNamed && c.keep.IsZero() {
+		return errors.New("--include-named has no effect without a --keep rule")
 	}
 	if c.opts.MinFree = float64(c.minFree); c.minFree == 0 {
 		c.opts.MinFree = -1

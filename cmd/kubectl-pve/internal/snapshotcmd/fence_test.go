@@ -173,8 +173,11 @@ func TestTheCronJobsCommandLineWorksUnderItsRole(t *testing.T) {
 	line := strings.ReplaceAll(strings.Join(container.Args, " "), container.VolumeMounts[0].MountPath, secret) + " --min-free 0"
 
 	account := u.as("snapshot")
-	account.run("snapshot create a -n $NS --min-free 0 --name old")
+	account.run("snapshot create a -n $NS --min-free 0 --name before-upgrade")
+	account.run(line, "of 1 claim")
+	time.Sleep(time.Second) // Generated names go by the second.
 	account.run(line, "of 1 claim", "Pruned 1 snapshot")
+	account.run("snapshot list -n $NS", "before-upgrade")
 	if got := pushed.Load(); got != "/metrics/job/kubepve-snapshot-create" {
 		t.Errorf("metrics were pushed to %v", got)
 	}

@@ -1,13 +1,16 @@
 package snapshotcmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/snapshotcmd/metrics"
+	"github.com/kubepve/kubepve/internal/duration"
 	"github.com/kubepve/kubepve/internal/shell"
 	"github.com/kubepve/kubepve/snapshot"
 )
@@ -19,7 +22,7 @@ func addPlanFlags(cmd *cobra.Command, dryRun, yes *bool) {
 
 func addStopFlags(cmd *cobra.Command, opts *snapshot.StopOptions) {
 	flags := cmd.Flags()
-	flags.DurationVar(&opts.Timeout, "timeout", snapshot.DefaultTimeout, "how long to wait for the volumes to be free, and again for the pods to be Ready")
+	flags.Var(duration.Flag(&opts.Timeout, snapshot.DefaultTimeout), "timeout", "how long to wait for the volumes to be free, and again for the pods to be Ready")
 	flags.BoolVar(&opts.DeleteUnmanaged, "delete-unmanaged", false, "also delete bare pods, which nothing brings back, and the pods of Jobs")
 	flags.BoolVar(&opts.Scale, "scale", false, "scale Deployments and StatefulSets to zero, instead of using the fence")
 	flags.BoolVar(&opts.InstallFence, "install-fence", true, "add installing the fence to the plan, if the cluster lacks it")
@@ -27,28 +30,28 @@ func addStopFlags(cmd *cobra.Command, opts *snapshot.StopOptions) {
 
 func addKeepFlags(cmd *cobra.Command, keep *snapshot.Retention) {
 	keep.Location = time.Local
-	flags := cmd.Flags()
-	flags.IntVar(&keep.Last, "keep-last", 0, "keep the newest `N` snapshots of each volume")
-	flags.Var((*ageValue)(&keep.Within), "keep-within", "keep the snapshots younger than this, as in 14d")
-	flags.IntVar(&keep.Daily, "keep-daily", 0, "keep the newest of each of the last `N` days that have one")
-	flags.IntVar(&keep.Weekly, "keep-weekly", 0, "keep the newest of each of the last `N` weeks that have one")
-	flags.IntVar(&keep.UndoLast, "keep-undo-last", 0, "prune undo copies too, but for the newest `N`")
-	flags.Var((*ageValue)(&keep.UndoWithin), "keep-undo-within", "prune undo copies too, but for those younger than this")
+	keep.AddFlags(cmd.Flags())
+	cmd.Flags().BoolVar(&keep.IncludeNamed, "include-named", false, "also prune snapshots that were given a --name")
+	cmd.Flags().StringVar(&keep.Schedule, "schedule-name", "", "work on the snapshots of the schedule of this `NAME`, and prune no others")
 }
+
+// envPushgateway can hold a login, which a command line would show to all.
+const envPushgateway = "KUBEPVE_PUSHGATEWAY"
 
 // reporter sends metrics where the flags say.
 type reporter struct{ gateway, job, file string }
 
 const pushTimeout = 30 * time.Second
 
-func addMetricsFlags(cmd *cobra.Command) *reporter {
+func addMetricsFlags(sh *shell.Shell, cmd *cobra.Command, keep *snapshot.Retention) *reporter {
 	r := &reporter{}
 	flags := cmd.Flags()
-	flags.StringVar(&r.gateway, "pushgateway", "", "push Prometheus metrics to this `URL`")
-	flags.StringVar(&r.job, "metrics-job", "kubepve-snapshot-"+cmd.Name(), "the `JOB` that the Pushgateway files them under")
+	flags.StringVar(&r.gateway, "pushgateway", "", "push Prometheus metrics to this `URL` (default $"+envPushgateway+")")
+	flags.StringVar(&r.job, "metrics-job", "", "the `JOB` that the Pushgateway files them under (default: kubepve-snapshot-"+cmd.Name()+", and the schedule's name)")
 	flags.StringVar(&r.file, "metrics-file", "", "write Prometheus metrics to this `FILE`")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		if r.gateway != "" {
+		r.job = cmp.Or(r.job, strings.TrimSuffix("kubepve-snapshot-"+cmd.Name()+"-"+keep.Schedule, "-"))
+		if r.gateway = cmp.Or(r.gateway, sh.Getenv(envPushgateway)); r.gateway != "" {
 			return nil
 		}
 		return shell.Unused(cmd, "without --pushgateway", "metrics-job")

@@ -34,6 +34,9 @@ func (t table) print(w io.Writer, snapshots []snapshot.Snapshot) error {
 		if s.Kind == storage.Regular {
 			kind = string(s.Consistency)
 		}
+		if s.Named {
+			kind += ",named"
+		}
 		if s.Consistency == snapshot.Mixed {
 			kind += ",mixed"
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -65,26 +66,32 @@ func deleteCommand(sh *shell.Shell) *cobra.Command {
 
 func pruneCommand(sh *shell.Shell) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "prune [CLAIM | KIND/NAME]... --keep-RULE VALUE",
+		Use:   "prune (CLAIM | KIND/NAME)... --keep-RULE VALUE",
 		Short: "Delete the snapshots that no rule keeps",
-		Long: `Delete the snapshots that none of the --keep rules keeps.
+		Long: `Delete the snapshots that none of the --keep rules keeps, and say why each of the
+others stays.
 
-Only snapshots that kubectl pve took for this cluster are pruned, never a
-volume's last, and none that an unfinished restore needs. Undo copies stay
-unless a --keep-undo rule is given.`,
+A snapshot that was given a --name stays, unless --include-named is given. Those
+of a named schedule are pruned only with its --schedule-name, and undo copies
+only by a --keep-undo rule. A set stays whole if any of it stays. Prune never
+takes a volume's last snapshot, another cluster's, or one that an unfinished
+restore needs.`,
 		Example: `  kubectl pve snapshot prune data-db-1 --keep-last 3
   kubectl pve snapshot prune -A --keep-daily 7 --keep-weekly 4 --keep-undo-within 14d --dry-run`,
 	}
 	var keep snapshot.Retention
 	addKeepFlags(cmd, &keep)
-	report := addMetricsFlags(cmd)
+	report := addMetricsFlags(sh, cmd, &keep)
 	r := addRemoval(sh, cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
 		return report.around(ctx, r.dryRun, func(run *metrics.Run) error {
-			selection, err := r.selection(args)
+			selection, err := r.explicitSelection(args)
 			if err != nil {
 				return err
+			}
+			if keep.IsZero() {
+				return errors.New("say what to keep, with --keep-last, --keep-within, --keep-daily or another --keep rule")
 			}
 			s, err := r.connect(ctx)
 			if err != nil {
@@ -110,16 +117,25 @@ unless a --keep-undo rule is given.`,
 func (r *removal) carryOut(ctx context.Context, s *session, plan *snapshot.RemovePlan) (int, error) {
 	if r.dryRun {
 		warn(r.sh, plan.Warnings)
-		return 0, s.printPlan(r.output, plan, func(w io.Writer) error { return printRemovePlan(w, plan, r.table(r.output)) })
+		return 0, s.printPlan(r.output, plan, func(w io.Writer) error {
+			return errors.Join(printKept(w, plan, r.table(r.output)), printRemovePlan(w, plan, r.table(r.output)))
+		})
 	}
 	fmt.Fprintln(r.sh.Err, s.cluster.Target)
+	if err := printKept(r.sh.Err, plan, r.table(r.output)); err != nil {
+		return 0, err
+	}
 	removed, err := s.confirmAndRemove(ctx, plan, r.table(r.output), r.yes)
 	if err != nil && len(removed) == 0 {
 		return 0, err
 	}
 	return len(removed), errors.Join(err, r.output.Print(r.sh.Out, removed, func(w io.Writer) error {
-		_, err := fmt.Fprintf(w, "Deleted %s, and kept %d.\n", words.Count(len(removed), "snapshot"), plan.Kept+len(plan.Remove)-len(removed))
-		return err
+		if len(removed) < len(plan.Remove) {
+			fmt.Fprintf(w, "Deleted %d of %s.\n", len(removed), words.Count(len(plan.Remove), "snapshot"))
+		} else {
+			fmt.Fprintf(w, "Deleted %s, and kept %d.\n", words.Count(len(removed), "snapshot"), plan.Kept)
+		}
+		return nil
 	}))
 }
 
@@ -134,6 +150,23 @@ func (s *session) confirmAndRemove(ctx context.Context, plan *snapshot.RemovePla
 		return nil, err
 	}
 	return s.Remove(ctx, plan)
+}
+
+// printKept comes before what is deleted, so that the question is beside that.
+func printKept(w io.Writer, plan *snapshot.RemovePlan, columns table) error {
+	if len(plan.Keep) == 0 {
+		return nil
+	}
+	defer fmt.Fprintln(w)
+	rows := shell.Table(w, "CLAIM", "NAME", "AGE", "WHY IT STAYS")
+	for _, kept := range plan.Keep {
+		claim := kept.Claim
+		if columns.namespace {
+			claim = kept.Namespace + "/" + claim
+		}
+		rows.Row(claim, kept.Name, shell.Age(kept.Created), strings.Join(kept.Reasons, ", "))
+	}
+	return rows.Flush()
 }
 
 func printRemovePlan(w io.Writer, plan *snapshot.RemovePlan, columns table) error {

@@ -75,6 +75,7 @@ func (t *target) selection(args []string) (snapshot.Selection, error) {
 	if t.all && len(args) > 0 {
 		return selection, errors.New("give either names or --all")
 	}
+	selection.All, selection.AllNamespaces = len(args) == 0 && t.selector == "", t.allNamespaces
 	if !t.allNamespaces && len(t.include) == 0 {
 		namespace, err := t.kube.Namespace(t.sh)
 		if err != nil {

@@ -2,48 +2,10 @@ package snapshotcmd
 
 import (
 	"errors"
-	"math"
 	"strconv"
 	"strings"
 	"time"
 )
-
-// ageValue is a flag for a duration that may be in days or weeks.
-type ageValue time.Duration
-
-func (a *ageValue) Set(text string) error {
-	const day = 24 * time.Hour
-	invalid := errors.New("give an age such as 36h, 14d or 8w")
-	for suffix, unit := range map[string]time.Duration{"d": day, "w": 7 * day} {
-		if number, ok := strings.CutSuffix(text, suffix); ok {
-			count, err := strconv.ParseInt(number, 10, 64)
-			if err != nil || count <= 0 || count > math.MaxInt64/int64(unit) {
-				return invalid
-			}
-			*a = ageValue(time.Duration(count) * unit)
-			return nil
-		}
-	}
-	duration, err := time.ParseDuration(text)
-	if err != nil || duration <= 0 {
-		return invalid
-	}
-	// Read as minutes, "6m" would prune all but the last snapshot.
-	if strings.HasSuffix(text, "m") && !strings.Contains(text, "h") {
-		return errors.New("m could mean minutes or months; write 0h30m, or 180d")
-	}
-	*a = ageValue(duration)
-	return nil
-}
-
-func (a *ageValue) String() string {
-	if *a == 0 {
-		return ""
-	}
-	return time.Duration(*a).String()
-}
-
-func (*ageValue) Type() string { return "AGE" }
 
 // timeValue is a flag for a time, which is local unless it has a zone. There is
 // no "2h ago": a rerun must mean the same time.

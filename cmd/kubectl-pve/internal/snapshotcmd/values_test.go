@@ -17,9 +17,6 @@ func TestValuesAreReadAsMeant(t *testing.T) {
 		value      pflag.Value
 		text, want string
 	}{
-		{new(ageValue), "14d", "336h0m0s"},
-		{new(ageValue), "2w", "336h0m0s"},
-		{new(ageValue), "1h30m", "1h30m0s"},
 		{new(percentValue), "12.5%", "12.5%"},
 		{new(percentValue), "0", "0%"},
 		{new(timeValue), "2026-01-31 14:30+02:00", "2026-01-31T14:30:00+02:00"},
@@ -32,19 +29,15 @@ func TestValuesAreReadAsMeant(t *testing.T) {
 }
 
 func FuzzValues(f *testing.F) {
-	for _, seed := range []string{"14d", "999999999999w", "6m", "0d", "NaN%", "1e400%", "100%", "0001-01-01T00:00:00Z", "2026-01-31 14:30"} {
+	for _, seed := range []string{"NaN%", "1e400%", "100%", "0001-01-01T00:00:00Z", "2026-01-31 14:30"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		var (
-			age   ageValue
 			share percentValue
 			at    timeValue
 		)
 		// A zero would read as a flag that was not given.
-		if age.Set(text) == nil && age <= 0 {
-			t.Errorf("%q is the age %d", text, age)
-		}
 		if at.Set(text) == nil && time.Time(at).IsZero() {
 			t.Errorf("%q is the zero time", text)
 		}
