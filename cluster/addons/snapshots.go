@@ -23,7 +23,7 @@ type Snapshots struct {
 	Fence []*unstructured.Unstructured
 	// Access is a ServiceAccount that may restore, with its token and roles.
 	Access []*unstructured.Unstructured
-	// Schedule is the CronJob, with its ServiceAccount and roles.
+	// Schedule is the CronJobs, with their ServiceAccount and roles.
 	Schedule []*unstructured.Unstructured
 }
 
@@ -44,10 +44,11 @@ func (b *builder) snapshots(name string, file spec.GitOps, driver csi.Driver, de
 }
 
 func (b *builder) snapshotObjects(file spec.GitOps, driver csi.Driver) {
-	// Both accounts reach Proxmox with the driver's token, and need none of their own.
+	// An account without a Proxmox token of its own reads the driver's.
 	secret := types.NamespacedName{Namespace: driver.Namespace, Name: cmp.Or(driver.ConfigSecret, csi.ChartName)}
 	r, s := file.Restore, file.Snapshots
-	if (r != nil && *r.Fence) || (r == nil && s != nil && s.Quiesce) {
+	quiesces := slices.ContainsFunc(s.All(), func(one spec.Schedule) bool { return one.Quiesce })
+	if (r != nil && *r.Fence) || (r == nil && quiesces) {
 		b.set.Snapshots.Fence = manifests.Fence()
 	}
 	role := manifests.RoleRestore
@@ -64,21 +65,28 @@ func (b *builder) snapshotObjects(file spec.GitOps, driver csi.Driver) {
 	if s == nil {
 		return
 	}
-	if !s.Quiesce {
+	if !quiesces {
 		role = manifests.RoleSnapshot
 	}
-	const name = "kubepve-snapshot"
-	access, err := manifests.RBAC(manifests.RBACOptions{Name: name, Namespace: driver.Namespace, Roles: []manifests.Role{role}, DriverSecret: secret})
+	job := manifests.CronJobOptions{Namespace: driver.Namespace, Image: s.Image, TimeZone: s.TimeZone, SSHSecret: s.SSHSecret}
+	if s.ProxmoxSecret != "" {
+		secret = types.NamespacedName{}
+		job.Proxmox = manifests.Proxmox{Secret: s.ProxmoxSecret, Endpoint: b.connection.URL, Region: b.connection.Region, Insecure: b.connection.Insecure}
+		if trust, err := csi.NewTrust(driver.Namespace, csi.ChartName, b.ca); err == nil {
+			job.Proxmox.CAConfigMap = trust.ConfigMap.Name
+		}
+	}
+	objects, err := manifests.RBAC(manifests.RBACOptions{Name: manifests.DefaultName, Namespace: driver.Namespace, Roles: []manifests.Role{role}, DriverSecret: secret})
 	b.fail("spec.snapshots", err)
-	job, err := manifests.CronJob(manifests.CronJobOptions{
-		Name: name, Namespace: driver.Namespace, Image: s.Image, Cron: s.Schedule, TimeZone: s.TimeZone, SSHSecret: s.SSHSecret,
-		Schedule: manifests.Schedule{
-			Namespaces: s.Namespaces, ExcludeNamespaces: s.ExcludeNamespaces, Selector: s.Selector, Quiesce: s.Quiesce,
-			KeepLast: s.KeepLast, KeepDaily: s.KeepDaily, KeepWeekly: s.KeepWeekly,
-			KeepWithin: s.KeepWithin.Std(), KeepUndoLast: s.KeepUndoLast, KeepUndoWithin: s.KeepUndoWithin.Std(),
-			Pushgateway: s.Pushgateway, Hosts: s.Hosts, SSHUser: s.SSHUser, Sudo: s.Sudo,
-		},
-	})
-	b.fail("spec.snapshots", err)
-	b.set.Snapshots.Schedule = slices.Concat(access, job)
+	for _, one := range s.All() {
+		job.Cron = one.Cron
+		job.Schedule = manifests.Schedule{
+			Namespaces: one.Namespaces, ExcludeNamespaces: one.ExcludeNamespaces, Selector: one.Selector, Keep: one.Keep(),
+			Quiesce: one.Quiesce, Pushgateway: s.Pushgateway, Hosts: s.Hosts, SSHUser: s.SSHUser, Sudo: s.Sudo,
+		}
+		cronJob, err := manifests.CronJob(job)
+		b.fail("spec.snapshots", err)
+		objects = append(objects, cronJob...)
+	}
+	b.set.Snapshots.Schedule = objects
 }

@@ -176,7 +176,7 @@ func (p *planner) snapshots(ctx context.Context) error {
 	}
 	return errors.Join(fenceErr, p.checkExternal(ctx),
 		p.objects(ctx, "restore-access", "the ServiceAccount for restores", p.addons.Snapshots.Access),
-		p.objects(ctx, "snapshot-schedule", "the CronJob that takes and prunes snapshots", p.addons.Snapshots.Schedule))
+		p.objects(ctx, "snapshot-schedule", "the CronJobs that take and prune snapshots", p.addons.Snapshots.Schedule))
 }
 
 func (p *planner) fence(ctx context.Context) error {

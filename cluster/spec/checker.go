@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/robfig/cron/v3"
+	"github.com/kubepve/kubepve/internal/calendar"
 
 	"github.com/kubepve/kubepve/internal/yamlfile"
 )
@@ -72,8 +72,6 @@ var (
 	bridgeName = newSyntax(`[\w.-]+`, 15, "the name of a bridge, such as vmbr0")
 	proxmoxTag = newSyntax(`[a-z0-9_][a-z0-9_+.-]*`, 128, "a Proxmox tag: letters, digits and _ + . -")
 	envName    = newSyntax(`[A-Za-z_]\w*`, 128, "the name of an environment variable")
-	cronShape  = newSyntax(`@(yearly|annually|monthly|weekly|daily|midnight|hourly)|[\w*?,/-]+( +[\w*?,/-]+){4}`, 128,
-		`a cron schedule of five fields, such as "0 3 * * *"`)
 )
 
 // matches checks a piece of text, unless it is empty.
@@ -83,12 +81,17 @@ func (c *checker) matches(field, text string, s syntax) {
 	}
 }
 
-// schedule checks a CronJob's schedule, unless it is empty, with the parser that Kubernetes uses.
+// must records err, if there is one.
+func (c *checker) must(field string, err error) {
+	if err != nil {
+		c.fail(field, "%v", err)
+	}
+}
+
+// schedule checks a CronJob's schedule, unless it is empty.
 func (c *checker) schedule(field, text string) {
-	if !cronShape.allows(text) {
-		c.matches(field, text, cronShape)
-	} else if _, err := cron.ParseStandard(text); err != nil {
-		c.fail(field, "%v; the fields are minute, hour, day, month and weekday", err)
+	if text != "" {
+		c.must(field, calendar.CheckCron(text))
 	}
 }
 

@@ -5,7 +5,7 @@ package spec
 type GitOps struct {
 	// What restores need in the cluster. Leave it out to generate nothing for them.
 	Restore *Restore `json:"restore,omitempty"`
-	// A CronJob that takes and prunes snapshots.
+	// CronJobs that take and prune snapshots.
 	Snapshots *Snapshots `json:"snapshots,omitempty"`
 	// What the KRM function does with this file.
 	Function Function `json:"function,omitzero"`
@@ -19,46 +19,6 @@ type Restore struct {
 	ServiceAccount string `json:"serviceAccount,omitempty"`
 	// The ServiceAccount's namespace.
 	Namespace string `json:"namespace,omitempty" jsonschema:"default=kube-system"`
-}
-
-// Snapshots describes a CronJob that takes and prunes snapshots.
-type Snapshots struct {
-	// When it runs, as a cron schedule.
-	Schedule string `json:"schedule,omitempty" jsonschema:"default=@daily"`
-	// The schedule's time zone, such as Europe/Berlin. Default: the cluster's.
-	TimeZone string `json:"timeZone,omitempty"`
-	// The container image that holds kubectl-pve.
-	Image string `json:"image" jsonschema:"required"`
-	// The Secret, in the driver's namespace, with the SSH key and known_hosts for the hosts.
-	SSHSecret string `json:"sshSecret,omitempty" jsonschema:"default=kubepve-ssh"`
-	// The user that the job logs in as. Default: root.
-	SSHUser string `json:"sshUser,omitempty"`
-	// Run the storage commands through sudo.
-	Sudo bool `json:"sudo,omitempty"`
-	// SSH addresses by host name, for hosts that the job cannot reach by name.
-	Hosts map[string]string `json:"hosts,omitempty"`
-	// Snapshot only claims in these namespaces. Default: all.
-	Namespaces []string `json:"namespaces,omitempty"`
-	// Leave out claims in these namespaces.
-	ExcludeNamespaces []string `json:"excludeNamespaces,omitempty"`
-	// Snapshot only claims that match this label selector.
-	Selector string `json:"selector,omitempty"`
-	// Stop each claim's pods for the moment of the snapshot.
-	Quiesce bool `json:"quiesce,omitempty"`
-	// Keep this many of each volume's newest snapshots.
-	KeepLast int `json:"keepLast,omitempty"`
-	// Keep the newest snapshot of each of this many days.
-	KeepDaily int `json:"keepDaily,omitempty"`
-	// Keep the newest snapshot of each of this many weeks.
-	KeepWeekly int `json:"keepWeekly,omitempty"`
-	// Keep the snapshots that are younger than this, such as 14d.
-	KeepWithin Duration `json:"keepWithin,omitempty"`
-	// Prune undo copies too, but for this many of each volume's newest.
-	KeepUndoLast int `json:"keepUndoLast,omitempty"`
-	// Prune undo copies too, but for those that are younger than this.
-	KeepUndoWithin Duration `json:"keepUndoWithin,omitempty"`
-	// The URL of a Prometheus Pushgateway for each run's metrics.
-	Pushgateway string `json:"pushgateway,omitempty"`
 }
 
 // Function says what the KRM function does.

@@ -2,7 +2,6 @@ package spec
 
 import (
 	"cmp"
-	"net/url"
 	"path"
 	"strings"
 )
@@ -145,18 +144,7 @@ func resolveGitOps(c *checker, g *GitOps) {
 		c.matches("spec.restore.namespace", r.Namespace, dnsLabel)
 	}
 	if s := g.Snapshots; s != nil {
-		c.schedule("spec.snapshots.schedule", s.Schedule)
-		c.matches("spec.snapshots.sshSecret", s.SSHSecret, dnsName)
-		c.keysMatch("spec.snapshots.hosts", sortedKeys(s.Hosts), hostName)
-		c.allMatch("spec.snapshots.namespaces", s.Namespaces, dnsLabel)
-		c.allMatch("spec.snapshots.excludeNamespaces", s.ExcludeNamespaces, dnsLabel)
-		c.url("spec.snapshots.pushgateway", s.Pushgateway, "https", "http")
-		if u, err := url.Parse(s.Pushgateway); err == nil && u.User != nil {
-			c.fail("spec.snapshots.pushgateway", "a login in this URL would be written into the CronJob for all to read")
-		}
-		if s.KeepWithin == 0 && s.KeepLast == 0 && s.KeepDaily == 0 && s.KeepWeekly == 0 {
-			c.warn("spec.snapshots", "nothing is ever pruned, so the storage will fill; set keepWithin, keepLast, keepDaily or keepWeekly")
-		}
+		s.resolve(c, "spec.snapshots")
 	}
 
 	f := &g.Function

@@ -181,7 +181,7 @@ func (d *DNS) resolve(c *checker, host, domain string) {
 	if countTrue(d.DigitalOcean != nil, d.RFC2136 != nil, d.Custom) != 1 {
 		c.fail(field, "set exactly one of digitalOcean, rfc2136 and custom")
 	}
-	if d.TTL.Std()%time.Second != 0 || d.TTL.Std() > 7*day {
+	if d.TTL.Std()%time.Second != 0 || d.TTL.Std() > 7*24*time.Hour {
 		c.fail(field+".ttl", "must be whole seconds, and at most 7d")
 	}
 	if d.DigitalOcean != nil {

@@ -3,12 +3,11 @@ package spec
 import (
 	"errors"
 	"fmt"
-	"math"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
+	"github.com/kubepve/kubepve/internal/duration"
 	"github.com/kubepve/kubepve/internal/yamlfile"
 )
 
@@ -34,47 +33,42 @@ func (s Size) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (s *Size) UnmarshalText(text []byte) error { return (*yamlfile.Size)(s).UnmarshalText(text) }
 
-// Duration is a length of time. A file gives it with units: 90s, 5m, 1h30m or 14d.
+// Duration is a length of time. A file gives it with units: 90s, 5m, 1h30m, 14d or 8w.
 type Duration time.Duration
-
-const day = 24 * time.Hour
 
 // Std returns the duration as the standard library's type.
 func (d Duration) Std() time.Duration { return time.Duration(d) }
 
 // String returns the duration without its zero parts, such as 1h.
 func (d Duration) String() string {
-	s := d.Std().String()
-	if strings.HasSuffix(s, "m0s") {
-		s = strings.TrimSuffix(s, "0s")
+	if text := duration.Format(d.Std()); !strings.HasSuffix(text, "m0s") {
+		return text
 	}
-	if strings.HasSuffix(s, "h0m") {
-		s = strings.TrimSuffix(s, "0m")
-	}
-	return s
+	return strings.TrimSuffix(d.Std().String(), "0s")
 }
 
 // MarshalText implements [encoding.TextMarshaler].
 func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
 
-var wholeDays = regexp.MustCompile(`^(\d+)d(\d.*)?$`)
-
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (d *Duration) UnmarshalText(text []byte) error {
-	rest, days := string(text), 0
-	if _, err := strconv.ParseUint(rest, 10, 32); err == nil && rest != "0" {
-		return fmt.Errorf("%s has no unit; write %[1]ss, %[1]sm, %[1]sh or %[1]sd", rest)
-	}
-	if parts := wholeDays.FindStringSubmatch(rest); parts != nil {
-		days, _ = strconv.Atoi(parts[1]) // the largest int on overflow, which is refused below
-		rest = "0s" + parts[2]
-	}
-	value, err := time.ParseDuration(rest)
-	if err != nil || value < 0 || int64(days) > int64((math.MaxInt64-value)/day) {
-		return errors.New("want a duration such as 90s, 5m or 14d")
-	}
-	*d = Duration(value + time.Duration(days)*day)
-	return nil
+	value, err := duration.Parse(string(text))
+	*d = Duration(value)
+	return err
+}
+
+// MaxAge is how long data is kept, such as 36h, 14d or 8w. A bare 6m is refused,
+// since it could mean minutes or months.
+type MaxAge time.Duration
+
+// MarshalText implements [encoding.TextMarshaler].
+func (a MaxAge) MarshalText() ([]byte, error) { return []byte(duration.Format(time.Duration(a))), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (a *MaxAge) UnmarshalText(text []byte) error {
+	value, err := duration.ParseAge(string(text))
+	*a = MaxAge(value)
+	return err
 }
 
 // Version is a full version number, such as v1.13.9, with or without its v.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	_ "time/tzdata" // for a schedule's time zone, in an image that has none
 
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/cli"
 	"github.com/kubepve/kubepve/internal/shell"

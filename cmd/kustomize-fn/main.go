@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"os"
+	_ "time/tzdata" // for a schedule's time zone, in an image that has none
 
 	"github.com/kubepve/kubepve/cmd/kustomize-fn/internal/krm"
 	"github.com/kubepve/kubepve/internal/shell"

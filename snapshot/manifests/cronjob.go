@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
+	"slices"
 	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -11,40 +13,60 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/kubepve/kubepve/internal/calendar"
 )
 
 // CronJobOptions describes a schedule that runs in the cluster and reaches the
 // Proxmox hosts over SSH.
 type CronJobOptions struct {
 	Schedule
-	// Name defaults to kubepve-snapshot, and Namespace to kube-system.
+	// Name defaults to [DefaultName] and the schedule's, and Namespace to kube-system.
 	Name, Namespace string
-	// ServiceAccount defaults to Name. See [RBAC].
+	// ServiceAccount defaults to Name if that is given, and else to [DefaultName]. See [RBAC].
 	ServiceAccount string
 	// Image has kubectl-pve on its PATH. It is required.
 	Image string
 	// Cron defaults to 03:00 each day.
 	Cron string
-	// TimeZone defaults to that of the controller manager.
+	// TimeZone is that of Cron and of the days that Keep counts. Without it, the
+	// first is the controller manager's and the second UTC.
 	TimeZone string
 	// SSHSecret has the keys ssh-privatekey and known_hosts. It is required.
 	SSHSecret string
-	// ProxmoxSecret has the keys PROXMOX_VE_ENDPOINT and PROXMOX_VE_API_TOKEN.
-	// Without it the job reads the driver's own: see RBACOptions.DriverSecret.
-	ProxmoxSecret string
+	// Proxmox gives the job a token of its own. Without one it reads the
+	// driver's: see RBACOptions.DriverSecret.
+	Proxmox Proxmox
+}
+
+// Proxmox says how a job reaches the Proxmox API, where it only reads.
+type Proxmox struct {
+	// Secret's keys become the job's environment: PROXMOX_VE_API_TOKEN, and
+	// PROXMOX_VE_ENDPOINT unless Endpoint is given.
+	Secret           string
+	Endpoint, Region string
+	// CAConfigMap has the authority of the API's certificate as ca.crt.
+	CAConfigMap string
+	Insecure    bool
 }
 
 const (
+	program  = "kubectl-pve"
 	sshMount = "/etc/kubepve/ssh"
+	caMount  = "/etc/kubepve/proxmox"
+	// Kubernetes adds eleven characters to name each Job.
+	maxCronJobName = 52
 	// nonRoot is the user and group that distroless images call "nonroot".
 	nonRoot int64 = 65532
 )
 
 // CronJob returns a CronJob that meets the restricted Pod Security Standard.
 func CronJob(opts CronJobOptions) ([]*unstructured.Unstructured, error) {
-	opts.Name = cmp.Or(opts.Name, "kubepve-snapshot")
+	opts.ServiceAccount = cmp.Or(opts.ServiceAccount, opts.Name, DefaultName)
+	opts.Name = opts.name(opts.Name)
 	opts.Namespace = cmp.Or(opts.Namespace, defaultNamespace)
-	opts.ServiceAccount = cmp.Or(opts.ServiceAccount, opts.Name)
+	// The pod's own user exists on no host.
+	opts.SSHUser = cmp.Or(opts.SSHUser, "root")
 	opts.Cron = cmp.Or(opts.Cron, "0 3 * * *")
 	if err := opts.check(); err != nil {
 		return nil, err
@@ -76,9 +98,11 @@ func CronJob(opts CronJobOptions) ([]*unstructured.Unstructured, error) {
 
 func (opts CronJobOptions) check() error {
 	problems := []error{
-		opts.Schedule.check(),
+		opts.Schedule.check("the job's Proxmox Secret"),
+		calendar.CheckCron(opts.Cron),
+		calendar.CheckZone(opts.TimeZone),
 		checkName("the CronJob", opts.Name),
-		checkName("the namespace", opts.Namespace),
+		checkNamespace(opts.Namespace),
 		checkName("the account", opts.ServiceAccount),
 	}
 	if opts.Image == "" {
@@ -90,20 +114,54 @@ func (opts CronJobOptions) check() error {
 	if opts.MetricsFile != "" {
 		problems = append(problems, errors.New("a metrics file would vanish with the CronJob's pod; use a Pushgateway"))
 	}
-	if !strings.HasPrefix(opts.Cron, "@") && len(strings.Fields(opts.Cron)) != 5 {
-		problems = append(problems, fmt.Errorf("the schedule %q needs five fields, as in \"0 3 * * *\"", opts.Cron))
+	for _, name := range []string{opts.SSHSecret, opts.Proxmox.Secret, opts.Proxmox.CAConfigMap} {
+		if name != "" {
+			problems = append(problems, checkName("the Secret or ConfigMap", name))
+		}
+	}
+	if len(opts.Name) > maxCronJobName {
+		problems = append(problems, fmt.Errorf("the CronJob's name %q has more than %d characters", opts.Name, maxCronJobName))
 	}
 	return errors.Join(problems...)
 }
 
+// ReadCronJob returns which claims a CronJob snapshots and what it keeps, if it
+// is one that takes snapshots.
+func ReadCronJob(job *batchv1.CronJob) (Schedule, bool) {
+	for _, c := range job.Spec.JobTemplate.Spec.Template.Spec.Containers {
+		if words := slices.Concat(c.Command, c.Args); len(c.Command) > 0 && path.Base(words[0]) == program {
+			return readArgs(words[1:])
+		}
+	}
+	return Schedule{}, false
+}
+
+func (opts CronJobOptions) args() []string {
+	args := opts.Schedule.args()
+	args.add("ssh-key", sshMount+"/"+corev1.SSHAuthPrivateKey)
+	args.add("ssh-known-hosts", sshMount+"/known_hosts")
+	args.add("proxmox-endpoint", opts.Proxmox.Endpoint)
+	args.add("region", opts.Proxmox.Region)
+	args.addIf("proxmox-insecure", opts.Proxmox.Insecure)
+	if opts.Proxmox.CAConfigMap != "" {
+		args.add("proxmox-ca", caMount+"/ca.crt")
+	}
+	for i, arg := range args {
+		// Kubernetes expands $(NAME), and makes $ of $$.
+		args[i] = strings.ReplaceAll(arg, "$", "$$")
+	}
+	return args
+}
+
 func (opts CronJobOptions) pod() corev1.PodSpec {
+	volumes := []corev1.Volume{{Name: "ssh", VolumeSource: corev1.VolumeSource{
+		Secret: &corev1.SecretVolumeSource{SecretName: opts.SSHSecret, DefaultMode: new(int32(0o440))},
+	}}}
 	container := corev1.Container{
-		Name:    "snapshot",
-		Image:   opts.Image,
-		Command: []string{"kubectl-pve"},
-		Args: append(opts.args(),
-			"--ssh-key="+sshMount+"/"+corev1.SSHAuthPrivateKey,
-			"--ssh-known-hosts="+sshMount+"/known_hosts"),
+		Name:         "snapshot",
+		Image:        opts.Image,
+		Command:      []string{program},
+		Args:         opts.args(),
 		VolumeMounts: []corev1.VolumeMount{{Name: "ssh", MountPath: sshMount, ReadOnly: true}},
 		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
 			corev1.ResourceCPU:    resource.MustParse("10m"),
@@ -115,10 +173,19 @@ func (opts CronJobOptions) pod() corev1.PodSpec {
 			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 		},
 	}
-	if opts.ProxmoxSecret != "" {
+	if opts.Proxmox.Secret != "" {
 		container.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{
-			LocalObjectReference: corev1.LocalObjectReference{Name: opts.ProxmoxSecret},
+			LocalObjectReference: corev1.LocalObjectReference{Name: opts.Proxmox.Secret},
 		}}}
+	}
+	if opts.TimeZone != "" {
+		container.Env = []corev1.EnvVar{{Name: "TZ", Value: opts.TimeZone}}
+	}
+	if name := opts.Proxmox.CAConfigMap; name != "" {
+		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: "proxmox-ca", MountPath: caMount, ReadOnly: true})
+		volumes = append(volumes, corev1.Volume{Name: "proxmox-ca", VolumeSource: corev1.VolumeSource{
+			ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}},
+		}})
 	}
 	return corev1.PodSpec{
 		ServiceAccountName: opts.ServiceAccount,
@@ -132,8 +199,6 @@ func (opts CronJobOptions) pod() corev1.PodSpec {
 			FSGroup:        new(nonRoot),
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		},
-		Volumes: []corev1.Volume{{Name: "ssh", VolumeSource: corev1.VolumeSource{
-			Secret: &corev1.SecretVolumeSource{SecretName: opts.SSHSecret, DefaultMode: new(int32(0o440))},
-		}}},
+		Volumes: volumes,
 	}
 }

@@ -57,3 +57,10 @@ func checkName(what, name string) error {
 	}
 	return nil
 }
+
+func checkNamespace(name string) error {
+	if problems := validation.IsDNS1123Label(name); len(problems) > 0 {
+		return fmt.Errorf("the namespace %q is not a valid name: %s", name, strings.Join(problems, "; "))
+	}
+	return nil
+}

@@ -31,9 +31,12 @@ const (
 	// PersistentVolumes. Whoever may do that can describe any volume, a
 	// hostPath too, so grant it with care.
 	RoleClone Role = "clone"
+	// RoleAudit runs volumes and doctor, and only reads. It may read no Secret
+	// but the driver's, so doctor says that it has not checked the others.
+	RoleAudit Role = "audit"
 )
 
-var allRoles = []Role{RoleSnapshot, RoleRestore, RoleRestoreScale, RoleClone}
+var allRoles = []Role{RoleSnapshot, RoleRestore, RoleRestoreScale, RoleClone, RoleAudit}
 
 // RBACOptions describes a ServiceAccount and its rights.
 type RBACOptions struct {
@@ -61,7 +64,7 @@ func RBAC(opts RBACOptions) ([]*unstructured.Unstructured, error) {
 	}
 	name := cmp.Or(opts.Name, "kubepve-"+string(roles[0]))
 	namespace := cmp.Or(opts.Namespace, defaultNamespace)
-	problems := []error{checkName("the account", name), checkName("the namespace", namespace)}
+	problems := []error{checkName("the account", name), checkNamespace(namespace)}
 	for _, role := range roles {
 		if !slices.Contains(allRoles, role) {
 			problems = append(problems, fmt.Errorf("there is no role %q; the roles are %q", role, allRoles))
@@ -142,6 +145,15 @@ func rules(roles []Role) []rbacv1.PolicyRule {
 		granted = append(granted,
 			may("", []string{"persistentvolumeclaims"}, "create", "watch", "patch"),
 			may("", []string{"persistentvolumes"}, "create"),
+		)
+	}
+	if slices.Contains(roles, RoleAudit) {
+		granted = append(granted,
+			may("", []string{"nodes"}, "list"),
+			may("storage.k8s.io", []string{"csinodes"}, "list"),
+			may("batch", []string{"cronjobs"}, "list"),
+			mayGet("", "extension-apiserver-authentication", "configmaps"),
+			mayGet("", "proxmox-cloud-controller-manager-ca", "configmaps"),
 		)
 	}
 	return granted

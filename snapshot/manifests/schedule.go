@@ -1,18 +1,26 @@
 package manifests
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
-	"strconv"
-	"time"
+	"strings"
 
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/kubepve/kubepve/snapshot/host"
+	"github.com/kubepve/kubepve/snapshot/retention"
 )
 
+// DefaultName is that of a schedule's CronJob, account and units.
+const DefaultName = "kubepve-snapshot"
+
 // Schedule says what each scheduled run does: it snapshots the chosen claims,
-// prunes if any Keep field is set, and reports metrics.
+// prunes if Keep has a rule, and reports metrics.
 type Schedule struct {
 	// Namespaces limits the run; none means all.
 	Namespaces        []string
@@ -22,15 +30,11 @@ type Schedule struct {
 	// Quiesce stops the pods for the moment of the snapshot. It needs
 	// RoleRestore and the fence.
 	Quiesce bool
+	// Keep has the rules for pruning, and the schedule's name. That defaults to
+	// the name of the CronJob or units, so that no two prune each other's snapshots.
+	Keep retention.Policy
 
-	// A snapshot stays if any of these keeps it.
-	KeepLast, KeepDaily, KeepWeekly int
-	KeepWithin                      time.Duration
-	// These are the only rules for undo copies. Without either, they all stay.
-	KeepUndoLast   int
-	KeepUndoWithin time.Duration
-
-	// Pushgateway is the URL that metrics are pushed to.
+	// Pushgateway is the URL that metrics are pushed to. It cannot hold a login.
 	Pushgateway string
 	// MetricsFile is written for node_exporter's textfile collector.
 	MetricsFile string
@@ -41,61 +45,100 @@ type Schedule struct {
 	Sudo    bool
 }
 
-func (s Schedule) check() error {
-	var problems []error
+// name returns the name of the CronJob or units. That and the schedule's name
+// each default to the other.
+func (s *Schedule) name(given string) string {
+	if given == "" {
+		return strings.TrimSuffix(DefaultName+"-"+s.Keep.Schedule, "-")
+	}
+	if given != DefaultName {
+		s.Keep.Schedule = cmp.Or(s.Keep.Schedule, strings.TrimPrefix(given, DefaultName+"-"))
+	}
+	return given
+}
+
+// check refuses what would make every run fail. secrets is where a run's environment comes from.
+func (s Schedule) check(secrets string) error {
+	problems := []error{retention.CheckSchedule(s.Keep.Schedule)}
+	if !s.Keep.IsZero() {
+		problems[0] = s.Keep.Check()
+	}
 	for _, namespace := range slices.Concat(s.Namespaces, s.ExcludeNamespaces) {
-		problems = append(problems, checkName("the namespace", namespace))
+		problems = append(problems, checkNamespace(namespace))
 	}
 	if _, err := labels.Parse(s.Selector); err != nil {
 		problems = append(problems, fmt.Errorf("the selector %q: %w", s.Selector, err))
 	}
-	if min(s.KeepLast, s.KeepDaily, s.KeepWeekly, s.KeepUndoLast) < 0 || min(s.KeepWithin, s.KeepUndoWithin) < 0 {
-		problems = append(problems, errors.New("what to keep cannot be negative"))
+	// The URL is not repeated, as it may hold a password.
+	if u, err := url.Parse(s.Pushgateway); s.Pushgateway != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		problems = append(problems, errors.New("the Pushgateway needs a URL that begins with https:// or http://"))
+	} else if u.User != nil {
+		problems = append(problems, fmt.Errorf("a login in the Pushgateway's URL would be there for all to read; set KUBEPVE_PUSHGATEWAY in %s instead", secrets))
 	}
-	return errors.Join(problems...)
+	login := []host.Option{host.WithUser(s.SSHUser)}
+	for name, address := range s.Hosts {
+		login = append(login, host.WithAddress(name, address))
+	}
+	_, err := host.New(login...)
+	return errors.Join(append(problems, err)...)
 }
 
 // args returns the arguments of kubectl-pve for one run. Each value is joined
 // to its flag, so that none can be taken for another flag.
-func (s Schedule) args() []string {
-	args := []string{"snapshot", "create", "--yes"}
-	add := func(flag, value string, set bool) {
-		if set {
-			args = append(args, "--"+flag+"="+value)
-		}
-	}
+func (s Schedule) args() arguments {
+	args := arguments{"snapshot", "create", "--yes"}
 	if len(s.Namespaces) == 0 {
 		args = append(args, "--all-namespaces")
 	}
-	for _, namespace := range s.Namespaces {
-		add("include-namespace", namespace, true)
+	args.add("include-namespace", s.Namespaces...)
+	args.add("exclude-namespace", s.ExcludeNamespaces...)
+	args.add("selector", s.Selector)
+	args.addIf("quiesce", s.Quiesce)
+	args.add("schedule-name", s.Keep.Schedule)
+	rules := pflag.FlagSet{}
+	s.Keep.AddFlags(&rules)
+	rules.VisitAll(func(rule *pflag.Flag) {
+		if rule.DefValue != "0" {
+			args.add(rule.Name, rule.DefValue)
+		}
+	})
+	args.addIf("include-named", s.Keep.IncludeNamed)
+	args.add("pushgateway", s.Pushgateway)
+	args.add("metrics-file", s.MetricsFile)
+	for _, name := range slices.Sorted(maps.Keys(s.Hosts)) {
+		args.add("host", name+"="+s.Hosts[name])
 	}
-	for _, namespace := range s.ExcludeNamespaces {
-		add("exclude-namespace", namespace, true)
-	}
-	add("selector", s.Selector, s.Selector != "")
-	add("quiesce", "true", s.Quiesce)
-	add("keep-last", strconv.Itoa(s.KeepLast), s.KeepLast > 0)
-	add("keep-daily", strconv.Itoa(s.KeepDaily), s.KeepDaily > 0)
-	add("keep-weekly", strconv.Itoa(s.KeepWeekly), s.KeepWeekly > 0)
-	add("keep-within", age(s.KeepWithin), s.KeepWithin > 0)
-	add("keep-undo-last", strconv.Itoa(s.KeepUndoLast), s.KeepUndoLast > 0)
-	add("keep-undo-within", age(s.KeepUndoWithin), s.KeepUndoWithin > 0)
-	add("pushgateway", s.Pushgateway, s.Pushgateway != "")
-	add("metrics-file", s.MetricsFile, s.MetricsFile != "")
-	for _, host := range slices.Sorted(maps.Keys(s.Hosts)) {
-		add("host", host+"="+s.Hosts[host], true)
-	}
-	add("ssh-user", s.SSHUser, s.SSHUser != "")
-	add("sudo", "true", s.Sudo)
+	args.add("ssh-user", s.SSHUser)
+	args.addIf("sudo", s.Sudo)
 	return args
 }
 
-func age(d time.Duration) string {
-	const day = 24 * time.Hour
-	if d%day == 0 {
-		return fmt.Sprintf("%dd", d/day)
+// readArgs is the reverse of args, for what decides how many snapshots there are.
+func readArgs(args []string) (s Schedule, ours bool) {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	flags.BoolP("help", "h", false, "") // which pflag would otherwise print
+	flags.StringSliceVar(&s.Namespaces, "include-namespace", nil, "")
+	flags.StringSliceVar(&s.ExcludeNamespaces, "exclude-namespace", nil, "")
+	flags.StringVarP(&s.Selector, "selector", "l", "", "")
+	flags.StringVar(&s.Keep.Schedule, "schedule-name", "", "")
+	s.Keep.AddFlags(flags)
+	ours = flags.Parse(args) == nil && flags.Arg(0) == "snapshot" && flags.Arg(1) == "create"
+	return s, ours
+}
+
+type arguments []string
+
+func (a *arguments) add(flag string, values ...string) {
+	for _, value := range values {
+		if value != "" {
+			*a = append(*a, "--"+flag+"="+value)
+		}
 	}
-	// It ends in seconds, so it is never the "30m" that could mean months.
-	return d.String()
+}
+
+func (a *arguments) addIf(flag string, on bool) {
+	if on {
+		a.add(flag, "true")
+	}
 }

@@ -1,19 +1,20 @@
 package manifests
 
 import (
+	"github.com/kubepve/kubepve/internal/calendar"
+
 	"cmp"
 	"errors"
 	"fmt"
 	"path"
 	"strconv"
 	"strings"
-	"unicode"
 )
 
 // SystemdOptions describes a schedule that runs on a Proxmox host.
 type SystemdOptions struct {
 	Schedule
-	// Name defaults to kubepve-snapshot.
+	// Name defaults to [DefaultName] and the schedule's.
 	Name string
 	// OnCalendar is in the format of systemd.time(7). It defaults to 03:00
 	// each day.
@@ -58,15 +59,12 @@ WantedBy=timers.target
 // Systemd returns a service and its timer. The service works on its own host
 // directly, and reaches any other over SSH.
 func Systemd(opts SystemdOptions) ([]Unit, error) {
-	name := cmp.Or(opts.Name, "kubepve-snapshot")
-	calendar := cmp.Or(opts.OnCalendar, "*-*-* 03:00:00")
+	name := opts.name(opts.Name)
+	when := cmp.Or(opts.OnCalendar, "*-*-* 03:00:00")
 	program := cmp.Or(opts.Program, "/usr/local/bin/kubectl-pve")
-	problems := []error{opts.check(), checkName("the unit", name)}
+	problems := []error{opts.check("/etc/kubepve/env"), checkName("the unit", name), calendar.CheckOnCalendar(when)}
 	if !path.IsAbs(program) {
 		problems = append(problems, fmt.Errorf("the program %q needs an absolute path", program))
-	}
-	if strings.ContainsFunc(calendar, unicode.IsControl) || strings.Contains(calendar, `\`) {
-		problems = append(problems, fmt.Errorf("the calendar %q must be one line, as in \"*-*-* 03:00:00\"", calendar))
 	}
 	if err := errors.Join(problems...); err != nil {
 		return nil, err
@@ -79,7 +77,7 @@ func Systemd(opts SystemdOptions) ([]Unit, error) {
 	}
 	return []Unit{
 		{Name: name + ".service", Content: fmt.Sprintf(serviceUnit, strings.Join(words, " "))},
-		{Name: name + ".timer", Content: fmt.Sprintf(timerUnit, calendar)},
+		{Name: name + ".timer", Content: fmt.Sprintf(timerUnit, when)},
 	}, nil
 }
 

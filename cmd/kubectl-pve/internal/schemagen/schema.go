@@ -51,7 +51,9 @@ func spelledAsText(t reflect.Type) *jsonschema.Schema {
 	case reflect.TypeFor[spec.Size](), reflect.TypeFor[yamlfile.Size]():
 		return &jsonschema.Schema{Title: "size", AnyOf: []*jsonschema.Schema{{Type: "string", Pattern: yamlfile.SizePattern}, {Const: json.Number("0")}}}
 	case reflect.TypeFor[spec.Duration]():
-		return &jsonschema.Schema{Title: "duration", Type: "string", Pattern: `^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$`}
+		return &jsonschema.Schema{Title: "duration", Type: "string", Pattern: `^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$`}
+	case reflect.TypeFor[spec.MaxAge]():
+		return &jsonschema.Schema{Title: "duration", Type: "string", Pattern: `^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$`, Not: &jsonschema.Schema{Pattern: `^[0-9.]+m$`}}
 	case reflect.TypeFor[spec.Version]():
 		return &jsonschema.Schema{Title: "version", Type: "string", Pattern: `^v?[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?$`}
 	case reflect.TypeFor[spec.Patch]():

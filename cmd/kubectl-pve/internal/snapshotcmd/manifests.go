@@ -61,7 +61,8 @@ func rbacCommand(sh *shell.Shell) *cobra.Command {
   snapshot        create, list, delete and prune; only reads Kubernetes
   restore         also restore and --quiesce, behind the fence
   restore-scale   the same with --scale, or where the cluster has no fence
-  clone           restore --to, which creates claims and PersistentVolumes`,
+  clone           restore --to, which creates claims and PersistentVolumes
+  audit           volumes and doctor; only reads`,
 		Example: `  kubectl pve snapshot manifests rbac --role snapshot --driver-secret csi-proxmox/proxmox-csi-plugin
   kubectl pve snapshot manifests rbac --role restore,clone --token`,
 	}
@@ -96,12 +97,8 @@ func addScheduleFlags(cmd *cobra.Command) func() manifests.Schedule {
 	hosts.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&s.Quiesce, "quiesce", false, "stop the pods for the moment of each snapshot")
-	flags.IntVar(&s.KeepLast, "keep-last", 0, "keep the newest `N` snapshots of each volume")
-	flags.Var((*ageValue)(&s.KeepWithin), "keep-within", "keep the snapshots younger than this, as in 14d")
-	flags.IntVar(&s.KeepDaily, "keep-daily", 0, "keep the newest of each of the last `N` days that have one")
-	flags.IntVar(&s.KeepWeekly, "keep-weekly", 0, "keep the newest of each of the last `N` weeks that have one")
-	flags.IntVar(&s.KeepUndoLast, "keep-undo-last", 0, "prune undo copies too, but for the newest `N`")
-	flags.Var((*ageValue)(&s.KeepUndoWithin), "keep-undo-within", "prune undo copies too, but for those younger than this")
+	s.Keep.AddFlags(flags)
+	flags.StringVar(&s.Keep.Schedule, "schedule-name", "", "the `NAME` that tells its snapshots from other schedules' (default: from --name)")
 	flags.StringVar(&s.Pushgateway, "pushgateway", "", "push Prometheus metrics to this `URL`")
 	return func() manifests.Schedule {
 		s.Namespaces, s.ExcludeNamespaces, s.Selector = claims.include, claims.exclude, claims.selector
@@ -115,19 +112,21 @@ func cronJobCommand(sh *shell.Shell) *cobra.Command {
 		Use:   "cronjob --image IMAGE --ssh-secret NAME",
 		Short: "Print a CronJob that snapshots and prunes",
 		Example: `  kubectl pve snapshot manifests cronjob --image registry.example.com/kubepve --ssh-secret pve-ssh \
-    --ssh-user root --host pve1=192.0.2.11 --exclude-namespace ci --keep-within 14d`,
+    --host pve1=192.0.2.11 --exclude-namespace ci --keep-within 14d`,
 	}
 	var opts manifests.CronJobOptions
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Image, "image", "", "an `IMAGE` with kubectl-pve and ssh")
 	flags.StringVar(&opts.SSHSecret, "ssh-secret", "", "a `SECRET` with the keys ssh-privatekey and known_hosts")
-	flags.StringVar(&opts.ProxmoxSecret, "proxmox-secret", "", "a `SECRET` with PROXMOX_VE_ENDPOINT and PROXMOX_VE_API_TOKEN (default: read the driver's)")
+	flags.StringVar(&opts.Proxmox.Secret, "proxmox-secret", "", "a `SECRET` with PROXMOX_VE_ENDPOINT and PROXMOX_VE_API_TOKEN (default: read the driver's)")
+	flags.StringVar(&opts.Proxmox.CAConfigMap, "proxmox-ca-configmap", "", "a `CONFIGMAP` with the authority of the API's certificate as ca.crt")
 	flags.StringVar(&opts.Cron, "schedule", "", "when to run, in `CRON` format (default: 03:00 each day)")
 	flags.StringVar(&opts.TimeZone, "time-zone", "", "the `ZONE` of the schedule")
-	flags.StringVar(&opts.Name, "name", "", "the CronJob's `NAME` (default kubepve-snapshot)")
+	flags.StringVar(&opts.Name, "name", "", "the CronJob's `NAME` (default: kubepve-snapshot, and the schedule's name)")
 	flags.StringVarP(&opts.Namespace, "namespace", "n", "", "the CronJob's `NAMESPACE` (default kube-system)")
-	flags.StringVar(&opts.ServiceAccount, "service-account", "", "the `ACCOUNT` that it runs as (default: its name)")
+	flags.StringVar(&opts.ServiceAccount, "service-account", "", "the `ACCOUNT` that it runs as (default: --name, or kubepve-snapshot)")
 	schedule := addScheduleFlags(cmd)
+	flags.Lookup("ssh-user").Usage = "the `USER` on the hosts (default root)"
 	return printing(sh, cmd, func() ([]*unstructured.Unstructured, error) {
 		opts.Schedule = schedule()
 		return manifests.CronJob(opts)
@@ -145,7 +144,7 @@ func systemdCommand(sh *shell.Shell) *cobra.Command {
 	var opts manifests.SystemdOptions
 	flags := cmd.Flags()
 	flags.StringVar(&opts.OnCalendar, "schedule", "", "when to run, as systemd's `CALENDAR` (default: 03:00 each day)")
-	flags.StringVar(&opts.Name, "name", "", "the units' `NAME` (default kubepve-snapshot)")
+	flags.StringVar(&opts.Name, "name", "", "the units' `NAME` (default: kubepve-snapshot, and the schedule's name)")
 	flags.StringVar(&opts.Program, "program", "", "the `PATH` of kubectl-pve on the host (default /usr/local/bin/kubectl-pve)")
 	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", "the `PATH` of the kubeconfig on the host (default /etc/kubepve/kubeconfig)")
 	metricsFile := flags.String("metrics-file", "", "write Prometheus metrics to this `FILE` on the host")
