@@ -72,6 +72,7 @@ type run struct {
 	process Process
 	booting bool
 	halting bool
+	paused  bool
 	// open holds its disks by slot.
 	open map[string]volume
 }
@@ -175,6 +176,7 @@ func (s *Simulator) halt(g *guest) {
 		return
 	}
 	life.halting = true
+	_ = s.setPaused(g, false) // A VM can always be stopped.
 	_ = s.unlocked(func() error { life.process.Kill(); return nil })
 	for _, slot := range sortedKeys(life.open) {
 		s.unplug(life, slot)
@@ -221,7 +223,7 @@ func (s *Simulator) getVMStatus(c *call) (any, error) {
 		return nil, err
 	}
 	row := g.identify(g.statistics("cpus"))
-	row["qmpstatus"], row["ha"] = row["status"], object{"managed": 0}
+	row["qmpstatus"], row["ha"] = g.qmpStatus(), object{"managed": 0}
 	return row, nil
 }
 

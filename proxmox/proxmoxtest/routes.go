@@ -71,6 +71,8 @@ func (s *Simulator) routes() *http.ServeMux {
 		{"PUT " + vm + "/resize", "disk size digest? skiplock?", onVM("VM.Config.Disk"), s.resizeDisk},
 		{"GET " + vm + "/status/current", "", onVM("VM.Audit"), s.getVMStatus},
 		{"POST " + vm + "/status/start", "timeout? skiplock?", onVM("VM.PowerMgmt"), s.startVM},
+		{"POST " + vm + "/status/suspend", "", onVM("VM.PowerMgmt"), s.suspendVM},
+		{"POST " + vm + "/status/resume", "", onVM("VM.PowerMgmt"), s.resumeVM},
 		{"POST " + vm + "/status/shutdown", "timeout? forceStop? keepActive? skiplock?", onVM("VM.PowerMgmt"), s.shutdownVM},
 		{"POST " + vm + "/status/stop", "timeout? overrule-shutdown? keepActive? skiplock?", onVM("VM.PowerMgmt"), s.stopVM},
 		{"GET " + vm + "/agent/network-get-interfaces", "", askAgent, s.getInterfaces},

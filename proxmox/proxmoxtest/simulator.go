@@ -46,6 +46,9 @@ type Config struct {
 	// Boot is called each time a VM starts. An error fails the start. By default
 	// a guest has no agent and shuts down as soon as it is asked.
 	Boot func(Machine) (Process, error)
+	// Paused is called when a VM is paused, and when it is resumed or stopped
+	// after that. It returns once the guest's writes have ended or may go on.
+	Paused func(m Machine, paused bool) error
 	// Destroyed is called when a VM has been deleted.
 	Destroyed func(vmid int)
 	// DownloadClient fetches what hosts are told to download. Whatever it is, only
@@ -101,6 +104,7 @@ type Simulator struct {
 	access   *access
 	tasks    []*task
 	tasksBy  map[string]*task
+	locks    map[string]time.Time // the cluster's locks, and when each was taken
 	statsAt  time.Time
 	faults   []*armedFault
 	requests []*Request
@@ -140,7 +144,7 @@ func New(config Config) (*Simulator, error) {
 
 	s := &Simulator{
 		config: config, authority: authority, timing: config.Timing, access: newAccess(config.Version),
-		guests: map[int]*guest{}, tasksBy: map[string]*task{},
+		guests: map[int]*guest{}, tasksBy: map[string]*task{}, locks: map[string]time.Time{},
 	}
 	s.changed = sync.NewCond(&s.mu)
 	for i, h := range config.Hosts {

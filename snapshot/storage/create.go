@@ -1,11 +1,13 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/kubepve/kubepve/snapshot/storage/internal/script"
 )
@@ -27,18 +29,30 @@ type Request struct {
 // It keeps no room free; call [Space.Check] first.
 func (s *Storage) Create(ctx context.Context, requests ...Request) ([]Snapshot, error) {
 	taken := now()
-	work := batch{function: "create_all", op: "taking snapshot %s of"}
+	work := batch{function: "create_all", op: creating}
+	asked := map[string]bool{}
 	for _, r := range requests {
-		snapshot := Snapshot{Volume: r.Volume, Name: r.Name, Kind: Regular, Origin: r.Origin, Created: taken}
-		record, err := encodeRecord(snapshot)
-		work.items = append(work.items, item{
-			snapshot: snapshot, record: record, closed: r.Closed, err: errors.Join(CheckName(r.Name), err),
-		})
+		it := s.creation(r, taken)
+		if it.err == nil && asked[it.object] {
+			it.err = fmt.Errorf("%w: it is asked for twice", ErrExists)
+		}
+		asked[it.object], work.items = asked[it.object] || it.err == nil, append(work.items, it)
 	}
-	return s.runBatch(ctx, work, func(made *Snapshot, a script.Answer) error {
-		_, made.Object, _ = strings.Cut(a.Text, " ")
-		return a.Scan(&made.Size)
-	})
+	return s.runBatch(ctx, work, readCreated)
+}
+
+const creating = "taking snapshot %s of"
+
+func (s *Storage) creation(r Request, taken time.Time) item {
+	it := s.item(Snapshot{Volume: r.Volume, Name: r.Name, Kind: Regular, Origin: r.Origin, Created: taken})
+	record, err := encodeRecord(it.snapshot)
+	it.record, it.closed, it.err = record, r.Closed, cmp.Or(CheckName(r.Name), err, it.err)
+	return it
+}
+
+func readCreated(made *Snapshot, a script.Answer) error {
+	_, made.Object, _ = strings.Cut(a.Text, " ")
+	return a.Scan(&made.Size)
 }
 
 // Delete removes snapshots of any kind, by their Volume and Name. It carries on
@@ -49,7 +63,7 @@ func (s *Storage) Create(ctx context.Context, requests ...Request) ([]Snapshot, 
 func (s *Storage) Delete(ctx context.Context, snapshots ...Snapshot) ([]Snapshot, error) {
 	work := batch{function: "delete_all", op: "deleting snapshot %s of"}
 	for _, snapshot := range snapshots {
-		work.items = append(work.items, item{snapshot: snapshot})
+		work.items = append(work.items, s.item(snapshot))
 	}
 	return s.runBatch(ctx, work, func(*Snapshot, script.Answer) error { return nil })
 }
@@ -62,16 +76,36 @@ type batch struct {
 }
 
 type item struct {
-	snapshot Snapshot
-	record   string
-	closed   bool
-	err      error // why it is not sent to the host
+	snapshot       Snapshot
+	object, record string
+	closed         bool
+	err            error // why it is not sent to the host
+}
+
+func (s *Storage) item(snapshot Snapshot) item {
+	object, err := s.object(snapshot.Volume, snapshot.Name)
+	return item{snapshot: snapshot, object: object, err: err}
+}
+
+// line returns the item as for_each reads it.
+func (it item) line(number int) string {
+	closed := ""
+	if it.closed {
+		closed = "yes"
+	}
+	return strings.Join([]string{strconv.Itoa(number), it.snapshot.Volume, it.object, it.record, closed}, "|")
 }
 
 func (s *Storage) runBatch(ctx context.Context, work batch, read func(*Snapshot, script.Answer) error) ([]Snapshot, error) {
+	var lines []string
+	for i, it := range work.items {
+		if it.err == nil {
+			lines = append(lines, it.line(i))
+		}
+	}
 	var answers reply
-	if lines := s.itemLines(work.items); lines != "" {
-		answers = s.call(ctx, work.function, script.Vars{"items": lines})
+	if len(lines) > 0 {
+		answers = s.call(ctx, work.function, script.Vars{"items": strings.Join(lines, "\n")})
 	}
 	var done []Snapshot
 	var failures []error
@@ -90,32 +124,6 @@ func (s *Storage) runBatch(ctx context.Context, work batch, read func(*Snapshot,
 		done = append(done, it.snapshot)
 	}
 	return done, errors.Join(failures...)
-}
-
-// itemLines writes the items as for_each reads them, and marks those that
-// cannot be sent.
-func (s *Storage) itemLines(items []item) string {
-	var lines []string
-	created := map[string]bool{}
-	for i := range items {
-		it := &items[i]
-		var object, closed string
-		if it.err == nil {
-			object, it.err = s.object(it.snapshot.Volume, it.snapshot.Name)
-		}
-		if it.err == nil && created[object] {
-			it.err = fmt.Errorf("%w: it is asked for twice", ErrExists)
-		}
-		if it.err != nil {
-			continue
-		}
-		created[object] = it.record != ""
-		if it.closed {
-			closed = "yes"
-		}
-		lines = append(lines, strings.Join([]string{strconv.Itoa(i), it.snapshot.Volume, object, it.record, closed}, "|"))
-	}
-	return strings.Join(lines, "\n")
 }
 
 // Clone makes a new volume on this storage from a snapshot, of at least the

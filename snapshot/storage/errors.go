@@ -17,8 +17,11 @@ var (
 	ErrExists = errors.New("the name is taken")
 	// ErrInUse is for a volume that is open and has to be closed.
 	ErrInUse = errors.New("the volume is in use")
-	// ErrNeedsQuiesce is for an open volume that cannot be copied in an instant.
-	ErrNeedsQuiesce = errors.New("a copy would not be of one moment unless the volume's users are stopped")
+	// ErrNeedsQuiesce is for volumes that cannot be snapshotted at one instant
+	// while they are in use.
+	ErrNeedsQuiesce = errors.New("cannot snapshot at one instant while the pods run")
+	// ErrStillPaused is for a VM that its host paused and could not resume.
+	ErrStillPaused = errors.New("the VM is still paused")
 	// ErrNoSpace is for a storage that is too full.
 	ErrNoSpace = errors.New("not enough free space")
 	// ErrTakenOver is for a run of a restore after one with a higher epoch.
@@ -42,6 +45,7 @@ var reasons = map[string]error{
 	"exists":        ErrExists,
 	"in-use":        ErrInUse,
 	"needs-quiesce": ErrNeedsQuiesce,
+	"still-paused":  ErrStillPaused,
 	"no-space":      ErrNoSpace,
 	"taken-over":    ErrTakenOver,
 	"aborted":       ErrAborted,

@@ -76,9 +76,11 @@ func (p prefixed) Run(ctx context.Context, script string) ([]byte, error) {
 }
 
 // with returns the storage as a client sees it whose nth command has a fault.
-func (s shims) with(f fault, n int) *storage.Storage {
-	return s.open(s.tb, prefixed{s.runner, fmt.Sprintf(
-		`export SHIMS=%s FAULT_AT=%d FAULT='%s' PATH=%[1]s:$PATH; echo 0 >$SHIMS/count`, s.dir, n, f.script)})
+func (s shims) with(f fault, n int) *storage.Storage { return s.open(s.tb, s.runnerWith(f, n)) }
+
+func (s shims) runnerWith(f fault, n int) host.Runner {
+	return prefixed{s.runner, fmt.Sprintf(
+		`export SHIMS=%s FAULT_AT=%d FAULT='%s' PATH=%[1]s:$PATH; echo 0 >$SHIMS/count`, s.dir, n, f.script)}
 }
 
 // reached returns the nth command, if the last script came so far.

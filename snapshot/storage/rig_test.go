@@ -77,12 +77,12 @@ type server struct {
 	runner host.Runner
 }
 
-func startServer(kind storagehost.Kind) (server, error) {
+func startServer(kind storagehost.Kind, commands storagehost.Commands) (server, error) {
 	dir, err := sharedTempDir()
 	if err != nil {
 		return server{}, err
 	}
-	hosts, err := storagehost.Start(context.Background(), storagehost.Options{Dir: dir, Kind: kind, Hosts: []string{"pve1"}})
+	hosts, err := storagehost.Start(context.Background(), storagehost.Options{Dir: dir, Kind: kind, Hosts: []string{"pve1"}, Commands: commands})
 	if err != nil {
 		return server{}, err
 	}
@@ -96,7 +96,7 @@ func startServer(kind storagehost.Kind) (server, error) {
 }
 
 func sharedServer(kind storagehost.Kind) func() (server, error) {
-	return sync.OnceValues(func() (server, error) { return startServer(kind) })
+	return sync.OnceValues(func() (server, error) { return startServer(kind, nil) })
 }
 
 var dirServer = sharedServer(storagehost.Dir)
@@ -121,6 +121,9 @@ func borrowGuest(tb testing.TB) server {
 
 func need[T any](tb testing.TB, start func() (T, error)) T {
 	tb.Helper()
+	if testing.Short() {
+		tb.Skip("it needs a real server")
+	}
 	started, err := start()
 	if errors.Is(err, tools.ErrMissing) {
 		testenv.Missing(tb, err)
@@ -173,8 +176,9 @@ func lvmRigOn(s server) rig {
 
 func lvmRig(tb testing.TB) rig { return lvmRigOn(borrowGuest(tb)) }
 
-func rawRig(tb testing.TB) rig {
-	s := need(tb, dirServer)
+func rawRig(tb testing.TB) rig { return rawRigOn(need(tb, dirServer)) }
+
+func rawRigOn(s server) rig {
 	config := storage.Config{Name: "local", Type: "dir", Path: s.hosts.Settings()["path"]}
 	return rig{s, config, s.runner, "9999/vm-9999-pvc-%d.raw", true}
 }

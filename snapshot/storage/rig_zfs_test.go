@@ -17,6 +17,8 @@ const startZFS = `if [ ! -e /dev/pve/zfs ]; then
 	zfs-fuse --no-kstat-mount >/dev/null 2>&1
 	until zpool list >/dev/null 2>&1; do sleep 0.1; done
 	zpool create -m none tank /dev/pve/zfs
+	lvcreate -L 128m -n elsewhere pve
+	zpool create -m none elsewhere /dev/pve/elsewhere
 fi
 `
 

@@ -110,7 +110,11 @@ type reply struct {
 }
 
 func (s *Storage) call(ctx context.Context, function string, vars script.Vars) reply {
-	output, err := s.runner.Run(ctx, s.kind.Call(function, vars))
+	return run(ctx, s.runner, s.kind.Call(function, vars))
+}
+
+func run(ctx context.Context, runner host.Runner, text string) reply {
+	output, err := runner.Run(ctx, text)
 	return reply{output: output, answers: script.Answers(output), err: err}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,10 +27,12 @@ func (s *Sandbox) startProxmox(ctx, background context.Context) error {
 	if !s.options.NoKubernetes {
 		s.Storage, err = storagehost.Start(ctx, storagehost.Options{
 			Dir: s.path(hostsDir), Kind: s.options.Storage, Hosts: s.hosts, Addresses: addresses,
+			Commands: func(host string, args ...string) (string, error) { return s.Proxmox.Run(host, args...) },
 		})
 		if err != nil {
 			return err
 		}
+		config.Paused = s.pauser(background)
 		for i := range config.Storages {
 			if data := &config.Storages[i]; data.Name == DataStorage {
 				settings := s.Storage.Settings()
@@ -54,6 +57,30 @@ func (s *Sandbox) startProxmox(ctx, background context.Context) error {
 	}
 	s.Endpoint, s.Token, s.CAFile = s.Endpoints[0], s.Proxmox.RootToken(), s.path("proxmox-ca.pem")
 	return os.WriteFile(s.CAFile, s.Proxmox.CA(), 0o600)
+}
+
+// pauser makes those who write to a paused VM's volumes wait.
+func (s *Sandbox) pauser(ctx context.Context) func(proxmoxtest.Machine, bool) error {
+	var unblock sync.Map // VMID to func() error
+	return func(vm proxmoxtest.Machine, paused bool) error {
+		if f, blocked := unblock.LoadAndDelete(vm.VMID); blocked {
+			return f.(func() error)()
+		}
+		var volumes []string
+		for _, disk := range vm.Disks {
+			if name, ok := strings.CutPrefix(disk.Volume, DataStorage+":"); ok {
+				volumes = append(volumes, name)
+			}
+		}
+		if !paused || len(volumes) == 0 {
+			return nil
+		}
+		f, err := s.Storage.BlockWrites(ctx, vm.Host, volumes...)
+		if err == nil {
+			unblock.Store(vm.VMID, f)
+		}
+		return err
+	}
 }
 
 func (s *Sandbox) proxmoxConfig() proxmoxtest.Config {

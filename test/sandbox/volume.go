@@ -62,20 +62,20 @@ func findVolume(ctx context.Context, client kubernetes.Interface, namespace, nam
 
 // Write puts data at the start of a claim's volume, mounted or not.
 func (c *Cluster) Write(ctx context.Context, namespace, claim string, data []byte) error {
-	volume, err := c.Volume(ctx, namespace, claim)
+	disk, err := c.Disk(ctx, namespace, claim)
 	if err != nil {
 		return err
 	}
-	return Disk{volume, c.Sandbox.Storage}.Write(ctx, bytes.NewReader(data))
+	return disk.Write(ctx, bytes.NewReader(data))
 }
 
 // Read returns the first n bytes of a claim's volume.
 func (c *Cluster) Read(ctx context.Context, namespace, claim string, n int) ([]byte, error) {
-	volume, err := c.Volume(ctx, namespace, claim)
+	disk, err := c.Disk(ctx, namespace, claim)
 	if err != nil {
 		return nil, err
 	}
-	return Disk{volume, c.Sandbox.Storage}.Read(ctx, int64(n))
+	return disk.Read(ctx, int64(n))
 }
 
 // Disk is a volume whose bytes can be reached.
@@ -117,6 +117,31 @@ func awaitVolume(ctx context.Context, kubeconfig, namespace, claim string) (Volu
 		volume, err := findVolume(ctx, client, namespace, claim)
 		if !errors.Is(err, errUnbound) || time.Now().After(deadline) {
 			return volume, err
+		}
+	}
+}
+
+// Disk returns a claim's volume, which needs no Close.
+func (c *Cluster) Disk(ctx context.Context, namespace, claim string) (Disk, error) {
+	volume, err := c.Volume(ctx, namespace, claim)
+	return Disk{volume, c.Sandbox.Storage}, err
+}
+
+// Count writes a rising number, as eight digits, to the start of each disk in
+// turn, until ctx ends. So no disk is ever ahead of an earlier one. Like a pod,
+// it stands still while their VM is paused.
+func Count(ctx context.Context, disks ...Disk) error {
+	for n := 1; ; n++ {
+		for _, disk := range disks {
+			err := disk.Write(ctx, bytes.NewReader(fmt.Appendf(nil, "%08d", n)))
+			select {
+			case <-ctx.Done():
+				return nil
+			default:
+				if err != nil {
+					return err
+				}
+			}
 		}
 	}
 }

@@ -36,7 +36,7 @@ func Main() int {
 		},
 	}
 	root.PersistentFlags().StringVar(&dir, "dir", "", "the sandbox's directory")
-	root.AddCommand(serveCommand(&dir), writeCommand(&dir), readCommand(&dir))
+	root.AddCommand(serveCommand(&dir), writeCommand(&dir), readCommand(&dir), countCommand(&dir))
 	if root.ExecuteContext(ctx) != nil {
 		return 1
 	}
@@ -85,6 +85,29 @@ func readCommand(dir *string) *cobra.Command {
 	}
 	cmd.Flags().Int64Var(&n, "bytes", 0, "how many bytes to read")
 	return cmd
+}
+
+func countCommand(dir *string) *cobra.Command {
+	return &cobra.Command{
+		Use:   "count --dir DIR NAMESPACE/PVC...",
+		Short: "Write a rising number to each claim in turn, until interrupted",
+		Long: `Count writes eight digits to the start of each claim's volume, in the order given.
+Like a pod, it stands still while their VM is paused.`,
+		Example: "  sandbox count --dir /tmp/lab shop/data-db-0 shop/wal-db-0 &",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var disks []sandbox.Disk
+			for _, claim := range args {
+				disk, err := openDisk(cmd.Context(), *dir, claim)
+				if err != nil {
+					return err
+				}
+				defer disk.Close()
+				disks = append(disks, disk)
+			}
+			return sandbox.Count(cmd.Context(), disks...)
+		},
+	}
 }
 
 func openDisk(ctx context.Context, dir, claim string) (sandbox.Disk, error) {

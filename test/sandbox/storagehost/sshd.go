@@ -62,8 +62,8 @@ PidFile none
 MaxSessions 1000
 MaxStartups 100
 PerSourcePenalties no
-SetEnv "PATH=%[4]s:/usr/bin:/bin"
-`, loopback, port, in("host_key"), filepath.Join(sshd, "../../../bin")),
+SetEnv "PATH=%[5]s:%[4]s:/usr/bin:/bin"
+`, loopback, port, in("host_key"), filepath.Join(sshd, "../../../bin"), in("bin")),
 	} {
 		if err := os.WriteFile(in(name), []byte(content), 0o600); err != nil {
 			return nil, endpoint{}, err

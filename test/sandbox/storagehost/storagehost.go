@@ -38,6 +38,8 @@ type Options struct {
 	// Addresses gives hosts a second name in the SSH config, such as the
 	// address that the Proxmox API reports for them.
 	Addresses map[string]string
+	// Commands, if set, answers for qm and for the cluster's lock directory.
+	Commands Commands
 }
 
 // Hosts is a set of running hosts. It is safe for concurrent use.
@@ -84,7 +86,11 @@ func Start(ctx context.Context, o Options) (*Hosts, error) {
 		m := &machine{name: name}
 		h.hosts[name] = m
 		group.Go(func() error {
-			if err := m.start(ctx, filepath.Join(dir, name), boot, h.key); err != nil {
+			err := m.start(ctx, filepath.Join(dir, name), boot, h.key)
+			if err == nil && o.Commands != nil {
+				err = h.serveCommands(ctx, m, o.Commands)
+			}
+			if err != nil {
 				return fmt.Errorf("starting storage host %s: %w", name, err)
 			}
 			return nil

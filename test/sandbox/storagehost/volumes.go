@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"regexp"
 	"strings"
 )
@@ -104,11 +105,34 @@ func (h *Hosts) Free(ctx context.Context, host, volume string) error {
 	return err
 }
 
-// Write copies data to the start of a volume, and flushes it.
+// Write copies data to the start of a volume, and flushes it. It waits while
+// writes to the volume are blocked.
 func (h *Hosts) Write(ctx context.Context, host, volume string, data io.Reader) error {
-	_, err := h.onVolume(ctx, host, volume, 0, data, func(c commands) string { return c.activate + "\n" + c.write })
+	_, err := h.onVolume(ctx, host, volume, 0, data, func(c commands) string {
+		return "exec 8>>" + writeLock(volume) + "; flock -s 8\n" + c.activate + "\n" + c.write
+	})
 	return err
 }
+
+// BlockWrites waits for the running writes to some volumes, and keeps new ones
+// waiting until unblock is called, as QEMU does for a VM that it pauses.
+func (h *Hosts) BlockWrites(ctx context.Context, host string, volumes ...string) (unblock func() error, err error) {
+	m, err := h.machine(host)
+	if err != nil {
+		return nil, err
+	}
+	script := "exec"
+	for _, volume := range volumes {
+		if !volumeName.MatchString(volume) {
+			return nil, fmt.Errorf("%q is not the name of a volume", volume)
+		}
+		script += " flock " + writeLock(volume)
+	}
+	return m.hold(ctx, script+" sh -c 'echo blocked; exec cat'")
+}
+
+// writeLock names a file in the home directory.
+func writeLock(volume string) string { return "writes." + path.Base(volume) }
 
 // Read returns the first n bytes of a volume, or all of a shorter one.
 func (h *Hosts) Read(ctx context.Context, host, volume string, n int64) ([]byte, error) {

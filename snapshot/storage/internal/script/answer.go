@@ -10,6 +10,9 @@ import (
 // ends a batch.
 const Whole = -1
 
+// Pause is the item as which the watchdog of a paused VM answers.
+const Pause = -2
+
 // Answer is what a script said about one item of its work.
 type Answer struct {
 	// Reason is empty for success, and otherwise one of the words that the

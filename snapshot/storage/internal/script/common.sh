@@ -110,6 +110,18 @@ create_one() {
 	create
 }
 
+# create_at_once is create_all for a group. A type that can take several
+# snapshots in one command does so here.
+create_at_once() { create_all; }
+
+# drop_all deletes the snapshots that $answers says were made.
+drop_all() { for_each drop_one; }
+
+drop_one() {
+	case $newline$answers in *"${newline}ok $item "*) ;; *) return ;; esac
+	problem=$(delete_one) || refuse other "it is not of one instant with the others, and could not be deleted, so delete it: ${problem#fail * * }"
+}
+
 delete_all() { for_each delete_one; }
 
 # In the middle of a swap, a copy may be all that is left of the volume.

@@ -21,6 +21,10 @@ var (
 	ledger string
 	//go:embed restore.sh
 	restore string
+	//go:embed group.sh
+	group string
+	//go:embed watchdog.sh
+	watchdog string
 )
 
 // Type is one type of storage, set up for one storage.
@@ -34,6 +38,8 @@ type Type struct {
 	Volume *regexp.Regexp
 	// Object names a copy of a volume in the way that the functions expect.
 	Object func(volume, name string) string
+	// Atomic says that create_at_once takes all its snapshots at one instant.
+	Atomic bool
 }
 
 // DiskName is the pattern for the disks that Proxmox allocates to a VM ID.
@@ -46,18 +52,26 @@ const StagedPrefix = "new+"
 // Vars are shell variables. Their values may hold anything but a NUL.
 type Vars map[string]string
 
+// String returns the assignments.
+func (v Vars) String() string {
+	var b strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(v)) {
+		b.WriteString(name + "='" + strings.ReplaceAll(v[name], "'", `'\''`) + "'\n")
+	}
+	return b.String()
+}
+
 // Call returns the script that calls one function with the given variables.
 // The script succeeds whatever the function answers.
 func (t Type) Call(function string, vars Vars) string {
-	var b strings.Builder
-	for _, functions := range []string{common, ledger, restore, t.Functions} {
-		b.WriteString(functions)
-	}
-	for _, vars := range []Vars{t.Settings, vars} {
-		for _, name := range slices.Sorted(maps.Keys(vars)) {
-			b.WriteString(name + "='" + strings.ReplaceAll(vars[name], "'", `'\''`) + "'\n")
-		}
-	}
-	b.WriteString("(setup; " + function + ")\nexit 0")
-	return b.String()
+	return common + ledger + restore + t.Functions + t.Settings.String() + vars.String() + "(setup; " + function + ")\nexit 0"
+}
+
+// Part returns what one storage adds to the variable "storages" of a [Group].
+func (t Type) Part(vars Vars) string { return "(\n" + t.Call(`"$step"`, vars) + "\n)\n" }
+
+// Group returns the script that takes snapshots of one instant; group.sh lists
+// its variables.
+func Group(vars Vars) string {
+	return common + group + Vars{"watchdog": watchdog}.String() + vars.String() + "(setup; create_group)\nexit 0"
 }

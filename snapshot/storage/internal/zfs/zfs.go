@@ -1,9 +1,9 @@
 // Package zfs snapshots and restores ZFS volumes.
 //
-// A rollback would destroy every newer snapshot. So a restore renames a clone
-// of the snapshot into the volume's place, and the old dataset retires with its
-// snapshots. The clone is not promoted while any of them is wanted, because a
-// volume that others depend on cannot be deleted by Proxmox.
+// A rollback would destroy every newer snapshot. So a restore renames a full
+// copy of the snapshot into the volume's place, and the old dataset retires with
+// its snapshots. A clone would be cheaper, but Proxmox cannot move or replicate
+// one, and cannot delete a promoted one that the old dataset depends on.
 package zfs
 
 import (
@@ -39,6 +39,7 @@ func New(parent string) (script.Type, error) {
 		},
 		Volume: volumeName,
 		Object: object,
+		Atomic: true,
 	}, nil
 }
 

@@ -106,7 +106,7 @@ survey() {
 	free_space
 	echo "space $((used + free)) $free 0 true"
 	list
-	in_table -v OFS=' ' '$3 ~ /^kubepve\./ && !$7 && $10 != "-" { print "copy", $2 "@" $3, $5, $10, parent "/" $1 }'
+	in_table -v OFS=' ' '$3 ~ /^kubepve\./ && !$7 { print "copy", $2 "@" $3, $5, $10, parent "/" $1 }'
 	printf '%s\n' "$out"
 	for volume in $volumes; do
 		examine
@@ -122,13 +122,44 @@ create_all() {
 }
 
 create() {
+	check_create
+	run zfs snapshot -o "kubepve:record=$record" -o "kubepve:size=$present_size" "$parent/$object"
+	ok "$present_size" "$parent/$object"
+}
+
+check_create() {
 	row "$volume" || no_volume
 	present_size=$zfs_size
 	[ -z "$must_be_closed" ] || { examine && check_closed; }
 	check_not_replicated
 	! snapshot_row "$object" || fail exists "$zfs_path is there already"
-	run zfs snapshot -o "kubepve:record=$record" -o "kubepve:size=$present_size" "$parent/$object"
-	ok "$present_size" "$parent/$object"
+}
+
+# The snapshots of one command share their properties, so records come later.
+create_at_once() {
+	list
+	refusals=$(for_each check_one)
+	[ -z "$refusals" ] || { printf '%s\n' "$refusals"; return; }
+	# shellcheck disable=SC2046 # Names hold neither spaces nor wildcards.
+	run zfs snapshot $(for_each print_object)
+	for_each add_record
+}
+
+check_one() {
+	enter
+	check_no_swap
+	check_create
+}
+
+print_object() { echo "$parent/$object"; }
+
+add_record() {
+	row "$volume"
+	if ! try zfs set "kubepve:size=$zfs_size" "$parent/$object" || ! try zfs set "kubepve:record=$record" "$parent/$object"; then
+		(try zfs destroy "$parent/$object")
+		give_up
+	fi
+	ok "$zfs_size" "$parent/$object"
 }
 
 delete() {
@@ -138,17 +169,18 @@ delete() {
 	tidy
 }
 
-# destroy DATASET waits for udev, which opens each zvol that appears or changes.
+# destroy DATASET [OPTION] waits for udev, which opens each zvol that appears or changes.
 destroy() {
 	for _ in 1 2 3 4 5; do
-		try zfs destroy "$parent/$1" && return
+		try zfs destroy ${2:+"$2"} "$parent/$1" && return
 		case $out in *"is busy"*) sleep 1 ;; *) break ;; esac
 	done
 	give_up
 }
 
 # tidy frees what the volume's retired datasets hold that no snapshot needs.
-# None of its commands is recursive, so ZFS refuses any that would lose one.
+# None of its commands is recursive, so ZFS refuses any that would lose one. A
+# volume that is a clone is promoted once nothing else would depend on it.
 tidy() {
 	while list && in_table '
 		$6 != "-" { clones[$6]++; clone[$6] = $1 }
@@ -186,28 +218,68 @@ grow() {
 	fi
 }
 
-# A clone would keep Proxmox from deleting the original, so this is a full copy.
+# copy_source SIZE [DATASET] makes $staged a full copy of $source, of at least
+# that size and with the dataset's own properties. The snapshot that arrives with
+# the stream goes last, so a copy that still has it is unfinished.
+copy_source() {
+	snapshot_row "$source" || no_source
+	source_size=$zfs_size source_path=$zfs_path received=$staged@${source#*@} own_properties=
+	if [ $# = 2 ]; then
+		run zfs get -Hp -s local,received -o property,value all "$parent/$2"
+		own_properties=$out
+	fi
+	# Version 1 of the ledger does not say how a copy was made, and it may be a clone.
+	in_table -v name="$staged" '$1 == name && $6 != "-"'
+	[ -z "$out" ] || { unstage && list; }
+	if ! row "$staged"; then
+		check_copy
+		run send_copy "$source_path" "$parent/$staged"
+		list
+	fi
+	if row "$received"; then
+		while read -r property value; do
+			case $property in '' | volsize | refreservation | reservation | mountpoint | key*) continue ;; esac
+			run zfs set "$property=$value" "$parent/$staged"
+		done <<-PROPERTIES
+			$own_properties
+		PROPERTIES
+		destroy "$received"
+		list
+	fi
+	row "$staged" || no_volume
+	grow "$(larger "$1" "$source_size")"
+}
+
+# check_copy fails if a copy of $source_path would fill the pool, or would lose
+# its encryption: a stream is plain, and arrives under the parent's key, if any.
+check_copy() {
+	run zfs get -Hp -o property,value all "$source_path"
+	facts=$newline$out$newline
+	needed=${facts#*"${newline}referenced	"}
+	needed=${needed%%"$newline"*}
+	case $facts in *"${newline}encryptionroot	$parent/"*)
+		fail unsupported "the dataset has an encryption key of its own, which a copy would lose; encrypt $parent instead" ;;
+	esac
+	free_space
+	[ "$needed" -lt "$free" ] || fail no-space "a copy takes $((needed >> 20)) MiB, and $((free >> 20)) MiB are free"
+}
+
 clone() {
 	list
 	! row "$volume" || fail exists "$parent/$volume is there already"
-	! row "$staged" || run zfs destroy -r "$parent/$staged"
-	snapshot_row "$source" || no_source
-	wanted_size=$(larger "$wanted_size" "$zfs_size")
-	run send_copy "$zfs_path" "$parent/$staged"
-	run zfs destroy "$parent/$staged@${source#*@}"
-	list
-	row "$staged" || no_volume
-	grow "$wanted_size"
+	# An earlier attempt may have copied another snapshot.
+	! row "$staged" || { unstage && list; }
+	copy_source "$wanted_size"
 	run zfs rename "$parent/$staged" "$parent/$volume"
-	settle
-	present_identity=$zfs_guid present_size=$wanted_size
+	await_udev
+	present_identity=$zfs_guid present_size=$(larger "$wanted_size" "$source_size")
 }
 
 # A stream that ends early makes the receiver fail.
 send_copy() { zfs send "$1" | zfs receive "$2"; }
 
-# settle waits for udev to point the volume's name at its new device.
-settle() { udevadm settle --timeout=30 >/dev/null 2>&1 || :; }
+# await_udev waits for udev to point the volume's name at its new device.
+await_udev() { udevadm settle --timeout=30 >/dev/null 2>&1 || :; }
 
 look() {
 	retired=kubepve-old:$volume:$id position=foreign
@@ -225,32 +297,20 @@ look() {
 
 stage() {
 	check_not_replicated
-	snapshot_row "$source" || no_source
-	source_size=$zfs_size origin=$zfs_path
-	if ! row "$staged"; then
-		# A clone inherits from its parent, and not from its origin.
-		run zfs get -Hp -s local -o property,value all "$parent/$volume"
-		set --
-		while read -r property value; do
-			case $property in '' | volsize | refreservation | reservation | mountpoint | key*) continue ;; esac
-			set -- "$@" -o "$property=$value"
-		done <<-PROPERTIES
-			$out
-		PROPERTIES
-		run zfs clone "$@" "$origin" "$parent/$staged"
-		list
-		row "$staged" || no_volume
-	fi
-	grow "$(larger "$present_size" "$source_size")"
+	copy_source "$present_size" "$volume"
 }
 
 # ZFS renames a zvol that is open. Once it is renamed nobody new can find it,
 # so that is the moment to look for a holder.
 exchange() {
-	[ "$position" = between ] || run zfs rename "$parent/$volume" "$parent/$retired"
+	if [ "$position" = between ]; then
+		copy_source "$size" "$retired"
+	else
+		run zfs rename "$parent/$volume" "$parent/$retired"
+	fi
 	# The rename has udev open the device for a moment.
 	for _ in 1 2 3 4 5; do
-		settle
+		await_udev
 		name_holder
 		[ -n "$holder" ] || break
 		sleep 1
@@ -261,7 +321,7 @@ exchange() {
 
 put_back() {
 	run zfs rename "$parent/$retired" "$parent/$volume"
-	settle
+	await_udev
 }
 
 seal() {
@@ -275,7 +335,7 @@ seal() {
 		run zfs snapshot -o "kubepve:record=$record" -o "kubepve:size=$zfs_size" "$parent/$retired@${undo#*@}"
 	fi
 	run zfs set kubepve:sealed=yes "$parent/$retired"
-	settle
+	await_udev
 }
 
 # Where the pool has no room for the reservation, the volume is left sparse,
@@ -286,4 +346,4 @@ move_reservation() {
 	try zfs set "refreservation=$reservation" "$parent/$volume" || :
 }
 
-unstage() { ! row "$staged" || destroy "$staged"; }
+unstage() { ! row "$staged" || destroy "$staged" -r; }
