@@ -8,31 +8,25 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubepve/kubepve/snapshot/internal/journal"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
-const requestLatest = "--latest"
-
-// request returns the choice of snapshot as the journal records it.
-func (o RestoreOptions) request() (string, error) {
-	var given []string
-	if o.Snapshot != "" {
-		given = append(given, "--snapshot "+o.Snapshot)
-	}
-	if o.Latest {
-		given = append(given, requestLatest)
-	}
+// choice returns how the snapshot is chosen, as the journal records it.
+func (o RestoreOptions) choice() (journal.Choice, error) {
+	choice := journal.Choice{Snapshot: o.Snapshot, Latest: o.Latest, Undo: o.Undo}
 	if !o.Before.IsZero() {
-		given = append(given, "--before "+o.Before.UTC().Format(time.RFC3339))
+		choice.Before = o.Before.UTC().Format(time.RFC3339)
 	}
-	if o.Undo {
-		given = append(given, "--undo")
+	given := []bool{o.Snapshot != "", o.Latest, o.Undo, choice.Before != ""}
+	if len(slices.DeleteFunc(given, func(is bool) bool { return !is })) != 1 {
+		return choice, ErrNoChoice
 	}
-	if len(given) != 1 {
-		return "", errors.New("choose the snapshot with exactly one of --snapshot, --latest, --before and --undo")
-	}
-	return given[0], nil
+	return choice, nil
 }
+
+// ErrNoChoice means that [RestoreOptions] choose no snapshot, or more than one.
+var ErrNoChoice = errors.New("choose the snapshot in exactly one way")
 
 func (o RestoreOptions) accepts(s storage.Snapshot) bool {
 	switch {
@@ -50,7 +44,7 @@ func (o RestoreOptions) accepts(s storage.Snapshot) bool {
 // checkChoosable refuses to choose by age among snapshots that cannot all be read.
 func (o RestoreOptions) checkChoosable(p *pool) error {
 	if err := p.newerFormat(); err != nil && o.Snapshot == "" {
-		return fmt.Errorf("%w; that may be the snapshot you mean, so name one with --snapshot", err)
+		return fmt.Errorf("%w; that may be the snapshot you mean, so choose one by its name", err)
 	}
 	return nil
 }
@@ -83,10 +77,10 @@ func (o RestoreOptions) choose(snapshots map[string][]storage.Snapshot) (name st
 		}
 	}
 	if len(problems) > 0 && len(problems) < len(claims) {
-		problems = append(problems, errors.New("to restore the other claims without it, pass --exclude-claim"))
+		problems = append(problems, errors.New("to restore the other claims, exclude it"))
 	}
 	if len(problems) > 0 && o.To == "" {
-		problems = append(problems, errors.New(`if a claim had another volume before, "snapshot list" shows what restore --to can bring back`))
+		problems = append(problems, errors.New("if a claim had another volume before, its snapshots are still listed, and can be restored to a new claim"))
 	}
 	if err := errors.Join(problems...); err != nil {
 		return "", nil, err
@@ -127,7 +121,7 @@ func (o RestoreOptions) noSnapshot(claim string, has []storage.Snapshot) error {
 		what = "a snapshot from before " + o.Before.Format(time.RFC3339)
 	}
 	if len(has) == 0 {
-		return fmt.Errorf("claim %s: %s: %w; its volume has no snapshots", claim, what, ErrNotFound)
+		return missingError("claim " + claim + " has no snapshots")
 	}
 	var newest []string
 	for _, s := range slices.Backward(has[max(len(has)-5, 0):]) {

@@ -16,6 +16,7 @@ import (
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot/host"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
+	"github.com/kubepve/kubepve/snapshot/internal/offline"
 	"github.com/kubepve/kubepve/snapshot/internal/workload"
 )
 
@@ -37,6 +38,7 @@ type Client struct {
 	region   string
 	holder   string
 	onEvent  progress.Func
+	waits    offline.Waits
 }
 
 // Option changes how a [Client] works.
@@ -65,7 +67,7 @@ func New(kube *rest.Config, pve *proxmox.Client, hosts Hosts, opts ...Option) (*
 		return nil, errors.New("a snapshot client needs Kubernetes, Proxmox and the hosts")
 	}
 	config := restconfig.ForLibrary(kube)
-	c := &Client{config: config, proxmox: pve, hosts: hosts, holder: "a program"}
+	c := &Client{config: config, proxmox: pve, hosts: hosts, holder: "a program", waits: offline.DefaultWaits}
 	var err error
 	if c.kube, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, err

@@ -11,13 +11,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/snapshot/internal/journal"
 	"github.com/kubepve/kubepve/snapshot/internal/kubewatch"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
@@ -30,36 +31,37 @@ const (
 	// restoredVolume holds the snapshot's handle, since a claim of one name can
 	// have had several volumes.
 	restoredVolume = "kubepve.dev/restored-from-volume"
-	// restoring holds the request, until the claim is bound.
-	restoring = "kubepve.dev/restoring"
+	// unbound holds the choice of snapshot, until the claim is bound.
+	unbound = "kubepve.dev/restoring"
 )
 
 // clone is a restore to a new claim.
 type clone struct {
 	source located
 	// claim has no UID until it has been created.
-	claim   *corev1.PersistentVolumeClaim
-	pv      *corev1.PersistentVolume
-	disk    string
-	timeout time.Duration
+	claim     *corev1.PersistentVolumeClaim
+	pv        *corev1.PersistentVolume
+	disk      string
+	growsFrom int64
+	timeout   time.Duration
 }
 
-func (s *survey) planBeside(ctx context.Context, opts RestoreOptions, request string) (*RestorePlan, error) {
+func (s *survey) planRestoreToNewClaim(ctx context.Context, opts RestoreOptions, choice journal.Choice) (*RestorePlan, error) {
 	if len(opts.Claims) != 1 || len(opts.Workloads) > 0 {
-		return nil, errors.New("--to takes the snapshot of one claim")
+		return nil, errors.New("a new claim takes the snapshot of one claim")
 	}
 	if err := checkObjectName(opts.To); err != nil {
 		return nil, err
 	}
 	if s.region == "" {
-		return nil, errors.New("no volume is left to tell the driver's region from; give it with --region")
+		return nil, fmt.Errorf("no volume is left to tell the driver's region from; %w", ErrNoRegion)
 	}
 	namespace, from, volume := opts.scope(), opts.Claims[0], ""
 	begun := s.claims[key(namespace, opts.To)]
 	if begun != nil {
 		claim, snapshot := cloneSource(begun)
-		if claim != key(namespace, from) || begun.Annotations[restoring] != request && snapshot != opts.Snapshot {
-			return nil, fmt.Errorf("claim %s exists already; give --to a new name", key(namespace, opts.To))
+		if claim != key(namespace, from) || journal.ParseChoice(begun.Annotations[unbound]) != choice && snapshot != opts.Snapshot {
+			return nil, fmt.Errorf("claim %s exists already; choose another name", key(namespace, opts.To))
 		}
 		opts, volume = RestoreOptions{Snapshot: snapshot, To: opts.To, StopOptions: opts.StopOptions}, begun.Annotations[restoredVolume]
 	}
@@ -75,27 +77,45 @@ func (s *survey) planBeside(ctx context.Context, opts RestoreOptions, request st
 		s.warn("storage %s: %v", source.pool, err)
 	}
 
-	size := corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(source.Size, resource.BinarySI)}
 	claim := begun
 	if claim == nil {
-		claim = &corev1.PersistentVolumeClaim{
-			ObjectMeta: metav1.ObjectMeta{
-				Namespace: namespace, Name: opts.To,
-				Annotations: map[string]string{restoredFrom: from + "@" + source.Name, restoredVolume: source.Handle, restoring: request},
-			},
-			Spec: corev1.PersistentVolumeClaimSpec{
-				VolumeName: "pvc-" + string(uuid.NewUUID()), StorageClassName: &pv.Spec.StorageClassName,
-				AccessModes: pv.Spec.AccessModes, VolumeMode: pv.Spec.VolumeMode, Resources: corev1.VolumeResourceRequirements{Requests: size},
-			},
+		claim = s.claimLike(source)
+		claim.Namespace, claim.Name = namespace, opts.To
+		claim.Annotations = labels.Merge(claim.Annotations, labels.Set{restoredFrom: from + "@" + source.Name, restoredVolume: source.Handle, unbound: choice.String()})
+		claim.Spec.VolumeName, claim.Spec.StorageClassName = "pvc-"+string(uuid.NewUUID()), &pv.Spec.StorageClassName
+		claim.Spec.AccessModes, claim.Spec.VolumeMode = pv.Spec.AccessModes, pv.Spec.VolumeMode
+	}
+	handle := s.handle(source.pool, source.stored.Volume).ForPV(claim.Spec.VolumeName, s.ownerVMID(ctx))
+	if made := s.volumes[claim.Spec.VolumeName]; made != nil {
+		if handle, err = csi.HandleOf(made); err != nil {
+			return nil, err
 		}
 	}
-	handle := s.handle(source.pool, source.stored.Volume).ForPV(claim.Spec.VolumeName, csi.DefaultOwnerVMID)
-	pv.Name, pv.Spec.Capacity, pv.Spec.CSI.VolumeHandle = claim.Spec.VolumeName, size, handle.String()
-	return &RestorePlan{
-		Volumes:  []RestoreVolume{{Namespace: namespace, Claim: opts.To, From: source.Snapshot, Size: source.Size}},
+	pv.Name, pv.Spec.Capacity, pv.Spec.CSI.VolumeHandle = claim.Spec.VolumeName, storageOf(source.Size), handle.String()
+	grows := growsFrom(pv, source.stored, source.Size)
+	plan := &RestorePlan{
+		Volumes:  []RestoreVolume{{Namespace: namespace, Claim: opts.To, From: source.Snapshot, Size: source.Size, GrowsFrom: grows}},
 		Warnings: s.warnings,
-		clone:    &clone{source: source, claim: claim, pv: pv, disk: handle.Disk, timeout: cmp.Or(opts.Timeout, DefaultTimeout)},
-	}, nil
+		clone:    &clone{source: source, claim: claim, pv: pv, disk: handle.Disk, growsFrom: grows, timeout: cmp.Or(opts.Timeout, DefaultTimeout)},
+	}
+	plan.sealed = seal(plan)
+	return plan, nil
+}
+
+// ownerVMID returns the VMID that the driver puts in the names of its disks. For
+// a caller who may not read its config, the newest disk that it made tells.
+func (s *survey) ownerVMID(ctx context.Context) int {
+	if driver, err := csi.Find(ctx, s.client.kube); err == nil {
+		return driver.Config.OwnerVMID
+	}
+	owner, newest := csi.DefaultOwnerVMID, time.Time{}
+	for _, pv := range s.volumes {
+		handle, err := csi.HandleOf(pv)
+		if err == nil && handle.ForPV(pv.Name, handle.Owner()) == handle && pv.CreationTimestamp.After(newest) {
+			owner, newest = handle.Owner(), pv.CreationTimestamp.Time
+		}
+	}
+	return owner
 }
 
 // chooseAnywhere also considers the volumes that the claim had earlier, unless
@@ -123,12 +143,12 @@ func (s *survey) chooseAnywhere(ctx context.Context, claim, handle string, opts 
 	found = slices.DeleteFunc(found, func(one located) bool { return one.Name != name || !opts.accepts(one.stored) })
 	newest := found[len(found)-1]
 	if len(found) > 1 {
-		s.warn("%d volumes of %s have a snapshot named %s; this is the newest, and --before chooses another", len(found), claim, name)
+		s.warn("%d volumes of %s have a snapshot named %s; this is the newest, and a time chooses another", len(found), claim, name)
 	}
 	return newest, nil
 }
 
-func (c *Client) restoreBeside(ctx context.Context, plan *RestorePlan) (RestoreResult, error) {
+func (c *Client) restoreToNewClaim(ctx context.Context, plan *RestorePlan) (RestoreResult, error) {
 	claim := plan.clone.claim
 	subject := key(claim.Namespace, claim.Name)
 	if claim.UID == "" {
@@ -147,7 +167,7 @@ func (c *Client) restoreBeside(ctx context.Context, plan *RestorePlan) (RestoreR
 
 func (c *Client) fill(ctx context.Context, clone *clone, claim *corev1.PersistentVolumeClaim) error {
 	subject := key(claim.Namespace, claim.Name)
-	c.onEvent.Report(subject, progress.Working, "copying snapshot %s", clone.source.Name)
+	c.onEvent.In(StepCopy).Report(subject, progress.Working, "copying snapshot %s", clone.source.Name)
 	// The disk's name is the claim's own, and appears only when it is whole.
 	if _, err := clone.source.pool.store.Clone(ctx, clone.source.stored, clone.disk, clone.source.Size); err != nil && !errors.Is(err, storage.ErrExists) {
 		return err
@@ -158,9 +178,9 @@ func (c *Client) fill(ctx context.Context, clone *clone, claim *corev1.Persisten
 		return fmt.Errorf("creating its PersistentVolume: %w", err)
 	}
 
-	c.onEvent.Report(subject, progress.Working, "waiting for the claim to be bound")
+	c.onEvent.In(StepBind).Report(subject, progress.Working, "waiting for the claim to be bound")
 	claims := c.kube.CoreV1().PersistentVolumeClaims(claim.Namespace)
-	waiting, cancel := context.WithTimeoutCause(ctx, clone.timeout, errTimeout)
+	waiting, cancel := context.WithTimeoutCause(ctx, clone.timeout, errors.New("timed out"))
 	defer cancel()
 	err := kubewatch.Until(waiting, claims, metav1.ListOptions{FieldSelector: "metadata.name=" + claim.Name}, func(found []*corev1.PersistentVolumeClaim) (bool, error) {
 		if len(found) == 0 || found[0].UID != claim.UID {
@@ -171,7 +191,8 @@ func (c *Client) fill(ctx context.Context, clone *clone, claim *corev1.Persisten
 	if err != nil {
 		return fmt.Errorf("waiting for it to be bound to %s: %w", pv.Name, err)
 	}
-	_, err = claims.Patch(ctx, claim.Name, types.MergePatchType, []byte(`{"metadata":{"annotations":{"`+restoring+`":null}}}`), metav1.PatchOptions{})
+	c.growFilesystem(ctx, claim, pv, clone.growsFrom)
+	_, err = claims.Patch(ctx, claim.Name, types.MergePatchType, []byte(`{"metadata":{"annotations":{"`+unbound+`":null}}}`), metav1.PatchOptions{})
 	return err
 }
 
@@ -179,7 +200,7 @@ func (c *Client) fill(ctx context.Context, clone *clone, claim *corev1.Persisten
 // claim reads, or nothing.
 func cloneSource(claim *corev1.PersistentVolumeClaim) (source, snapshot string) {
 	name, snapshot, ok := strings.Cut(claim.Annotations[restoredFrom], "@")
-	if !ok || claim.Annotations[restoring] == "" {
+	if !ok || claim.Annotations[unbound] == "" {
 		return "", ""
 	}
 	return key(claim.Namespace, name), snapshot

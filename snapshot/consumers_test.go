@@ -14,6 +14,7 @@ import (
 
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/snapshot/storage"
 	"github.com/kubepve/kubepve/test/sandbox"
 )
 
@@ -47,7 +48,7 @@ func (l *lab) keepDoing(f func(context.Context)) {
 func TestTheFenceRefusesOnlyThatClaimsPods(t *testing.T) {
 	l := onDir.lab(t)
 	l.spoilt(one)
-	l.cutShort("waiting for the disk", l.to("s", "app"))
+	l.cutShort(snapshot.StepDetach, l.to("s", "app"))
 	l.refused(l.admits("app"), nil, "fenced off claim app")
 	l.must(l.admits("app-2"))
 	l.must(l.admits(""))
@@ -76,7 +77,7 @@ func TestAnOperatorThatKeepsCreatingItsPodIsKeptAway(t *testing.T) {
 	scaling.Scale = true
 	l.refused(l.try(scaling), nil, "configmap/operator is neither a Deployment nor a StatefulSet")
 
-	_, err = restoreWith(l.Context(), l.when("swapping", func() {
+	_, err = restoreWith(l.Context(), l.when(snapshot.StepSwap, func() {
 		before := tries.Load()
 		l.eventually("the operator to try again", func() bool { return tries.Load() > before+2 })
 		l.equal("pods during the swap", l.pods("app"))
@@ -92,7 +93,7 @@ func TestAControllerThatKeepsScalingUpLosesToTheFence(t *testing.T) {
 	l.keepDoing(func(ctx context.Context) {
 		_, _ = l.cluster.Client.AppsV1().Deployments(l.ns).Patch(ctx, "app", types.MergePatchType, []byte(`{"spec":{"replicas":1}}`), metav1.PatchOptions{})
 	})
-	_, err := restoreWith(l.Context(), l.when("swapping", func() {
+	_, err := restoreWith(l.Context(), l.when(snapshot.StepSwap, func() {
 		l.eventually("the ReplicaSet to meet the fence", func() bool {
 			events, err := l.cluster.Client.CoreV1().Events(l.ns).List(l.Context(), metav1.ListOptions{FieldSelector: "reason=FailedCreate"})
 			return err == nil && len(events.Items) > 0
@@ -199,4 +200,21 @@ func TestATokenThatCannotSeeEveryVMIsRefused(t *testing.T) {
 	l.must(err)
 	_, err = client.PlanRestore(l.Context(), l.to("s", "app"))
 	l.refused(err, nil, "VM.Audit on /vms")
+}
+
+func TestAJobsPodCostsNoOtherClaimItsQuiescedSnapshot(t *testing.T) {
+	l := onDir.lab(t)
+	l.start(one)
+	l.start(sandbox.Workload{Name: "job", Kind: sandbox.Job})
+	pods := l.pods("job")
+
+	result, err := createWith(l.Context(), l.client, snapshot.CreateOptions{Selection: l.choose(), Name: "s", Quiesce: true})
+	l.refused(err, snapshot.ErrUnmanagedPods, l.ns+"/job")
+	if result.Failed != 1 {
+		t.Errorf("%d claims are said to have failed", result.Failed)
+	}
+	l.equal("snapshots", l.names(storage.Regular, "app"), "s")
+	l.equal("the Job's pods", l.pods("job"), pods...)
+	l.serving("app")
+	l.finished()
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
+	"github.com/kubepve/kubepve/snapshot/internal/offline"
 	"github.com/kubepve/kubepve/snapshot/retention"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
@@ -31,6 +32,9 @@ type CreateOptions struct {
 	// MinFree is the share of a pool's data and of its metadata, up to 1, that
 	// must be free. A negative value asks for none.
 	MinFree float64
+	// MaxPause is how long a VM may stand still while one pod's volumes are
+	// snapshotted. The default is [storage.DefaultMaxPause].
+	MaxPause time.Duration
 	// StopOptions matter only with Quiesce.
 	StopOptions
 }
@@ -46,17 +50,21 @@ type CreatePlan struct {
 	Claims []string `json:"claims"`
 	// Refused says why other claims of a sweep get no snapshot.
 	Refused []string `json:"refused,omitempty"`
+	// Pauses are the VMs that are paused, one after another, so that the volumes
+	// of each pod show one instant.
+	Pauses []Pause `json:"pauses,omitempty"`
 	// Unfinished is the quiesced snapshot that is taken over, if there is one.
 	Unfinished *Operation `json:"unfinished,omitempty"`
 	// Stop is nil if no pod needs to be kept away.
 	Stop     *Stop    `json:"stop,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
 
-	survey  *survey
-	volumes []*volume
-	refused []error
-	run     *run
-	sealed  sealed
+	survey   *survey
+	volumes  []*volume
+	refused  []error
+	maxPause time.Duration
+	offline  *offline.Plan
+	sealed   sealed
 }
 
 // CreateResult is a set of snapshots.
@@ -64,6 +72,7 @@ type CreateResult struct {
 	Name        string      `json:"name"`
 	Consistency Consistency `json:"consistency"`
 	Snapshots   []Snapshot  `json:"snapshots"`
+	Pauses      []Pause     `json:"pauses,omitempty"`
 	// Failed counts the claims that got no snapshot.
 	Failed int `json:"failed"`
 	// Pools are as they were beforehand.
@@ -78,7 +87,7 @@ type CreateResult struct {
 func (c *Client) PlanCreate(ctx context.Context, opts CreateOptions) (*CreatePlan, error) {
 	plan := &CreatePlan{
 		Name: cmp.Or(opts.Name, storage.AutoName(opts.Schedule, time.Now())), Named: opts.Name != "", Schedule: opts.Schedule,
-		Consistency: CrashConsistent,
+		Consistency: CrashConsistent, maxPause: opts.MaxPause,
 	}
 	if err := retention.CheckSchedule(opts.Schedule); err != nil {
 		return nil, err
@@ -106,24 +115,33 @@ func (c *Client) PlanCreate(ctx context.Context, opts CreateOptions) (*CreatePla
 	if err != nil {
 		return nil, err
 	}
-	for _, err := range unmatched {
-		plan.refused, plan.Refused = append(plan.refused, err), append(plan.Refused, err.Error())
-	}
+	plan.refuse(unmatched...)
 	plan.Claims, plan.Warnings = keysOf(plan.volumes), s.warnings
 	plan.sealed = seal(plan)
 	return plan, nil
+}
+
+func (plan *CreatePlan) refuse(reasons ...error) {
+	for _, err := range reasons {
+		plan.refused, plan.Refused = append(plan.refused, err), append(plan.Refused, err.Error())
+	}
 }
 
 func (plan *CreatePlan) add(ctx context.Context, claims []string, opts CreateOptions) error {
 	s := plan.survey
 	volumes, refused := s.locateAll(claims)
 	s.inspect(ctx)
-	var inUse map[string]error
+	problems := map[string]error{}
+	for _, v := range volumes {
+		problems[v.key] = plan.check(v, opts)
+	}
 	if !opts.Quiesce {
-		inUse = s.client.checkIdle(ctx, volumes)
+		if err := plan.addLive(ctx, volumes, problems); err != nil {
+			return err
+		}
 	}
 	for _, v := range volumes {
-		if err := cmp.Or(plan.check(v, opts), inUse[v.key]); err != nil {
+		if err := problems[v.key]; err != nil {
 			refused = append(refused, err)
 		} else {
 			plan.volumes = append(plan.volumes, v)
@@ -135,10 +153,7 @@ func (plan *CreatePlan) add(ctx context.Context, claims []string, opts CreateOpt
 	if opts.named() {
 		return errors.Join(refused...)
 	}
-	plan.refused = refused
-	for _, err := range refused {
-		plan.Refused = append(plan.Refused, err.Error())
-	}
+	plan.refuse(refused...)
 	return nil
 }
 
@@ -151,14 +166,14 @@ func (plan *CreatePlan) check(v *volume, opts CreateOptions) error {
 		return err
 	}
 	if _, taken := v.find(plan.Name); taken {
-		return fmt.Errorf("claim %s: snapshot %s: %w; choose another --name", v.key, plan.Name, storage.ErrExists)
+		return fmt.Errorf("claim %s: snapshot %s: %w; choose another name", v.key, plan.Name, storage.ErrExists)
 	}
 	space := v.pool.report.Space
 	if err := space.Check(max(cmp.Or(opts.MinFree, DefaultMinFree), 0)); err != nil {
 		return fmt.Errorf("claim %s: storage %s: %w", v.key, v.pool, err)
 	}
 	if opts.Quiesce {
-		return v.checkCloses("take the snapshot without --quiesce, and restore it with --to")
+		return v.checkCloses("take the snapshot while the pods run, and restore it to a new claim")
 	}
 	if !space.Instant && state.Holder != "" {
 		return fmt.Errorf("claim %s: storage %s: %w", v.key, v.pool, storage.ErrNeedsQuiesce)
@@ -166,7 +181,7 @@ func (plan *CreatePlan) check(v *volume, opts CreateOptions) error {
 	return nil
 }
 
-// Create takes the snapshots, with one command for each storage of each host.
+// Create takes the snapshots, those of one pod at one instant.
 // It returns those that it took, also with an error.
 func (c *Client) Create(ctx context.Context, plan *CreatePlan) (CreateResult, error) {
 	if err := plan.sealed.check(plan); err != nil {
@@ -174,17 +189,15 @@ func (c *Client) Create(ctx context.Context, plan *CreatePlan) (CreateResult, er
 	}
 	result := CreateResult{Name: plan.Name, Consistency: plan.Consistency, Pools: plan.survey.room()}
 	var err error
-	if plan.run != nil {
-		r := plan.run.fresh(c)
-		err = r.do(ctx, false, func(ctx context.Context) (err error) {
-			result.Snapshots, err = r.quiesce(ctx, plan)
-			return err
-		})
+	if plan.offline != nil {
+		op := &quiescing{client: c, plan: plan}
+		_, err = c.engine().Run(ctx, plan.offline, op)
+		result.Snapshots = op.taken
 	} else {
-		result.Snapshots, err = c.take(ctx, plan, plan.volumes, newID())
-		for _, snapshot := range result.Snapshots {
-			c.onEvent.Report(snapshot.key(), progress.Done, "took snapshot %s", snapshot.Name)
-		}
+		result.Snapshots, result.Pauses, err = c.takeLive(ctx, plan, newID())
+	}
+	for _, snapshot := range result.Snapshots {
+		c.onEvent.In(StepSnapshot).Report(snapshot.key(), progress.Done, "took snapshot %s", snapshot.Name)
 	}
 	result.Failed = len(plan.refused) + len(plan.volumes) - len(result.Snapshots)
 	return result, errors.Join(append(slices.Clone(plan.refused), err)...)
@@ -194,7 +207,7 @@ func (c *Client) take(ctx context.Context, plan *CreatePlan, volumes []*volume, 
 	made, err := eachPool(byPool(volumes, func(v *volume) *pool { return v.pool }), func(p *pool, volumes []*volume) ([]storage.Snapshot, error) {
 		requests := make([]storage.Request, len(volumes))
 		for i, v := range volumes {
-			c.onEvent.Report(v.key, progress.Working, "taking snapshot %s", plan.Name)
+			c.onEvent.In(StepSnapshot).Report(v.key, progress.Working, "taking snapshot %s", plan.Name)
 			requests[i] = storage.Request{
 				Volume: v.handle.Disk, Name: plan.Name, Closed: plan.Consistency == Quiesced,
 				Origin: plan.origin(v, set),

@@ -3,8 +3,8 @@ package snapshot
 import (
 	"errors"
 	"fmt"
-	"strings"
 
+	"github.com/kubepve/kubepve/snapshot/internal/offline"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
@@ -13,42 +13,38 @@ var (
 	// ErrNotFound means that there is no such claim, disk, snapshot or
 	// unfinished restore.
 	ErrNotFound = storage.ErrNotFound
+	// ErrNoRegion means that the volumes do not tell the region. See [WithRegion].
+	ErrNoRegion = errors.New("say which region this Proxmox cluster is")
 	// ErrBusy means that the claim has another operation that is unfinished.
-	ErrBusy = errors.New("another operation is unfinished")
+	ErrBusy = offline.ErrBusy
 	// ErrTakenOver means that another run went on with this operation, and that
 	// this one has stopped.
 	ErrTakenOver = storage.ErrTakenOver
 	// ErrUnmanagedPods means that a bare pod or a Job's pod uses the claim, and
 	// that StopOptions.DeleteUnmanaged is not set.
-	ErrUnmanagedPods = errors.New("it would not simply restart")
+	ErrUnmanagedPods = offline.ErrUnmanagedPods
+	// ErrCannotStop means that stopping a claim's pods could lose data. It can
+	// still be restored to a new claim.
+	ErrCannotStop = offline.ErrCannotStop
+	// ErrNoFence means that the API server lets pods past the fence.
+	ErrNoFence = offline.ErrNoFence
 	// ErrNotInstalled means that the cluster lacks the journal's resource type.
 	// Package fence installs it.
-	ErrNotInstalled = errors.New("the restore journal's resource type is not installed")
+	ErrNotInstalled = offline.ErrNotInstalled
 	// ErrRolledBack comes with the cause of a failure after which every volume
 	// is as it was, and the pods have been let back.
-	ErrRolledBack = errors.New("nothing was restored, and the workload was put back")
+	ErrRolledBack = offline.ErrRolledBack
+	// ErrStalePlan means that a plan was refused, because more or other work would
+	// be done than it shows: it was edited, or the cluster has changed since.
+	ErrStalePlan = offline.ErrStalePlan
 )
 
 // InUseError says who still had a volume when the wait for it ran out.
-type InUseError struct {
-	// Holders are pods, VolumeAttachments, VMs or processes on the host.
-	Holders []string
-}
-
-func (e *InUseError) Error() string {
-	return "timed out waiting for the volume to be free: " + strings.Join(e.Holders, "; ")
-}
+type InUseError = offline.InUseError
 
 // NotReadyError says that the work on the volumes is done, but that pods did
 // not become Ready in time.
-type NotReadyError struct {
-	// Reasons has one entry for each claim whose pods are not Ready.
-	Reasons []string
-}
-
-func (e *NotReadyError) Error() string {
-	return "the pods are not Ready: " + strings.Join(e.Reasons, "; ")
-}
+type NotReadyError = offline.NotReadyError
 
 // UnfinishedError says that an operation stopped part of the way, and that its
 // journal remains.
@@ -66,3 +62,9 @@ func (e *UnfinishedError) Error() string {
 }
 
 func (e *UnfinishedError) Unwrap() error { return e.Err }
+
+// missingError is an [ErrNotFound] in words of its own.
+type missingError string
+
+func (e missingError) Error() string { return string(e) }
+func (missingError) Unwrap() error   { return ErrNotFound }

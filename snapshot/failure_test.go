@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/host"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
@@ -45,7 +46,7 @@ func TestAFullPoolIsFoundBeforeAnythingStops(t *testing.T) {
 	l.equal("pods", l.pods("app"), pods...)
 	l.finished()
 
-	l.cutShort("waiting for the pods to start", l.to("s", "app"))
+	l.cutShort(snapshot.StepStart, l.to("s", "app"))
 	l.awaitServing("app")
 	pods = l.pods("app")
 	l.refused(abortWith(l.Context(), l.sabotaged("prepare_abort", full), l.choose("app"), snapshot.StopOptions{}), storage.ErrNoSpace)
@@ -81,8 +82,8 @@ func TestAVolumeCaughtBetweenTwoRenamesStaysFencedUntilItIsMended(t *testing.T) 
 
 func TestAnAbortClearsUpAfterAClaimThatWasDeleted(t *testing.T) {
 	t.Parallel()
-	for _, step := range []string{"waiting for the disk", "waiting for the pods to start"} {
-		t.Run(step, func(t *testing.T) {
+	for _, step := range []progress.Step{snapshot.StepDetach, snapshot.StepStart} {
+		t.Run(string(step), func(t *testing.T) {
 			l := onDir.lab(t)
 			l.spoilt(one)
 			v := l.volume("app")

@@ -97,7 +97,7 @@ func TestASnapshotOfANewerFormatIsNeitherPassedOverNorCalledLost(t *testing.T) {
 	}))
 	for _, to := range []string{"", "copy"} {
 		_, err := client.PlanRestore(l.Context(), snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true, To: to})
-		l.refused(err, storage.ErrNewerFormat, "--snapshot")
+		l.refused(err, storage.ErrNewerFormat, "by its name")
 		_, err = client.PlanRestore(l.Context(), snapshot.RestoreOptions{Selection: l.choose("app"), Snapshot: "future", To: to})
 		l.refused(err, storage.ErrNewerFormat)
 	}
@@ -148,7 +148,7 @@ func TestAJournalCannotReachAnotherNamespacesVolume(t *testing.T) {
 	l.refused(l.try(l.to("s", "app")), nil, "no longer has the volume", "kubectl delete")
 	l.must(l.journals().Delete(l.Context(), "app", metav1.DeleteOptions{}))
 	l.apply(strings.NewReplacer("$PV", "pvc-deleted", "$HANDLE", v.Handle, "$HOST", v.Host).Replace(frozenJournal))
-	l.refused(l.abort("app"), nil, "no longer has the volume", "Host "+v.Host+" may still have a copy of "+v.Handle)
+	l.refused(l.abort("app"), nil, "no longer has the volume", "host "+v.Host+" may still have a copy of "+v.Handle)
 	other.holds("evil", "app")
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
@@ -55,7 +56,8 @@ func (f *freezer) haltedBefore() string {
 
 func (f *freezer) Host(name string) host.Runner {
 	return runnerFunc(func(ctx context.Context, script string) ([]byte, error) {
-		if function := functionOf(script); function != "survey" {
+		// Two only read, and the last comes when the restore is over.
+		if function := functionOf(script); !slices.Contains([]string{"survey", "recall", "close_restore"}, function) {
 			defer f.step(function)()
 		}
 		return f.hosts.Host(name).Run(ctx, script)

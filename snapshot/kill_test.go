@@ -143,7 +143,7 @@ func TestAKilledRestoreIsRolledBackByAbort(t *testing.T) {
 func TestAKilledAbortIsFinishedAndKeepsWhatWasWrittenSince(t *testing.T) {
 	k := newKillings(t, onDir, one, false)
 	restoredAndUsed := func() {
-		k.cutShort("waiting for the pods to start", k.opts)
+		k.cutShort(snapshot.StepStart, k.opts)
 		k.awaitServing(k.claims...)
 		k.write("news", k.claims...)
 	}

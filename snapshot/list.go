@@ -21,8 +21,8 @@ import (
 type Consistency string
 
 const (
-	// CrashConsistent is as after a power cut. The volumes of a set were
-	// copied one after another, so they may disagree by a moment.
+	// CrashConsistent is as after a power cut. The volumes of one pod show one
+	// instant, and those of different pods may differ by a moment.
 	CrashConsistent Consistency = "crash-consistent"
 	// Quiesced was taken while the pods of the whole set were stopped and its
 	// volumes detached, so all of them show the same moment.
@@ -275,4 +275,8 @@ func (s *survey) storageClasses(ctx context.Context) ([]storagev1.StorageClass, 
 		return nil, fmt.Errorf("listing StorageClasses: %w", err)
 	}
 	return slices.DeleteFunc(classes.Items, func(class storagev1.StorageClass) bool { return class.Provisioner != csi.DriverName }), nil
+}
+
+func hasSnapshot(snapshots []storage.Snapshot, disk, name string) bool {
+	return slices.ContainsFunc(snapshots, func(s storage.Snapshot) bool { return s.Volume == disk && s.Name == name })
 }

@@ -141,3 +141,10 @@ func (l *lab) onHost(claim, script string) string {
 	l.must(err)
 	return strings.TrimSpace(string(out))
 }
+
+func (l *lab) claim(name string) *corev1.PersistentVolumeClaim {
+	l.Helper()
+	claim, err := l.cluster.Client.CoreV1().PersistentVolumeClaims(l.ns).Get(l.Context(), name, metav1.GetOptions{})
+	l.must(err)
+	return claim
+}

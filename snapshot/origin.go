@@ -1,9 +1,11 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -55,6 +57,12 @@ func (v *volume) remembered() map[string]string {
 		extra[keyMode] = string(*spec.VolumeMode)
 	}
 	maps.DeleteFunc(extra, func(_, value string) bool { return value == "" })
+	if v.claim != nil {
+		maps.Copy(extra, shorten(describeClaim(v.claim)))
+		if has := v.claim.Status.Capacity.Storage(); has.Cmp(*spec.Capacity.Storage()) < 0 && !has.IsZero() {
+			extra[keyFilesystemSize] = strconv.FormatInt(has.Value(), 10)
+		}
+	}
 	return extra
 }
 
@@ -65,7 +73,7 @@ func (s *survey) volumeLike(ctx context.Context, source located) (*corev1.Persis
 	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": csi.DriverName}}}
 	if source.pv != nil {
 		pv.Spec = *source.pv.Spec.DeepCopy()
-		pv.Spec.VolumeAttributesClassName = nil
+		pv.Spec.VolumeAttributesClassName, pv.Spec.NodeAffinity = nil, cmp.Or(pv.Spec.NodeAffinity, s.affinity(source.pool))
 		// These have the driver enlarge a disk that it had copied itself.
 		delete(pv.Spec.CSI.VolumeAttributes, "resizeRequired")
 		delete(pv.Spec.CSI.VolumeAttributes, "resizeSizeBytes")

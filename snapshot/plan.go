@@ -2,13 +2,8 @@ package snapshot
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 )
-
-// ErrStalePlan means that a plan was refused, because more or other work would
-// be done than it shows: it was edited, or the cluster has changed since.
-var ErrStalePlan = errors.New("the plan is stale; plan again")
 
 // sealed is what a plan showed when it was made.
 type sealed string

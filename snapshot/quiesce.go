@@ -2,13 +2,12 @@ package snapshot
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
+	"github.com/kubepve/kubepve/snapshot/internal/offline"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
@@ -19,18 +18,17 @@ func (plan *CreatePlan) addQuiesced(ctx context.Context, claims []string, opts C
 	if err != nil {
 		return err
 	}
-	var (
-		members  []*member
-		replaced []*journal.Journal
-	)
+	var members []*member
+	request := offline.Request{Partial: !opts.named()}
 	if j != nil {
 		plan.Name, plan.Unfinished = j.Spec.Snapshot, new(plan.survey.client.operationOf(j))
-		plan.Named, plan.Schedule = !storage.LooksAutoNamed(plan.Name, j.CreationTimestamp.Add(time.Minute)), ""
+		plan.Named, plan.Schedule = j.Spec.Choice.Snapshot != "", j.Spec.Schedule
+		if j.Spec.Choice == (journal.Choice{}) && j.Spec.Schedule == "" {
+			// The first release did not record who chose the name.
+			plan.Named = !storage.LooksAutoNamed(plan.Name, j.CreationTimestamp.Add(time.Minute))
+		}
 		if members, err = s.resume(ctx, j); err != nil {
 			return err
-		}
-		for _, m := range members {
-			plan.volumes = append(plan.volumes, m.volume)
 		}
 		for _, claim := range claims {
 			if !slices.Contains(j.Spec.Claims, claim) {
@@ -41,19 +39,28 @@ func (plan *CreatePlan) addQuiesced(ctx context.Context, claims []string, opts C
 		if err := plan.add(ctx, claims, opts); err != nil || len(plan.volumes) == 0 {
 			return err
 		}
-		shared := journal.Spec{ID: newID(), Operation: journal.Quiesce, Request: "--quiesce", Snapshot: plan.Name, Claims: keysOf(plan.volumes)}
+		shared := journal.Spec{ID: newID(), Operation: journal.Quiesce, Snapshot: plan.Name, Claims: keysOf(plan.volumes)}
+		shared.Choice.Snapshot, shared.Schedule = opts.Name, opts.Schedule
 		for _, v := range plan.volumes {
 			members = append(members, s.draft(v, shared))
 			if leftover := s.journals[v.key]; leftover != nil {
-				replaced = append(replaced, leftover)
+				request.Replaces = append(request.Replaces, leftover)
 			}
 		}
 	}
-	plan.run, plan.Stop, err = s.planRun(ctx, members, slices.DeleteFunc(slices.Clone(members), (*member).released), opts.StopOptions)
-	if err != nil {
+	if plan.offline, plan.Stop, err = s.planStop(ctx, request, members, holding, opts.StopOptions); err != nil {
 		return err
 	}
-	plan.run.replaced = replaced
+	plan.refuse(plan.offline.Refused...)
+	plan.volumes = nil
+	for _, m := range members {
+		if slices.Contains(plan.offline.Active(), m.Member) {
+			plan.volumes = append(plan.volumes, m.volume)
+		}
+	}
+	if len(plan.offline.Members) == 0 {
+		plan.offline, plan.Stop = nil, nil
+	}
 	return nil
 }
 
@@ -81,63 +88,42 @@ func (s *survey) quiesceToFinish(ctx context.Context, claims []string, name stri
 	return nil, nil
 }
 
-// quiesce takes the snapshots with the pods stopped. The volumes are never at
-// risk, so whatever goes wrong the pods are let back, even when ctx ends: a
-// schedule that is told to stop has nobody to run it again.
-func (r *run) quiesce(ctx context.Context, plan *CreatePlan) ([]Snapshot, error) {
-	snapshots, cause := r.takeStopped(ctx, plan)
-	if lost := takeover(ctx, cause); lost != nil {
-		return snapshots, lost
-	}
-	if cause != nil || ctx.Err() != nil {
-		return snapshots, errors.Join(cause, r.putBack(ctx))
-	}
-	err := r.release(ctx, nil)
-	if err == nil {
-		err = r.awaitPods(ctx, asBefore, r.opts.Timeout)
-	}
-	if _, notReady := errors.AsType[*NotReadyError](err); err != nil && !notReady {
-		return snapshots, errors.Join(err, r.putBack(ctx))
-	}
-	if err = errors.Join(err, r.finish(ctx)); err == nil {
-		r.report(r.members, progress.Done, "took snapshot %s", plan.Name)
-	}
-	return snapshots, err
+// quiescing takes, with the pods stopped, the snapshots that no earlier run has taken.
+type quiescing struct {
+	client *Client
+	plan   *CreatePlan
+	taken  []Snapshot
 }
 
-func (r *run) putBack(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*putBackTimeout)
-	defer cancel()
-	err := r.rollBack(ctx)
-	if err == nil {
-		err = r.letBack(ctx)
+func (q *quiescing) Prepare(ctx context.Context, r *offline.Run) (stop bool, err error) {
+	q.taken = []Snapshot{}
+	begun := offline.Where(r.Active(), func(m *offline.Member) bool { return m.Journal.Spec.Phase.Reached(journal.Working) })
+	if err := r.Inspect(ctx, begun); err != nil {
+		return false, err
 	}
-	if err != nil {
-		return r.unfinished(ctx, err)
+	for _, m := range begun {
+		q.taken = append(q.taken, q.plan.among(q.volumes(m), func(*pool) []storage.Snapshot { return m.Report.Snapshots })...)
 	}
-	return r.finish(ctx)
+	missing := q.missing(r)
+	if len(missing) > 0 && slices.ContainsFunc(r.Members, (*offline.Member).Released) {
+		return false, fmt.Errorf("an earlier run gave up on snapshot %s before %s had it; take a new one", q.plan.Name, missing[0].key)
+	}
+	return len(missing) > 0, nil
 }
 
-// takeStopped takes those snapshots that no earlier run has taken.
-func (r *run) takeStopped(ctx context.Context, plan *CreatePlan) ([]Snapshot, error) {
-	var reports map[*pool]storage.Report
-	if r.some((*member).atWork) || r.some((*member).released) {
-		var err error
-		if reports, err = inspect(ctx, r.members); err != nil {
-			return nil, err
-		}
-	}
-	earlier := plan.among(plan.volumes, func(p *pool) []storage.Snapshot { return reports[p].Snapshots })
-	missing := slices.DeleteFunc(slices.Clone(plan.volumes), func(v *volume) bool { return hasSnapshot(reports[v.pool], v.handle.Disk, plan.Name) })
-	switch {
-	case len(missing) == 0:
-		return earlier, nil
-	case r.some((*member).released):
-		return earlier, fmt.Errorf("an earlier run gave up on snapshot %s before %s had it; run the command again for a new one", plan.Name, missing[0].key)
-	}
-	if err := r.stop(ctx, r.members); err != nil {
-		return earlier, err
-	}
-	taken, err := r.client.take(ctx, plan, missing, r.members[0].journal.Spec.ID)
-	return append(earlier, taken...), err
+func (q *quiescing) Work(ctx context.Context, r *offline.Run) error {
+	taken, err := q.client.take(ctx, q.plan, q.missing(r), r.Members[0].Journal.Spec.ID)
+	q.taken = append(q.taken, taken...)
+	return err
+}
+
+func (q *quiescing) missing(r *offline.Run) []*volume {
+	return slices.DeleteFunc(q.volumes(r.Active()...), func(v *volume) bool {
+		return slices.ContainsFunc(q.taken, func(s Snapshot) bool { return s.key() == v.key })
+	})
+}
+
+func (q *quiescing) volumes(members ...*offline.Member) []*volume {
+	keys := offline.Keys(members)
+	return slices.DeleteFunc(slices.Clone(q.plan.volumes), func(v *volume) bool { return !slices.Contains(keys, v.key) })
 }

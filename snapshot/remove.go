@@ -240,7 +240,7 @@ func (c *Client) Remove(ctx context.Context, plan *RemovePlan) ([]Snapshot, erro
 		return p.store.Delete(ctx, stored...)
 	})
 	for _, one := range plan.targets {
-		if hasSnapshot(storage.Report{Snapshots: gone[one.pool]}, one.stored.Volume, one.Name) {
+		if hasSnapshot(gone[one.pool], one.stored.Volume, one.Name) {
 			removed = append(removed, one.Snapshot)
 		}
 	}

@@ -4,17 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/kubepve/kubepve/progress"
-	"github.com/kubepve/kubepve/snapshot/internal/journal"
+	"github.com/kubepve/kubepve/snapshot/internal/offline"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
-
-const hostCommandsAtOnce = 4
 
 // RestoreResult says what a restore has changed.
 type RestoreResult struct {
@@ -26,8 +22,6 @@ type RestoreResult struct {
 	Downtime time.Duration `json:"downtimeNanoseconds"`
 	// UndoCommand brings back what the volumes held.
 	UndoCommand string `json:"undoCommand,omitempty"`
-	// Notes say what is left for the user to do.
-	Notes []string `json:"notes,omitempty"`
 }
 
 // Restore carries out a plan from [Client.PlanRestore] or [Client.PlanAbort].
@@ -37,116 +31,125 @@ type RestoreResult struct {
 // matches [ErrRolledBack]. If it cannot, or if ctx ends, the error is an
 // [*UnfinishedError]. A [*NotReadyError] means that the volumes are restored.
 func (c *Client) Restore(ctx context.Context, plan *RestorePlan) (RestoreResult, error) {
-	var result RestoreResult
-	switch {
-	case plan.clone != nil:
-		return c.restoreBeside(ctx, plan)
-	case plan.run == nil:
-		return result, errors.New("the plan must come from PlanRestore or PlanAbort")
+	if err := plan.sealed.check(plan); err != nil {
+		return RestoreResult{}, err
 	}
-	r := plan.run.fresh(c)
-	err := r.do(ctx, plan.Abort, func(ctx context.Context) error {
-		if plan.Abort {
-			return r.abort(ctx, func() { result.Volumes = plan.Volumes })
+	if plan.clone != nil {
+		return c.restoreToNewClaim(ctx, plan)
+	}
+	var op offline.Operation
+	if plan.operation != nil {
+		bound := *plan.operation
+		bound.client = c
+		op = &bound
+	}
+	ran, err := c.engine().Run(ctx, plan.offline, op)
+	result := RestoreResult{Downtime: ran.Downtime}
+	if !ran.Done {
+		return result, err
+	}
+	result.Volumes = plan.Volumes
+	claims, first, outcome := offline.Keys(plan.offline.Members), plan.offline.Members[0].Journal, "restored"
+	switch {
+	case plan.Outdated:
+		outcome = "left as it was"
+	case plan.Abort:
+		outcome = "rolled back"
+	default:
+		result.UndoCommand = c.command("restore", claims, "--undo")
+	}
+	_, notReady := errors.AsType[*NotReadyError](err)
+	switch {
+	case err == nil:
+		for _, claim := range claims {
+			c.onEvent.In(StepStart).Report(claim, progress.Done, "%s", outcome)
 		}
-		if err := r.exchange(ctx); err != nil {
-			return err
+	case notReady && result.UndoCommand == "":
+		err = fmt.Errorf("the data is %s, but %w", outcome, err)
+	case notReady:
+		if first.Spec.Choice.Undo {
+			// Undoing again would be this very request, which only waits.
+			result.UndoCommand = c.command("restore", claims, "--snapshot", storage.UndoName(first.Spec.ID))
 		}
-		result = RestoreResult{Volumes: plan.Volumes, Notes: plan.notes, UndoCommand: c.command("restore", r.claims(), "--undo")}
-		return r.restart(ctx)
-	})
-	result.Downtime = r.downtime()
+		err = fmt.Errorf("the data is restored, but %w\nTo wait again: %s\nTo undo it:    %s", err, c.operationOf(first).FinishCommand, result.UndoCommand)
+	}
 	return result, err
 }
 
-// exchange sees to it that every volume is swapped, exactly once.
-func (r *run) exchange(ctx context.Context) error {
-	if r.some((*member).released) {
-		// No volume is released before all are swapped.
-		return nil
-	}
-	r.report(r.members, progress.Working, "preparing snapshot %s on the host", r.members[0].journal.Spec.Snapshot)
-	err := onHosts(r.members, func(m *member) (err error) {
-		m.swapped, err = m.pool.store.Prepare(ctx, r.request(m))
+// restoring swaps every volume with its snapshot, exactly once.
+type restoring struct {
+	client    *Client
+	clusterID string
+	// These go by claim.
+	volumes   map[string]*volume
+	growsFrom map[string]int64
+}
+
+func (o *restoring) Prepare(ctx context.Context, r *offline.Run) (stop bool, err error) {
+	r.Report(r.Members, StepPrepare, progress.Working, "preparing snapshot %s on the host", r.Members[0].Journal.Spec.Snapshot)
+	err = offline.OnHosts(r.Members, func(m *offline.Member) (err error) {
+		m.Changed, err = m.Store.Prepare(ctx, o.request(m))
 		return err
 	})
-	if err != nil && r.some((*member).atWork) {
-		// An earlier run may have done it all. That is not undone for a hiccup.
-		return r.unfinished(ctx, err)
-	}
-	if err == nil && r.some(func(m *member) bool { return !m.swapped }) {
-		if err = r.stop(ctx, r.members); err == nil {
-			err = r.swap(ctx)
-		}
-	}
-	if err != nil {
-		return r.giveUp(ctx, err)
-	}
-	return nil
+	return slices.ContainsFunc(r.Members, unswapped), err
 }
 
-func (r *run) swap(ctx context.Context) error {
-	return onHosts(r.where(func(m *member) bool { return !m.swapped }), func(m *member) error {
-		r.report([]*member{m}, progress.Working, "swapping in snapshot %s", m.journal.Spec.Snapshot)
-		_, err := m.pool.store.Swap(ctx, r.request(m))
+func unswapped(m *offline.Member) bool { return !m.Changed }
+
+func (o *restoring) Work(ctx context.Context, r *offline.Run) error {
+	err := offline.OnHosts(offline.Where(r.Members, unswapped), func(m *offline.Member) error {
+		r.Report([]*offline.Member{m}, StepSwap, progress.Working, "swapping in snapshot %s", m.Journal.Spec.Snapshot)
+		_, err := m.Store.Swap(ctx, o.request(m))
 		return err
 	})
-}
-
-// restart lets the pods back. The journals stay until those are Ready, or a
-// rerun would restore again over what they have written.
-func (r *run) restart(ctx context.Context) error {
-	if err := r.release(ctx, nil); err != nil {
-		return r.unfinished(ctx, err)
-	}
-	err := r.awaitPods(ctx, serving, r.opts.Timeout)
-	if _, ok := errors.AsType[*NotReadyError](err); ok {
-		if markErr := r.enter(ctx, r.members, journal.NotReady); markErr != nil {
-			return r.unfinished(ctx, errors.Join(err, markErr))
-		}
-		undo := r.client.command("restore", r.claims(), "--undo")
-		if spec := r.members[0].journal.Spec; spec.Request == "--undo" {
-			// That would be this very command, which only waits again.
-			undo = r.client.command("restore", r.claims(), "--snapshot", storage.UndoName(spec.ID))
-		}
-		return fmt.Errorf("the snapshot is restored, but %w\nTo wait again: %s\nTo undo it:    %s", err, r.client.operationOf(r.members[0].journal).FinishCommand, undo)
-	}
 	if err != nil {
-		return r.unfinished(ctx, err)
-	}
-	if err := r.finish(ctx); err != nil {
 		return err
 	}
-	r.report(r.members, progress.Done, "restored")
-	return nil
+	for _, m := range r.Members {
+		if v := o.volumes[m.Key()]; v.claim != nil {
+			o.client.growFilesystem(ctx, v.claim, v.pv, o.growsFrom[m.Key()])
+		}
+	}
+	return ctx.Err()
 }
 
-func (r *run) request(m *member) storage.Restore {
-	spec := m.journal.Spec
+func (o *restoring) PrepareRollBack(ctx context.Context, r *offline.Run) error {
+	err := r.Inspect(ctx, r.Members)
+	for _, m := range r.Members {
+		m.Changed = !m.Gone && (m.Journal.Spec.SwapBack || mayHaveSwapped(m, m.Report))
+	}
+	if err != nil {
+		return err
+	}
+	// The way back takes room, and time that need not be downtime.
+	swapped := offline.Where(r.Members, func(m *offline.Member) bool { return m.MayBeChanged() && mayHaveSwapped(m, m.Report) })
+	return offline.OnHosts(swapped, func(m *offline.Member) error { return m.Store.PrepareAbort(ctx, o.request(m)) })
+}
+
+func mayHaveSwapped(m *offline.Member, report storage.Report) bool {
+	id := m.Journal.Spec.ID
+	return report.Interrupted[m.Handle.Disk] == id || hasSnapshot(report.Snapshots, m.Handle.Disk, storage.UndoName(id))
+}
+
+func (o *restoring) RollBack(ctx context.Context, m *offline.Member) error {
+	request := o.request(m)
+	if m.Gone {
+		return m.Store.Discard(ctx, request)
+	}
+	if !m.Journal.Spec.SwapBack {
+		request.Extra[keyRolledBack] = "1"
+	}
+	return m.Store.Abort(ctx, request)
+}
+
+func (o *restoring) Finish(ctx context.Context, m *offline.Member) error {
+	return m.Store.Finish(ctx, o.request(m))
+}
+
+func (o *restoring) request(m *offline.Member) storage.Restore {
+	spec := m.Journal.Spec
 	return storage.Restore{
-		ID: spec.ID, Epoch: spec.Epoch, Volume: m.handle.Disk, Identity: spec.Identity, Snapshot: spec.Snapshot,
-		Origin: m.origin(r.clusterID, spec.ID, Quiesced),
+		ID: spec.ID, Epoch: spec.Epoch, Volume: m.Handle.Disk, Identity: spec.Identity, Snapshot: spec.Snapshot,
+		Origin: o.volumes[m.Key()].origin(o.clusterID, spec.ID, Quiesced),
 	}
-}
-
-// onHosts starts no command after one has failed, and cuts none short.
-func onHosts(members []*member, command func(*member) error) error {
-	var (
-		running errgroup.Group
-		failed  atomic.Bool
-	)
-	running.SetLimit(hostCommandsAtOnce)
-	for _, m := range members {
-		running.Go(func() error {
-			if failed.Load() {
-				return nil
-			}
-			if err := command(m); err != nil {
-				failed.Store(true)
-				return fmt.Errorf("claim %s on host %s: %w", m.key, m.pool.host, err)
-			}
-			return nil
-		})
-	}
-	return running.Wait()
 }

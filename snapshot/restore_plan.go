@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
+	"github.com/kubepve/kubepve/snapshot/internal/offline"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
@@ -39,15 +39,21 @@ type RestorePlan struct {
 	Volumes []RestoreVolume `json:"volumes"`
 	// Abort means that the operation is rolled back.
 	Abort bool `json:"abort,omitempty"`
+	// Outdated means that the hosts have seen the operation end, and that an etcd
+	// restore has brought its journal back. That goes, and no volume is touched.
+	Outdated bool `json:"outdated,omitempty"`
 	// Unfinished is the operation that is taken over, if there is one.
 	Unfinished *Operation `json:"unfinished,omitempty"`
 	// Stop is nil if no pod needs to be kept away.
 	Stop     *Stop    `json:"stop,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
 
-	run   *run
-	clone *clone
-	notes []string
+	sealed sealed
+	// A plan has one of these two.
+	offline *offline.Plan
+	clone   *clone
+	// operation is nil if no volume is touched.
+	operation *restoring
 }
 
 // RestoreVolume is one volume of a restore.
@@ -60,6 +66,9 @@ type RestoreVolume struct {
 	Size int64 `json:"size"`
 	// UndoCopy names the snapshot that keeps what the volume held.
 	UndoCopy string `json:"undoCopy,omitempty"`
+	// GrowsFrom is the size of the snapshot's filesystem, if that is smaller than
+	// Size. The kubelet is then told to grow it when it next mounts the volume.
+	GrowsFrom int64 `json:"growsFrom,omitempty"`
 	// Swapped means that an earlier run has put the snapshot in place, and that
 	// what was written since stays.
 	Swapped bool `json:"swapped,omitempty"`
@@ -71,7 +80,7 @@ type RestoreVolume struct {
 // same restore is unfinished, the plan is to finish it; if another is, the
 // error matches [ErrBusy].
 func (c *Client) PlanRestore(ctx context.Context, opts RestoreOptions) (*RestorePlan, error) {
-	request, err := opts.request()
+	choice, err := opts.choice()
 	if err != nil {
 		return nil, err
 	}
@@ -80,13 +89,13 @@ func (c *Client) PlanRestore(ctx context.Context, opts RestoreOptions) (*Restore
 		return nil, err
 	}
 	if opts.To != "" {
-		return s.planBeside(ctx, opts, request)
+		return s.planRestoreToNewClaim(ctx, opts, choice)
 	}
 	claims, err := s.selected(ctx)
 	if err != nil {
 		return nil, err
 	}
-	same, replaced, err := s.earlierRestores(ctx, claims, opts, request)
+	same, replaced, err := s.earlierRestores(ctx, claims, opts, choice)
 	if err != nil {
 		return nil, err
 	}
@@ -99,35 +108,95 @@ func (c *Client) PlanRestore(ctx context.Context, opts RestoreOptions) (*Restore
 			err = c.checkStillMeant(members, opts)
 		}
 	} else {
-		members, err = s.newRestore(ctx, claims, opts, request)
+		members, err = s.newRestore(ctx, claims, opts, choice)
 	}
 	if err != nil {
 		return nil, err
 	}
-	stopping := members
-	if !slices.ContainsFunc(members, func(m *member) bool { return !m.released() }) {
-		stopping = nil
-	}
-	if plan.run, plan.Stop, err = s.planRun(ctx, members, stopping, opts.StopOptions); err != nil {
-		return nil, err
-	}
-	plan.run.replaced, plan.Volumes = replaced, s.describeMembers(members)
+	plan.Volumes = s.describeMembers(members)
 	for i, m := range members {
 		v := &plan.Volumes[i]
-		v.UndoCopy = storage.UndoName(m.journal.Spec.ID)
+		v.UndoCopy = storage.UndoName(m.Journal.Spec.ID)
 		_, kept := m.find(v.UndoCopy)
-		v.Swapped = kept || m.released()
-		if note := growthNote(m.pv, *v); note != "" {
-			plan.notes = append(plan.notes, note)
+		v.Swapped = kept || m.Released()
+		from, _ := m.find(v.From.Name)
+		v.GrowsFrom = growsFrom(m.pv, from, v.Size)
+	}
+	if same == nil {
+		if err := s.warnOfSplitPods(ctx, members); err != nil {
+			return nil, err
 		}
 	}
-	plan.Warnings = slices.Concat(s.warnings, plan.notes)
+	stops := slices.ContainsFunc(members, holding)
+	return s.completeRestore(ctx, plan, offline.Request{Replaces: replaced}, members, func(*member) bool { return stops }, opts.StopOptions)
+}
+
+// completeRestore adds what the plans to restore and to abort have in common.
+func (s *survey) completeRestore(ctx context.Context, plan *RestorePlan, request offline.Request, members []*member, stops func(*member) bool, opts StopOptions) (_ *RestorePlan, err error) {
+	if plan.Outdated = s.outdated(ctx, members); plan.Outdated {
+		request.Abort, stops = true, func(*member) bool { return false }
+	} else if members[0].Journal.Spec.Operation == journal.Restore {
+		plan.operation = &restoring{clusterID: s.clusterID, volumes: map[string]*volume{}, growsFrom: map[string]int64{}}
+		for i, m := range members {
+			plan.operation.volumes[m.key], plan.operation.growsFrom[m.key] = m.volume, plan.Volumes[i].GrowsFrom
+		}
+	}
+	if plan.offline, plan.Stop, err = s.planStop(ctx, request, members, stops, opts); err != nil {
+		return nil, err
+	}
+	plan.Warnings = s.warnings
+	plan.sealed = seal(plan)
 	return plan, nil
+}
+
+// outdated reports whether every host is further on than its journal can know.
+// If one cannot be asked, the run finds that out, and the host guards the volume.
+func (s *survey) outdated(ctx context.Context, members []*member) bool {
+	all := true
+	for _, m := range members {
+		spec := &m.Journal.Spec
+		if m.Journal.UID == "" || spec.Operation != journal.Restore || m.Gone || m.pool.err != nil {
+			return false
+		}
+		host, err := m.Store.Progress(ctx, storage.Restore{ID: spec.ID, Epoch: spec.Epoch, Volume: m.handle.Disk})
+		// A run that is alive writes its journal before it goes on.
+		if err != nil || !s.client.journals.Unchanged(ctx, m.Journal) {
+			return false
+		}
+		ended := host.Finished || !spec.Aborting && (host.Aborted || host.Swapped && !spec.Phase.Reached(journal.Working))
+		all, spec.Epoch = all && ended, max(spec.Epoch, host.Epoch)
+	}
+	return all
+}
+
+// warnOfSplitPods names the claims that a pod mounts beside those that are restored.
+func (s *survey) warnOfSplitPods(ctx context.Context, members []*member) error {
+	restored, existing := map[string][]string{}, map[string][]string{}
+	for _, m := range members {
+		restored[m.Journal.Namespace] = append(restored[m.Journal.Namespace], m.Journal.Name)
+	}
+	for _, claim := range s.claims {
+		existing[claim.Namespace] = append(existing[claim.Namespace], claim.Name)
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(restored)) {
+		groups, err := s.client.workloads(namespace).MountedTogether(ctx, existing[namespace])
+		if err != nil {
+			return err
+		}
+		isRestored := func(name string) bool { return slices.Contains(restored[namespace], name) }
+		for _, group := range groups {
+			slices.Sort(group)
+			if i, others := slices.IndexFunc(group, isRestored), slices.DeleteFunc(slices.Clone(group), isRestored); i >= 0 && len(others) > 0 {
+				s.warn("%s is restored without %s, which the same pod mounts, so they will be from different times", key(namespace, group[i]), words.List(others, "and"))
+			}
+		}
+	}
+	return nil
 }
 
 // earlierRestores sorts out the journals that the claims have: one of this very
 // restore, or those that may give way to it. Any other is an error.
-func (s *survey) earlierRestores(ctx context.Context, claims []string, opts RestoreOptions, request string) (same *journal.Journal, replaced []*journal.Journal, err error) {
+func (s *survey) earlierRestores(ctx context.Context, claims []string, opts RestoreOptions, choice journal.Choice) (same *journal.Journal, replaced []*journal.Journal, err error) {
 	for _, claim := range claims {
 		j := s.journals[claim]
 		if j == nil {
@@ -136,7 +205,7 @@ func (s *survey) earlierRestores(ctx context.Context, claims []string, opts Rest
 		if j.Spec.Operation != journal.Restore || j.Spec.Aborting {
 			return nil, nil, s.client.busy(j)
 		}
-		if j.Spec.Request == request || j.Spec.Snapshot == opts.Snapshot {
+		if j.Spec.Choice == choice || j.Spec.Snapshot == opts.Snapshot {
 			if slices.ContainsFunc(claims, func(claim string) bool { return !slices.Contains(j.Spec.Claims, claim) }) {
 				return nil, nil, s.client.busy(j)
 			}
@@ -148,7 +217,7 @@ func (s *survey) earlierRestores(ctx context.Context, claims []string, opts Rest
 		// Pods that never get Ready must not stand in the way of the next try.
 		present, _ := s.journalsOf(j)
 		for _, one := range present {
-			mayGiveWay := one.Spec.Phase == journal.NotReady || one.Spec.Phase == journal.Starting && (opts.Undo || one.Spec.Request == requestLatest)
+			mayGiveWay := one.Spec.Phase == journal.NotReady || one.Spec.Phase == journal.Starting && (opts.Undo || one.Spec.Choice.Latest)
 			if !mayGiveWay || one.Spec.Aborting {
 				return nil, nil, s.client.busy(one)
 			}
@@ -159,7 +228,7 @@ func (s *survey) earlierRestores(ctx context.Context, claims []string, opts Rest
 }
 
 // givesWay reports whether the journal that earlierRestores let pass yields to the
-// chosen snapshot. A --latest at Starting may still be running, so it yields only
+// chosen snapshot. A restore of the latest at Starting may still be running, so it yields only
 // to an undo, or to a snapshot that is newer than the one that it found.
 func givesWay(j *journal.Journal, v *volume, chosen string, opts RestoreOptions) bool {
 	position := func(name string) int {
@@ -169,33 +238,33 @@ func givesWay(j *journal.Journal, v *volume, chosen string, opts RestoreOptions)
 }
 
 // checkStillMeant refuses to guess. A restore that has let its pods back can linger
-// unnoticed for weeks, and by then --latest may be meant as a new one.
+// unnoticed for weeks, and by then "the latest" may be meant as a new one.
 func (c *Client) checkStillMeant(members []*member, opts RestoreOptions) error {
-	j := members[0].journal
-	if !opts.Latest || slices.ContainsFunc(members, func(m *member) bool { return !m.released() }) {
+	j := members[0].Journal
+	if !opts.Latest || slices.ContainsFunc(members, holding) {
 		return nil
 	}
 	candidates := map[string][]storage.Snapshot{}
 	for _, m := range members {
 		if err := cmp.Or(m.pool.err, opts.checkChoosable(m.pool)); err != nil {
-			return fmt.Errorf("claim %s: cannot tell whether --latest still means %s: %w\nTo finish that restore: %s", m.key, j.Spec.Snapshot, err, c.operationOf(j).FinishCommand)
+			return fmt.Errorf("claim %s: cannot tell whether the latest snapshot is still %s: %w\nTo finish that restore: %s", m.key, j.Spec.Snapshot, err, c.operationOf(j).FinishCommand)
 		}
 		candidates[m.key] = m.snapshots()
 	}
 	if newest, _, err := opts.choose(candidates); err == nil && newest != j.Spec.Snapshot {
-		return fmt.Errorf("claim %s: %w: --latest restored %s, and now means %s.\nTo finish that restore: %s\nTo restore the newer:   %s",
+		return fmt.Errorf("claim %s: %w: the latest snapshot was %s when it was restored, and is %s now.\nTo finish that restore: %s\nTo restore the newer:   %s",
 			j.Claim(), ErrBusy, j.Spec.Snapshot, newest, c.operationOf(j).FinishCommand, c.command("restore", j.Spec.Claims, "--snapshot", newest))
 	}
 	return nil
 }
 
-func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOptions, request string) ([]*member, error) {
+func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOptions, choice journal.Choice) ([]*member, error) {
 	volumes, problems := s.locateAll(claims)
 	s.inspect(ctx)
 	candidates := map[string][]storage.Snapshot{}
 	for _, v := range volumes {
 		_, err := v.state()
-		err = cmp.Or(err, v.checkCloses("restore to a new claim with --to"), opts.checkChoosable(v.pool))
+		err = cmp.Or(err, v.checkCloses("restore to a new claim"), opts.checkChoosable(v.pool))
 		problems, candidates[v.key] = append(problems, err), v.snapshots()
 	}
 	if err := errors.Join(problems...); err != nil {
@@ -210,7 +279,7 @@ func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOp
 	}
 	s.warnings = append(s.warnings, warnings...)
 
-	shared := journal.Spec{ID: newID(), Operation: journal.Restore, Request: request, Snapshot: name, Claims: keysOf(volumes)}
+	shared := journal.Spec{ID: newID(), Operation: journal.Restore, Choice: choice, Snapshot: name, Claims: keysOf(volumes)}
 	members := make([]*member, len(volumes))
 	for i, v := range volumes {
 		if j := s.journals[v.key]; j != nil && !givesWay(j, v, name, opts) {
@@ -229,27 +298,14 @@ var errNoClaims = fmt.Errorf("a claim of the Proxmox CSI driver that matches: %w
 func (s *survey) describeMembers(members []*member) []RestoreVolume {
 	volumes := make([]RestoreVolume, len(members))
 	for i, m := range members {
-		spec := m.journal.Spec
+		spec := m.Journal.Spec
 		// A run that is taken over is planned even if its host cannot be asked.
 		from, _ := m.find(spec.Snapshot)
 		from.Name, from.Volume = spec.Snapshot, m.handle.Disk
 		volumes[i] = RestoreVolume{
-			Namespace: m.journal.Namespace, Claim: m.journal.Name, From: s.describe(m.key, m.pool, from),
+			Namespace: m.Journal.Namespace, Claim: m.Journal.Name, From: s.describe(m.key, m.pool, from),
 			Size: max(m.pool.report.Volumes[m.handle.Disk].Size, from.Size), Deleted: m.gone(),
 		}
 	}
 	return volumes
-}
-
-// growthNote says how to grow a filesystem to its volume. The driver does that
-// only when it expands a volume, and it expands in steps of 512 MiB.
-func growthNote(pv *corev1.PersistentVolume, v RestoreVolume) string {
-	isBlock := pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode == corev1.PersistentVolumeBlock
-	if v.From.Size == 0 || v.Size <= v.From.Size || isBlock {
-		return ""
-	}
-	size := func(bytes int64) *resource.Quantity { return resource.NewQuantity(bytes, resource.BinarySI) }
-	return fmt.Sprintf("%s keeps its size of %s, but the filesystem in the snapshot has %s. To have the driver grow it, run this once the pod is up: "+
-		`kubectl patch pvc %s -n %s -p '{"spec":{"resources":{"requests":{"storage":"%s"}}}}'`,
-		key(v.Namespace, v.Claim), size(v.Size), size(v.From.Size), v.Claim, v.Namespace, size(v.Size+512<<20))
 }

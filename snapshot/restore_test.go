@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/snapshot"
@@ -125,7 +127,7 @@ func TestPodsThatStayUnreadyAreExplainedAndBlockNothing(t *testing.T) {
 	l.spoilt(one)
 	mend := l.cluster.SetPods(l.ns, "app", sandbox.Crash)
 	opts := l.to("s", "app")
-	l.cutShort("waiting for the pods to start", opts)
+	l.cutShort(snapshot.StepStart, opts)
 	l.eventually("the pod to crash", func() bool {
 		pods := l.podObjects("app")
 		return len(pods) == 1 && strings.Contains(fmt.Sprint(pods[0].Status.ContainerStatuses), "CrashLoopBackOff")
@@ -144,14 +146,14 @@ func TestPodsThatStayUnreadyAreExplainedAndBlockNothing(t *testing.T) {
 	}
 
 	undo := l.undo("app")
-	l.cutShort("waiting for the pods to start", undo)
+	l.cutShort(snapshot.StepStart, undo)
 	l.holds("evil", "app")
 	undo.Timeout = time.Second
 	err = l.try(undo)
 	l.refused(err, nil, "To undo it:")
 	advice := strings.Fields(err.Error())
 
-	_, err = restoreWith(l.Context(), l.when("swapping", mend), l.to(advice[len(advice)-1], "app"))
+	_, err = restoreWith(l.Context(), l.when(snapshot.StepSwap, mend), l.to(advice[len(advice)-1], "app"))
 	l.must(err)
 	l.holds("news", "app")
 	l.finished()
@@ -175,7 +177,7 @@ spec:
 `)
 	l.eventually("both pods to exist", func() bool { return len(l.pods("app")) == 2 })
 	latest := snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true}
-	l.cutShort("waiting for the pods to start", latest)
+	l.cutShort(snapshot.StepStart, latest)
 	l.awaitServing("app")
 	latest.Timeout = time.Second
 	l.refused(l.try(latest), nil, "not Ready", "worker")
@@ -191,20 +193,27 @@ func TestAGrownVolumeGoesBackToASnapshotOfTheCommonScriptAndKeepsItsSize(t *test
 	l.write("good", "app")
 	l.onHost("app", `lvcreate -s -n ${disk}_snap_20250131_0300 pve/$disk`)
 	l.write("evil", "app")
-	grow := func(patch string, size int64) {
-		l.patchClaim("app", patch)
-		l.eventually("the volume to grow", func() bool { return l.volume("app").Size == size })
-	}
-	grow(`{"spec":{"resources":{"requests":{"storage":"1Gi"}}}}`, 1<<30)
-	result := l.restore(snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true})
+	l.patchClaim("app", `{"spec":{"resources":{"requests":{"storage":"1Gi"}}}}`)
+	grown := func() bool { return l.claim("app").Status.Capacity.Storage().String() == "1Gi" }
+	l.eventually("the filesystem to grow", grown)
+	var atStart corev1.PersistentVolumeClaimStatus
+	config := rest.CopyConfig(l.cluster.Config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripFunc(func(r *http.Request) (*http.Response, error) {
+			response, err := next.RoundTrip(r)
+			if strings.HasSuffix(r.URL.Path, "/persistentvolumeclaims/app/status") && len(l.pods("app")) == 0 {
+				atStart = l.claim("app").Status
+			}
+			return response, err
+		})
+	})
+	_, err := restoreWith(l.Context(), l.connect(config, l.hosts), snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true})
+	l.must(err)
 	l.holds("good", "app")
 	size := "lvs --noheadings --units b --nosuffix -o lv_size pve/$disk"
 	l.equal("size", []string{l.onHost("app", size)}, fmt.Sprint(1<<30))
-	if len(result.Notes) != 1 {
-		t.Fatalf("the notes are %q, want one on growing the filesystem", result.Notes)
-	}
-	_, patch, _ := strings.Cut(result.Notes[0], "kubectl patch pvc app -n "+l.ns+" -p ")
-	grow(strings.Trim(patch, "'"), 3<<29)
+	l.equal("what the kubelet is told", []string{atStart.Capacity.Storage().String(), string(atStart.AllocatedResourceStatuses["storage"])}, "512Mi", "NodeResizePending")
+	l.eventually("the filesystem to grow again", grown)
 
 	l.equal("legacy snapshots", l.names(storage.Legacy, "app"), "snap_20250131_0300")
 	plan, err := l.client.PlanPrune(l.Context(), l.choose("app"), snapshot.Retention{Within: time.Nanosecond, UndoWithin: time.Nanosecond, IncludeNamed: true})

@@ -86,23 +86,22 @@ func (l *lab) connect(config *rest.Config, hosts snapshot.Hosts, opts ...snapsho
 	return client
 }
 
-// when returns a client that calls f, and waits for it, at the first event that
-// begins with message.
-func (l *lab) when(message string, f func()) *snapshot.Client {
+// when returns a client that calls f, and waits for it, at the first event of a step.
+func (l *lab) when(step progress.Step, f func()) *snapshot.Client {
 	var once sync.Once
 	return l.connect(l.cluster.Config, l.hosts, snapshot.WithOnEvent(func(e progress.Event) {
-		if strings.HasPrefix(e.Message, message) {
+		if e.Step == step {
 			once.Do(f)
 		}
 	}))
 }
 
-// cutShort runs a restore as far as the event that begins with message.
-func (l *lab) cutShort(message string, opts snapshot.RestoreOptions) {
+// cutShort runs a restore as far as the first event of a step.
+func (l *lab) cutShort(step progress.Step, opts snapshot.RestoreOptions) {
 	l.Helper()
 	ctx, cancel := context.WithCancel(l.Context())
 	defer cancel()
-	_, err := restoreWith(ctx, l.when(message, cancel), opts)
+	_, err := restoreWith(ctx, l.when(step, cancel), opts)
 	if _, ok := errors.AsType[*snapshot.UnfinishedError](err); !ok {
 		l.Fatalf("got %v, want an unfinished restore", err)
 	}

@@ -2,6 +2,7 @@ package snapshot_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -9,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
@@ -76,7 +78,7 @@ func TestASetAcrossNamespacesIsFinishedFromAnyOfItsClaims(t *testing.T) {
 	l.write("evil", "app")
 	other.write("evil", "app")
 
-	l.cutShort("waiting for the disk", snapshot.RestoreOptions{Selection: both, Latest: true})
+	l.cutShort(snapshot.StepDetach, snapshot.RestoreOptions{Selection: both, Latest: true})
 	other.restore(other.to("s", "app"))
 	for _, each := range []*lab{l, other} {
 		each.holds("good", "app")
@@ -244,4 +246,28 @@ stringData: {encryption-passphrase: example}
 			source.NodeStageSecretRef.Namespace, source.NodeStageSecretRef.Name, strings.Join(csi.Zones(pv), ","),
 		}, l.ns, "Delete", "xfs", "none", l.ns, "luks", listed[0].Host)
 	}
+}
+
+func TestANewClaimIsLikeTheOriginalButForWhoTracksIt(t *testing.T) {
+	l := onDir.lab(t)
+	l.start(sandbox.Workload{Name: "app", Kind: sandbox.Unused, Size: 100 << 20, Labels: map[string]string{"backup": "nightly", "kustomize.toolkit.fluxcd.io/name": "apps"}})
+	l.patchClaim("app", `{"metadata":{"annotations":{"note":"a&b = 100%","argocd.argoproj.io/tracking-id":"x","long":"`+strings.Repeat("é", 2000)+`"}}}`)
+	l.snap("s", "app")
+	like := func(name string, long int) {
+		opts := l.to("s", "app")
+		opts.To = name
+		l.restore(opts)
+		claim := l.claim(name)
+		l.equal(name, []string{
+			labels.Set(claim.Labels).String(), claim.Annotations["note"], claim.Annotations["argocd.argoproj.io/tracking-id"],
+			claim.Spec.Resources.Requests.Storage().String(), fmt.Sprint(len(claim.Annotations["long"])),
+		}, "app=app,backup=nightly", "a&b = 100%", "", "100Mi", fmt.Sprint(long))
+	}
+	like("copy", 4000)
+	l.must(l.cluster.Client.CoreV1().PersistentVolumeClaims(l.ns).Delete(l.Context(), "app", metav1.DeleteOptions{}))
+	l.eventually("the claim to go", func() bool {
+		_, err := l.cluster.Client.CoreV1().PersistentVolumeClaims(l.ns).Get(l.Context(), "app", metav1.GetOptions{})
+		return err != nil
+	})
+	like("app", 0)
 }

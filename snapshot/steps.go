@@ -1,24 +1,30 @@
 package snapshot
 
-import "github.com/kubepve/kubepve/progress"
+import (
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/snapshot/internal/offline"
+)
 
 // The steps that events name, in the order of a restore.
 const (
 	// StepPrepare takes the journal, and does what needs no pod stopped.
-	StepPrepare progress.Step = "prepare"
+	StepPrepare = offline.StepPrepare
 	// StepFence waits until the API server refuses new pods.
-	StepFence progress.Step = "fence"
+	StepFence = offline.StepFence
 	// StepStop deletes a pod.
-	StepStop progress.Step = "stop"
+	StepStop = offline.StepStop
 	// StepDetach waits until nothing holds the volume.
-	StepDetach progress.Step = "detach"
+	StepDetach = offline.StepDetach
 	// StepSwap puts a snapshot in the volume's place.
 	StepSwap progress.Step = "swap"
 	// StepStart waits for the pods.
-	StepStart progress.Step = "start"
+	StepStart = offline.StepStart
 	// StepRollBack follows a failure, and is the first step of an abort.
-	StepRollBack progress.Step = "roll-back"
+	StepRollBack = offline.StepRollBack
 
+	// StepSnapshot takes a snapshot, and StepPause does so with a VM paused.
+	StepSnapshot progress.Step = "snapshot"
+	StepPause    progress.Step = "pause"
 	// StepCopy and StepBind make a new claim from a snapshot.
 	StepCopy progress.Step = "copy"
 	StepBind progress.Step = "bind"

@@ -42,7 +42,8 @@ type survey struct {
 type volume struct {
 	client *Client
 	key    string
-	// pv is nil if it was deleted under an unfinished operation.
+	// claim and pv are nil if they were deleted under an unfinished operation.
+	claim  *corev1.PersistentVolumeClaim
 	pv     *corev1.PersistentVolume
 	handle csi.Handle
 	pool   *pool
@@ -113,8 +114,8 @@ func (s *survey) settleRegion() error {
 		}
 	}
 	if len(regions) > 1 {
-		return fmt.Errorf("the volumes are in the regions %s; say with --region which one this Proxmox cluster is",
-			strings.Join(slices.Sorted(maps.Keys(regions)), ", "))
+		return fmt.Errorf("the volumes are in the regions %s; %w",
+			strings.Join(slices.Sorted(maps.Keys(regions)), ", "), ErrNoRegion)
 	}
 	return nil
 }
@@ -146,7 +147,7 @@ func (s *survey) otherDriver(claim string) bool {
 // locate follows a claim to its disk.
 func (s *survey) locate(claim string) (*volume, error) {
 	if s.claims[claim] == nil {
-		return nil, fmt.Errorf("claim %s: %w; if it was deleted, \"snapshot list\" shows what restore --to can bring back", claim, ErrNotFound)
+		return nil, fmt.Errorf("claim %s: %w", claim, ErrNotFound)
 	}
 	pv := s.volumeOf(s.claims[claim])
 	if pv == nil {
@@ -169,7 +170,7 @@ func (s *survey) locateVolume(claim string, pv *corev1.PersistentVolume, sharedH
 
 func (s *survey) locateHandle(claim string, pv *corev1.PersistentVolume, handle csi.Handle, sharedHost string) (*volume, error) {
 	if handle.Region != s.region {
-		return nil, fmt.Errorf("claim %s is in %w, %q, and this Proxmox cluster is %q; give that region's endpoint and --region",
+		return nil, fmt.Errorf("claim %s is in %w, %q, and this Proxmox cluster is %q; connect to that region instead",
 			claim, errOtherRegion, handle.Region, s.region)
 	}
 	p, err := s.pool(handle.Zone, handle.Storage, sharedHost)
@@ -177,7 +178,11 @@ func (s *survey) locateHandle(claim string, pv *corev1.PersistentVolume, handle 
 		return nil, fmt.Errorf("claim %s: %w", claim, err)
 	}
 	p.disks = append(p.disks, handle.Disk)
-	return &volume{client: s.client, key: claim, pv: pv, handle: handle, pool: p}, nil
+	v := &volume{client: s.client, key: claim, pv: pv, handle: handle, pool: p}
+	if pv != nil && s.volumeOf(s.claims[claim]) == pv {
+		v.claim = s.claims[claim]
+	}
+	return v, nil
 }
 
 // locateAll returns the volumes that it finds, and why it found no others. A

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/storage"
 	"github.com/kubepve/kubepve/test/sandbox"
@@ -18,7 +20,7 @@ func TestAnUnfinishedRestoreKeepsItsClaimAndItsSnapshot(t *testing.T) {
 	l.snap("newest", "app")
 	stalePrune, err := l.client.PlanPrune(l.Context(), l.choose("app"), keepOne)
 	l.must(err)
-	l.cutShort("waiting for the disk", l.to("s", "app"))
+	l.cutShort(snapshot.StepDetach, l.to("s", "app"))
 
 	op := l.unfinished()[0]
 	l.equal("the journal", []string{string(op.Kind), op.Phase, op.FinishCommand}, "restore", "Stopping", "kubectl pve restore app -n "+l.ns+" --snapshot s")
@@ -55,7 +57,7 @@ func TestARerunOfLatestDoesNotPassOverANewerSnapshot(t *testing.T) {
 			l.snap("older", "app")
 			l.snap("s", "app")
 			latest := snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true}
-			l.cutShort("waiting for the pods to start", latest)
+			l.cutShort(snapshot.StepStart, latest)
 			l.awaitServing("app")
 			l.write("news", "app")
 			l.snap("newer", "app")
@@ -63,7 +65,7 @@ func TestARerunOfLatestDoesNotPassOverANewerSnapshot(t *testing.T) {
 
 			l.refused(l.try(latest), snapshot.ErrBusy, "--snapshot s\n", "--snapshot newer")
 			_, err := l.sabotaged("survey", "exit 1").PlanRestore(l.Context(), latest)
-			l.refused(err, nil, "cannot tell whether --latest still means s")
+			l.refused(err, nil, "cannot tell whether the latest snapshot is still s")
 			l.refused(l.try(l.to("older", "app")), snapshot.ErrBusy)
 			l.restore(l.to(advised, "app"))
 			l.holds(want, "app")
@@ -77,7 +79,7 @@ func TestAPlanThatHasBeenOvertakenChangesNothing(t *testing.T) {
 	l.spoilt(one)
 	anew, err := l.client.PlanRestore(l.Context(), l.to("s", "app"))
 	l.must(err)
-	l.cutShort("waiting for the disk", l.to("s", "app"))
+	l.cutShort(snapshot.StepDetach, l.to("s", "app"))
 	_, err = l.client.Restore(l.Context(), anew)
 	l.refused(err, snapshot.ErrBusy)
 
@@ -98,7 +100,7 @@ func TestAPlanThatHasBeenOvertakenChangesNothing(t *testing.T) {
 func TestOfManyRunsAtOnceOneFinishesAndSwapsOnce(t *testing.T) {
 	l := onDir.lab(t)
 	claims := l.spoilt(set)
-	l.cutShort("waiting for the disk", l.to("s", claims...))
+	l.cutShort(snapshot.StepDetach, l.to("s", claims...))
 	plan, err := l.client.PlanRestore(l.Context(), l.to("s", claims...))
 	l.must(err)
 
@@ -128,7 +130,7 @@ func TestAWaitingRunLearnsAtOnceThatItWasTakenOver(t *testing.T) {
 	release := l.cluster.SetPods(l.ns, "app", sandbox.Hang)
 	waiting, ended := make(chan struct{}), make(chan error)
 	go func() {
-		_, err := restoreWith(l.Context(), l.when("stopping pod", func() { close(waiting) }), l.to("s", "app"))
+		_, err := restoreWith(l.Context(), l.when(snapshot.StepStop, func() { close(waiting) }), l.to("s", "app"))
 		ended <- err
 	}()
 	<-waiting
@@ -148,7 +150,7 @@ func TestAWaitingRunLearnsAtOnceThatItWasTakenOver(t *testing.T) {
 func TestUndoNeedNotWaitForTheRestoreToFinish(t *testing.T) {
 	l := onDir.lab(t)
 	l.spoilt(one)
-	l.cutShort("waiting for the pods to start", l.to("s", "app"))
+	l.cutShort(snapshot.StepStart, l.to("s", "app"))
 	l.restore(l.undo("app"))
 	l.holds("evil", "app")
 	l.serving("app")
@@ -160,9 +162,41 @@ func TestAnInterruptedQuiesceLetsThePodsBack(t *testing.T) {
 	l.start(one)
 	ctx, cancel := context.WithCancel(l.Context())
 	defer cancel()
-	_, err := createWith(ctx, l.when("waiting for the disk", cancel), snapshot.CreateOptions{Selection: l.choose("app"), Quiesce: true})
+	_, err := createWith(ctx, l.when(snapshot.StepDetach, cancel), snapshot.CreateOptions{Selection: l.choose("app"), Quiesce: true})
 	l.refused(err, context.Canceled)
 	l.finished()
 	l.awaitServing("app")
 	l.equal("snapshots", l.names(storage.Regular, "app"))
+}
+
+func TestAJournalThatEtcdBringsBackTouchesNoVolume(t *testing.T) {
+	l := onDir.lab(t)
+	l.spoilt(one)
+	l.cutShort(snapshot.StepDetach, l.to("s", "app"))
+	backup, err := l.journals().Get(l.Context(), "app", metav1.GetOptions{})
+	l.must(err)
+	backup.SetResourceVersion("")
+	l.restore(l.to("s", "app"))
+	l.write("news", "app")
+	copies := l.names(storage.Undo, "app")
+
+	for _, goOn := range []func() error{func() error { return l.abort("app") }, func() error { return l.try(l.to("s", "app")) }} {
+		_, err = l.journals().Create(l.Context(), backup, metav1.CreateOptions{})
+		l.must(err)
+		l.must(goOn())
+		l.holds("news", "app")
+		l.equal("undo copies", l.names(storage.Undo, "app"), copies...)
+		l.finished()
+	}
+}
+
+func TestAnEditedRestorePlanIsRefused(t *testing.T) {
+	l := onDir.lab(t)
+	claims := l.spoilt(set)
+	plan, err := l.client.PlanRestore(l.Context(), l.to("s", claims...))
+	l.must(err)
+	plan.Volumes = plan.Volumes[:1]
+	_, err = l.client.Restore(l.Context(), plan)
+	l.refused(err, snapshot.ErrStalePlan)
+	l.holds("evil", claims...)
 }

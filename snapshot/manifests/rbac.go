@@ -129,6 +129,9 @@ func rules(roles []Role) []rbacv1.PolicyRule {
 			mayGet("admissionregistration.k8s.io", fencePolicy, "validatingadmissionpolicies", "validatingadmissionpolicybindings"),
 			may("", []string{"pods"}, "watch", "delete"),
 			may("", []string{"events"}, "list"),
+			// To have the kubelet grow a filesystem, and to see what else a stopped pod mounts.
+			may("", []string{"persistentvolumeclaims/status"}, "patch"),
+			may("apps", []string{"statefulsets"}, "list"),
 			may("storage.k8s.io", []string{"volumeattachments"}, "watch"),
 			// Wakes a controller that backed off at the fence. Through status
 			// an annotation can be set, but the pod template cannot.
@@ -144,6 +147,7 @@ func rules(roles []Role) []rbacv1.PolicyRule {
 	if slices.Contains(roles, RoleClone) {
 		granted = append(granted,
 			may("", []string{"persistentvolumeclaims"}, "create", "watch", "patch"),
+			may("", []string{"persistentvolumeclaims/status"}, "patch"),
 			may("", []string{"persistentvolumes"}, "create"),
 		)
 	}

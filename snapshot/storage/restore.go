@@ -114,10 +114,6 @@ func (s *Storage) Abort(ctx context.Context, r Restore) error {
 	return s.wrap("aborting the restore of", r.Volume, s.restore(ctx, "abort", r))
 }
 
-// PreparedName returns the storage's own name for the copy that Prepare makes,
-// on the types that make one.
-func (s *Storage) PreparedName(r Restore) string { return s.stagedObject(r.Volume, r.ID) }
-
 // Discard is Abort for a volume that has been deleted, or that nobody wants back:
 // it removes the copies that were prepared, and leaves a finished swap as it is.
 func (s *Storage) Discard(ctx context.Context, r Restore) error {

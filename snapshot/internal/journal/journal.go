@@ -72,10 +72,12 @@ type Spec struct {
 	// ID is the same in the journals of all Claims.
 	ID        string    `json:"id"`
 	Operation Operation `json:"operation"`
-	// Request is how the snapshot was chosen, as flags. A rerun is recognised
-	// by it, since "--latest" may have come to mean another snapshot.
-	Request  string `json:"request"`
+	// Choice is how the snapshot was asked for. A rerun is recognised by it,
+	// since the latest may be another snapshot by then.
+	Choice   Choice `json:"choice"`
 	Snapshot string `json:"snapshot"`
+	// Schedule is the one that takes a quiesced snapshot, if it has a name.
+	Schedule string `json:"schedule,omitempty"`
 	// Claims are all that take part, as namespace/name, in the order in which
 	// their journals are written.
 	Claims []string `json:"claims"`
@@ -142,6 +144,9 @@ func decode(object *unstructured.Unstructured) (*Journal, error) {
 	j := &Journal{}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, j); err != nil {
 		return nil, fmt.Errorf("the restore journal of %s is damaged: %w", name, err)
+	}
+	if request, found, _ := unstructured.NestedString(object.Object, "spec", "request"); found {
+		j.Spec.Choice = ParseChoice(request)
 	}
 	if !j.Spec.Phase.Reached(Preparing) || !slices.Contains(j.Spec.Claims, name) {
 		return nil, fmt.Errorf("the restore journal of %s is damaged: it needs a known phase, and its own claim among its claims", name)

@@ -60,9 +60,10 @@ func (s Store) Create(ctx context.Context, j *Journal) error {
 	return refresh(j, object)
 }
 
-// TakeOver raises the epoch, whatever it has become, unless accept objects to
-// the journal as it now stands. From then on the earlier holder's writes fail.
-func (s Store) TakeOver(ctx context.Context, j *Journal, holder string, accept func(*Journal) error) error {
+// TakeOver raises the epoch above j's and above whatever it has become, unless
+// accept objects to the journal as it now stands. From then on the earlier
+// holder's writes fail.
+func (s Store) TakeOver(ctx context.Context, j *Journal, holder string, accept func(Spec) error) error {
 	patient := retry.DefaultRetry
 	patient.Steps = 50 // The earlier holder may be writing all the while.
 	return retry.RetryOnConflict(patient, func() error {
@@ -70,10 +71,10 @@ func (s Store) TakeOver(ctx context.Context, j *Journal, holder string, accept f
 		if err != nil {
 			return err
 		}
-		if err := accept(current); err != nil {
+		if err := accept(current.Spec); err != nil {
 			return err
 		}
-		current.Spec.Epoch++
+		current.Spec.Epoch = max(current.Spec.Epoch, j.Spec.Epoch) + 1
 		current.Spec.Holder = holder
 		return s.write(ctx, current, j)
 	})
@@ -198,4 +199,10 @@ func failed(doing string, j *Journal, err error) error {
 
 func gone(j *Journal) error {
 	return fmt.Errorf("%w: the journal of %s has been removed", storage.ErrTakenOver, j.Claim())
+}
+
+// Unchanged reports whether nobody has written the journal since j was read.
+func (s Store) Unchanged(ctx context.Context, j *Journal) bool {
+	current, err := s.reread(ctx, j)
+	return err == nil && current.ResourceVersion == j.ResourceVersion
 }

@@ -3,6 +3,7 @@ package workload
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,13 +30,8 @@ func (n Namespace) Claims(ctx context.Context, workload string, existing []strin
 		return slices.ContainsFunc(perReplica, func(c corev1.PersistentVolumeClaim) bool { return c.Name == v.Name })
 	})
 	claims := claimsOf(template)
-	for _, stem := range perReplica {
-		for _, claim := range existing {
-			ordinal, found := strings.CutPrefix(claim, stem.Name+"-"+name+"-")
-			if _, err := strconv.ParseUint(ordinal, 10, 32); found && err == nil {
-				claims = append(claims, claim)
-			}
-		}
+	for _, replica := range replicaClaims(name, perReplica, existing) {
+		claims = append(claims, replica...)
 	}
 	if len(claims) == 0 {
 		return nil, fmt.Errorf("%s in namespace %s has no claims", workload, n.Name)
@@ -62,18 +58,56 @@ func (n Namespace) templates(ctx context.Context, kind, name string) (corev1.Pod
 	return corev1.PodSpec{}, nil, fmt.Errorf("the kind %q is not statefulset, deployment, daemonset or replicaset; name the claims or select them by label", kind)
 }
 
-// CheckClaimsSurvive objects if one of the pod's claims is being deleted.
+// DeletedClaim returns a claim of the pod that is being deleted, or "".
 // Kubernetes holds that off only for as long as the pod is there.
-func (n Namespace) CheckClaimsSurvive(ctx context.Context, pod *corev1.Pod) error {
+func (n Namespace) DeletedClaim(ctx context.Context, pod *corev1.Pod) (string, error) {
 	for _, name := range claimsOf(pod.Spec) {
 		claim, err := n.Kube.CoreV1().PersistentVolumeClaims(n.Name).Get(ctx, name, metav1.GetOptions{})
 		switch {
 		case apierrors.IsNotFound(err):
 		case err != nil:
-			return fmt.Errorf("reading claim %s/%s: %w", n.Name, name, err)
+			return "", fmt.Errorf("reading claim %s/%s: %w", n.Name, name, err)
 		case claim.DeletionTimestamp != nil:
-			return fmt.Errorf("claim %s/%s is being deleted, and only pod %s keeps it: stopping that pod could destroy the volume; use restore --to", n.Name, name, pod.Name)
+			return name, nil
 		}
 	}
-	return nil
+	return "", nil
+}
+
+// MountedTogether returns the claims of each pod, and of each that a Deployment
+// or StatefulSet would make, since those are often scaled down for a restore.
+// A caller who may not list the workloads gets the pods alone.
+func (n Namespace) MountedTogether(ctx context.Context, existing []string) ([][]string, error) {
+	pods, err := n.Pods(ctx)
+	var groups [][]string
+	for _, pod := range pods {
+		if !ended(pod) {
+			groups = append(groups, claimsOf(pod.Spec))
+		}
+	}
+	if deployments, err := n.Kube.AppsV1().Deployments(n.Name).List(ctx, metav1.ListOptions{}); err == nil {
+		for _, deployment := range deployments.Items {
+			groups = append(groups, claimsOf(deployment.Spec.Template.Spec))
+		}
+	}
+	if sets, err := n.Kube.AppsV1().StatefulSets(n.Name).List(ctx, metav1.ListOptions{}); err == nil {
+		for _, set := range sets.Items {
+			groups = slices.AppendSeq(groups, maps.Values(replicaClaims(set.Name, set.Spec.VolumeClaimTemplates, existing)))
+		}
+	}
+	return groups, err
+}
+
+// replicaClaims picks a StatefulSet's claims from existing, by ordinal.
+func replicaClaims(set string, templates []corev1.PersistentVolumeClaim, existing []string) map[string][]string {
+	claims := map[string][]string{}
+	for _, template := range templates {
+		for _, claim := range existing {
+			ordinal, found := strings.CutPrefix(claim, template.Name+"-"+set+"-")
+			if _, err := strconv.ParseUint(ordinal, 10, 32); found && err == nil {
+				claims[ordinal] = append(claims[ordinal], claim)
+			}
+		}
+	}
+	return claims
 }

@@ -65,12 +65,15 @@ func (n Namespace) Delete(ctx context.Context, pod *corev1.Pod) error {
 func Using(pods []*corev1.Pod, claim string) []*corev1.Pod {
 	var using []*corev1.Pod
 	for _, pod := range pods {
-		ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-		if !ended && slices.Contains(claimsOf(pod.Spec), claim) {
+		if !ended(pod) && slices.Contains(claimsOf(pod.Spec), claim) {
 			using = append(using, pod)
 		}
 	}
 	return using
+}
+
+func ended(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
 func claimsOf(spec corev1.PodSpec) []string {

@@ -191,8 +191,13 @@ func (d driver) expand(ctx context.Context, claim *corev1.PersistentVolumeClaim,
 	if err := k.api.run(ctx, http.MethodPut, holder.path()+"/resize", form); err != nil {
 		return err
 	}
-	pv = pv.DeepCopy()
+	pv, claim = pv.DeepCopy(), claim.DeepCopy()
 	pv.Spec.Capacity[corev1.ResourceStorage] = *resource.NewQuantity(diskSize(claim), resource.BinarySI)
+	claim.Status.AllocatedResources = claim.Spec.Resources.Requests
+	claim.Status.AllocatedResourceStatuses = map[corev1.ResourceName]corev1.ClaimResourceStatus{corev1.ResourceStorage: corev1.PersistentVolumeClaimNodeResizePending}
+	if _, err := d.client.CoreV1().PersistentVolumeClaims(claim.Namespace).UpdateStatus(ctx, claim, metav1.UpdateOptions{}); err != nil {
+		return err
+	}
 	_, err = d.client.CoreV1().PersistentVolumes().Update(ctx, pv, metav1.UpdateOptions{})
 	return err
 }

@@ -71,9 +71,11 @@ func (d driver) growFilesystem(v *view, current *corev1.PersistentVolumeClaim, p
 			{Type: corev1.PersistentVolumeClaimFileSystemResizePending, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()},
 		}
 	}
+	// Once a resizer has recorded an allocation, the kubelet waits for its word.
+	told := claim.Status.AllocatedResourceStatuses[corev1.ResourceStorage] == corev1.PersistentVolumeClaimNodeResizePending
 	for _, mounted := range v.mounted {
-		if slices.Contains(mounted, uniqueName(pv)) {
-			claim.Status.Capacity, claim.Status.Conditions = pv.Spec.Capacity, nil
+		if slices.Contains(mounted, uniqueName(pv)) && (told || claim.Status.AllocatedResources == nil) {
+			claim.Status.Capacity, claim.Status.Conditions, claim.Status.AllocatedResourceStatuses = pv.Spec.Capacity, nil, nil
 		}
 	}
 	if equality.Semantic.DeepEqual(current.Status, claim.Status) {

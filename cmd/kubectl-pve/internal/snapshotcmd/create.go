@@ -9,9 +9,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/snapshotcmd/metrics"
+	"github.com/kubepve/kubepve/internal/duration"
 	"github.com/kubepve/kubepve/internal/shell"
 	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
 type create struct {
@@ -35,8 +37,9 @@ func createCommand(sh *shell.Shell) *cobra.Command {
 		Short: "Snapshot claims as one named set",
 		Long: `Snapshot a claim, a workload, or the claims that a selector or namespaces choose.
 
-The pods keep running, and each snapshot is as after a power cut. With --quiesce
-they are stopped for the moment, and the whole set shows one clean state.
+The pods keep running, and each snapshot is as after a power cut. One pod's volumes
+are taken at one instant, for which its VM is paused unless they are on ZFS. With
+--quiesce the pods are stopped, and the whole set shows one clean state.
 With any --keep flag, the same claims are pruned afterwards.`,
 		Example: `  kubectl pve snapshot create data-db-1 --name before-upgrade
   kubectl pve snapshot create statefulset/db --quiesce
@@ -47,6 +50,7 @@ With any --keep flag, the same claims are pruned afterwards.`,
 	flags.StringVar(&c.opts.Name, "name", "", "the snapshots' `NAME`, which keeps prune from them (default: the time in UTC)")
 	flags.BoolVar(&c.opts.Quiesce, "quiesce", false, "stop the pods for the moment of the snapshot")
 	flags.Var(&c.minFree, "min-free", "refuse a pool with less of its data or metadata free")
+	flags.Var(duration.Flag(&c.opts.MaxPause, storage.DefaultMaxPause), "max-pause", "give up on a pod's volumes if its VM has been paused for this long")
 	addStopFlags(cmd, &c.opts.StopOptions)
 	addKeepFlags(cmd, &c.keep)
 	report := addMetricsFlags(sh, cmd, &c.keep)
@@ -55,6 +59,9 @@ With any --keep flag, the same claims are pruned afterwards.`,
 	c.target = addTarget(sh, cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := shell.Unused(cmd, "without --quiesce", "timeout", "delete-unmanaged", "scale", "install-fence"); err != nil && !c.opts.Quiesce {
+			return err
+		}
+		if err := shell.Unused(cmd, "with --quiesce, which pauses no VM", "max-pause"); err != nil && c.opts.Quiesce {
 			return err
 		}
 		return report.around(cmd.Context(), c.dryRun, func(run *metrics.Run) error { return withHints(c.run(cmd.Context(), args, run)) })
@@ -131,6 +138,9 @@ func (c *create) print(w io.Writer, result created) error {
 		}
 		fmt.Fprintf(w, "\nSnapshot %s of %s is %s.\n", result.Name, words.Count(n, "claim"), explain(result.Consistency, n))
 	}
+	for _, pause := range result.Pauses {
+		fmt.Fprintf(w, "%s was paused for %.1fs.\n", pause, pause.Seconds)
+	}
 	if len(result.Pruned) > 0 {
 		fmt.Fprintf(w, "Pruned %s.\n", words.Count(len(result.Pruned), "snapshot"))
 	}
@@ -142,6 +152,9 @@ func printCreatePlan(w io.Writer, plan *snapshot.CreatePlan) {
 	fmt.Fprintf(w, "Take the %s snapshot %s of %s:\n", plan.Consistency, plan.Name, words.Count(len(plan.Claims), "claim"))
 	for _, claim := range plan.Claims {
 		fmt.Fprintln(w, "  "+claim)
+	}
+	for _, pause := range plan.Pauses {
+		fmt.Fprintf(w, "Pause %s for the moment of %s.\n", pause, words.List(pause.Claims, "and"))
 	}
 	for _, reason := range plan.Refused {
 		fmt.Fprintln(w, "Refused:", reason)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/snapshot/storage"
 )
 
 // hints name the flag that gets past an error of the library, which names none.
@@ -13,6 +14,11 @@ var hints = []struct {
 	hint  string
 }{
 	{snapshot.ErrUnmanagedPods, "To delete such pods, add --delete-unmanaged."},
+	{storage.ErrNeedsQuiesce, "To stop the pods for the moment of the snapshot, add --quiesce."},
+	{snapshot.ErrCannotStop, "A snapshot without --quiesce, and a restore with --to, stop no pod."},
+	{snapshot.ErrNoFence, "To scale the workloads down instead, add --scale."},
+	{snapshot.ErrNoChoice, "Give one of --snapshot, --latest, --before and --undo."},
+	{snapshot.ErrNoRegion, "Give it with --region."},
 	{snapshot.ErrNotInstalled, "To install it, leave out --install-fence=false."},
 }
 

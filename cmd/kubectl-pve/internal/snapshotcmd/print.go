@@ -10,7 +10,6 @@ import (
 
 	"github.com/kubepve/kubepve/internal/shell"
 	"github.com/kubepve/kubepve/internal/words"
-	"github.com/kubepve/kubepve/internal/yamlfile"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
@@ -47,7 +46,7 @@ func (t table) print(w io.Writer, snapshots []snapshot.Snapshot) error {
 			kind += ",orphaned"
 		}
 		rows.Row(pick(s.Namespace,
-			[]string{s.Claim, s.Name, shell.Age(s.Created), yamlfile.FormatSize(s.Size), s.Storage, kind},
+			[]string{s.Claim, s.Name, shell.Age(s.Created), words.Size(s.Size), s.Storage, kind},
 			[]string{s.Host, s.Created.Format(time.RFC3339), s.Handle})...)
 	}
 	return rows.Flush()
@@ -87,6 +86,9 @@ func printRestorePlan(w io.Writer, plan *snapshot.RestorePlan) {
 	for _, v := range plan.Volumes {
 		claim, from := v.Namespace+"/"+v.Claim, v.From
 		switch {
+		case plan.Outdated:
+			fmt.Fprintf(w, "Let the pods of %s back, and remove its journal.\n  that restore ended before an etcd restore brought the journal back, so the volume is not touched\n", claim)
+			continue
 		case plan.Abort && plan.Unfinished != nil && plan.Unfinished.Kind == snapshot.OperationQuiesce:
 			fmt.Fprintf(w, "Let the pods of %s back.\n", claim)
 			continue
@@ -102,7 +104,7 @@ func printRestorePlan(w io.Writer, plan *snapshot.RestorePlan) {
 		}
 		var facts []string
 		if !from.Created.IsZero() {
-			facts = []string{"taken " + from.Created.Local().Format("2006-01-02 15:04:05 MST"), shell.Age(from.Created) + " ago", yamlfile.FormatSize(from.Size)}
+			facts = []string{"taken " + from.Created.Local().Format("2006-01-02 15:04:05 MST"), shell.Age(from.Created) + " ago", words.Size(from.Size)}
 		}
 		facts = slices.DeleteFunc(append(facts, string(from.Consistency), "on "+strings.Trim(from.Host+"/"+from.Storage, "/")), func(fact string) bool { return fact == "" })
 		if v.UndoCopy == "" {
@@ -110,6 +112,9 @@ func printRestorePlan(w io.Writer, plan *snapshot.RestorePlan) {
 			continue
 		}
 		fmt.Fprintf(w, "Restore %s to snapshot %s\n  %s\n  what it holds now is kept as %s\n", claim, from.Name, strings.Join(facts, ", "), v.UndoCopy)
+		if v.GrowsFrom > 0 {
+			fmt.Fprintf(w, "  its filesystem grows from %s to %s when a pod mounts it\n", words.Size(v.GrowsFrom), words.Size(v.Size))
+		}
 	}
 	printStop(w, plan.Stop)
 }
@@ -119,7 +124,7 @@ func explain(consistency snapshot.Consistency, volumes int) string {
 	case consistency == snapshot.Quiesced:
 		return "quiesced: taken while the pods were stopped"
 	case volumes > 1:
-		return "crash-consistent: each volume is as after a power cut, and they may differ by a moment (see --quiesce)"
+		return "crash-consistent: as after a power cut, with each pod's volumes at one instant"
 	}
 	return "crash-consistent: as after a power cut"
 }

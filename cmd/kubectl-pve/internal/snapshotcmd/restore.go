@@ -93,7 +93,7 @@ func (r *restore) run(ctx context.Context, args []string) (err error) {
 	if err != nil && (len(result.Volumes) == 0 || !r.output.Structured()) {
 		return err
 	}
-	return errors.Join(err, r.output.Print(r.sh.Out, result, func(w io.Writer) error { r.print(w, result); return nil }))
+	return errors.Join(err, r.output.Print(r.sh.Out, result, func(w io.Writer) error { r.print(w, plan, result); return nil }))
 }
 
 // plan lets --abort be added to the very command that was cut short.
@@ -104,9 +104,11 @@ func (r *restore) plan(ctx context.Context, s *session) (*snapshot.RestorePlan, 
 	return s.PlanRestore(ctx, r.opts)
 }
 
-func (r *restore) print(w io.Writer, result snapshot.RestoreResult) {
+func (r *restore) print(w io.Writer, plan *snapshot.RestorePlan, result snapshot.RestoreResult) {
 	for _, v := range result.Volumes {
 		switch {
+		case plan.Outdated:
+			fmt.Fprintf(w, "%s/%s is untouched, and its outdated journal is gone.\n", v.Namespace, v.Claim)
 		case v.Deleted:
 			fmt.Fprintf(w, "%s/%s has lost its volume, so there was nothing to put back.\n", v.Namespace, v.Claim)
 		case r.abort:
@@ -122,8 +124,5 @@ func (r *restore) print(w io.Writer, result snapshot.RestoreResult) {
 	}
 	if result.UndoCommand != "" {
 		fmt.Fprintf(w, "To undo it: %s\n", result.UndoCommand)
-	}
-	for _, note := range result.Notes {
-		fmt.Fprintln(w, note)
 	}
 }

@@ -1,4 +1,4 @@
-package snapshot
+package offline
 
 import (
 	"errors"
@@ -26,14 +26,11 @@ func TestAVMOnAnOfflineHostMayHaveASharedDisk(t *testing.T) {
 				t.Fatal(err)
 			}
 			pve.SetOnline("pve3", false)
-			s := &survey{client: &Client{proxmox: pve.Client("")}}
-			var err error
-			if s.hosts, err = s.client.proxmox.Hosts(t.Context()); err != nil {
-				t.Fatal(err)
+			db := &Member{Handle: csi.Handle{Region: "lab", Zone: c.zone, Storage: "data", Disk: "vm-9999-pvc-1"}}
+			err, fault := (&Engine{Proxmox: pve.Client("")}).checkVMsVisible(t.Context(), []*Member{db})
+			if fault != nil {
+				t.Fatal(fault)
 			}
-
-			db := &volume{key: "shop/db", handle: csi.Handle{Region: "lab", Zone: c.zone, Storage: "data", Disk: "vm-9999-pvc-1"}}
-			err = s.checkVMsVisible(t.Context(), []*member{{volume: db}})
 			if (err != nil) != c.refused || c.refused && !strings.Contains(err.Error(), "host pve3 is offline, so its VM 300") {
 				t.Errorf("got %v", err)
 			}
@@ -43,13 +40,13 @@ func TestAVMOnAnOfflineHostMayHaveASharedDisk(t *testing.T) {
 
 func TestAnUnusedSlotComesWithTheOneSafeWayToClearIt(t *testing.T) {
 	pve := proxmoxtest.Start(t, proxmoxtest.Config{})
-	db := &volume{key: "shop/db", handle: csi.Handle{Region: "lab", Zone: "pve1", Storage: "local-lvm", Disk: "vm-9999-pvc-1"}}
-	rescanned := proxmoxtest.Guest{Host: "pve1", VMID: 9999, Config: map[string]string{"unused0": db.handle.VolumeID()}}
-	if err := errors.Join(pve.AddVolume("pve1", db.handle.VolumeID(), 1<<30), pve.AddGuest(rescanned)); err != nil {
+	db := &Member{Handle: csi.Handle{Region: "lab", Zone: "pve1", Storage: "local-lvm", Disk: "vm-9999-pvc-1"}}
+	rescanned := proxmoxtest.Guest{Host: "pve1", VMID: 9999, Config: map[string]string{"unused0": db.Handle.VolumeID()}}
+	if err := errors.Join(pve.AddVolume("pve1", db.Handle.VolumeID(), 1<<30), pve.AddGuest(rescanned)); err != nil {
 		t.Fatal(err)
 	}
-	r := &run{client: &Client{proxmox: pve.Client("")}}
-	holders, err := r.vmHolders(t.Context(), []*member{{volume: db}})
+	found, err := (&Engine{Proxmox: pve.Client("")}).vmHolders(t.Context(), []*Member{db})
+	holders := found[db]
 	if err != nil || len(holders) != 1 || !strings.Contains(holders[0], "/etc/pve/qemu-server/9999.conf by hand") {
 		t.Errorf("got %q, %v", holders, err)
 	}
