@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/proxmox"
 )
 
@@ -100,7 +101,7 @@ func (c *Client) Chain(ctx context.Context, namespace, claim string) (*Chain, er
 	}
 	t := trails[i]
 	chain := &Chain{Volume: t.row(), Findings: t.findings, Warnings: s.warnings(report)}
-	chain.Links = []Link{t.podLink(), t.claimLink(), t.volumeLink(), t.attachmentLink(), t.nodeLink(), s.vmLink(t), t.slotLink(), t.diskLink()}
+	chain.Links = []Link{t.podLink(), t.claimLink(), s.volumeLink(t), t.attachmentLink(), t.nodeLink(), s.vmLink(t), t.slotLink(), t.diskLink()}
 	for i, link := range chain.Links {
 		for _, f := range t.findings {
 			if f.link == link.Kind {
@@ -136,11 +137,13 @@ func (t trail) claimLink() Link {
 	link := Link{Kind: LinkClaim, State: LinkOK, Name: claimKey(t.claim), Detail: string(t.claim.Status.Phase)}
 	if t.claim.Status.Phase == corev1.ClaimPending {
 		link.State = LinkIdle
+	} else if t.fenceUnknown != nil {
+		link.State, link.Detail = LinkUnknown, link.Detail+"; whether it is fenced is not known"
 	}
 	return link
 }
 
-func (t trail) volumeLink() Link {
+func (s *survey) volumeLink(t trail) Link {
 	switch {
 	case t.volume != nil:
 		return Link{Kind: LinkVolume, State: LinkOK, Name: t.volume.pv.Name, Detail: t.volume.pv.Spec.Capacity.Storage().String()}
@@ -149,7 +152,7 @@ func (t trail) volumeLink() Link {
 	case len(t.pods) == 0:
 		return Link{Kind: LinkVolume, State: LinkIdle, Detail: "not made yet"}
 	}
-	return Link{Kind: LinkVolume, State: LinkIdle, Detail: "not made yet; if that lasts, see " + command("kubectl", "describe", "pvc", "-n", t.claim.Namespace, t.claim.Name)}
+	return Link{Kind: LinkVolume, State: LinkIdle, Detail: "not made yet; if that lasts, see " + s.commands.Kubectl("describe", "pvc", "-n", t.claim.Namespace, t.claim.Name)}
 }
 
 func (t trail) attachmentLink() Link {
@@ -219,7 +222,7 @@ func (t trail) diskLink() Link {
 	case v.disk == nil:
 		return Link{Kind: LinkDisk, State: LinkBroken, Name: string(v.id()), Detail: "missing"}
 	default:
-		return Link{Kind: LinkDisk, State: LinkOK, Name: string(v.id()), Detail: gibibytes(v.disk.Size) + " on " + cmp.Or(v.handle.Zone, "shared storage")}
+		return Link{Kind: LinkDisk, State: LinkOK, Name: string(v.id()), Detail: words.Size(v.disk.Size) + " on " + cmp.Or(v.handle.Zone, "shared storage")}
 	}
 }
 

@@ -28,7 +28,7 @@ func vmAPI(vm *proxmox.VM, rest string) string {
 }
 
 func (h holder) unlinkCommand() string {
-	return command("pvesh", "set", vmAPI(h.vm, "unlink"), "--idlist", h.disk.Slot)
+	return hostCommand("pvesh", "set", vmAPI(h.vm, "unlink"), "--idlist", h.disk.Slot)
 }
 
 func (e *examination) isGhost(v *volume, h holder) bool {
@@ -50,6 +50,8 @@ func (s *survey) detachRepair(v *volume, h holder) (repairs []Repair, verdict st
 		verdict = fmt.Sprintf("node %s and its VM disagree about who they are", n.Name)
 	case !inDriversSlot || slices.Contains(h.vm.BootOrder, h.disk.Slot):
 		verdict = "the disk is in the boot order or outside the driver's slots, so somebody put it there"
+	case h.disk.Volume.Owner() == h.vm.Ref.VMID:
+		verdict = "the VM owns the disk, and would keep it as an unused one, which one click erases"
 	case !n.isReady():
 		verdict = fmt.Sprintf("node %s is not Ready, so what it says of its volumes is stale", n.Name)
 	case slices.Contains(n.Status.VolumesInUse, inUse):
@@ -140,7 +142,7 @@ func checkAttachedDisks(e *examination) {
 				where = fmt.Sprintf("%s does not hold %s", describeVM(n.vm), v.id())
 			}
 			// Stopping the pods makes Kubernetes let go of the mount and the attachment.
-			mend := command("kubectl", "delete", "volumeattachment", a.Name)
+			mend := e.commands.Kubectl("delete", "volumeattachment", a.Name)
 			evidence := []string{fmt.Sprintf("VolumeAttachment %s says that it is attached to node %s", a.Name, a.Spec.NodeName), where}
 			for _, pod := range v.pods {
 				if pod.Spec.NodeName != a.Spec.NodeName {
@@ -149,7 +151,7 @@ func checkAttachedDisks(e *examination) {
 				if lost := e.lostWith(func(other *corev1.Pod) bool { return other == pod }); len(lost) > 0 {
 					evidence = append(evidence, lost...)
 				} else {
-					mend += " && " + command("kubectl", "delete", "pod", "-n", pod.Namespace, pod.Name)
+					mend += " && " + e.commands.Kubectl("delete", "pod", "-n", pod.Namespace, pod.Name)
 				}
 			}
 			e.found(Finding{
@@ -195,9 +197,9 @@ func checkAttachmentErrors(e *examination) {
 			if failure == nil {
 				continue
 			}
-			mend := command("kubectl", "describe", "volumeattachment", a.Name)
+			mend := e.commands.Kubectl("describe", "volumeattachment", a.Name)
 			if v.claim != nil {
-				mend = command("kubectl", "pve", "volumes", "-n", v.claim.Namespace, v.claim.Name)
+				mend = e.commands.Plugin("volumes", "-n", v.claim.Namespace, v.claim.Name)
 			}
 			e.found(Finding{
 				Severity: Error, Subject: v.name(), Summary: fmt.Sprintf("the driver cannot %s node %s", verb, a.Spec.NodeName),
@@ -227,10 +229,10 @@ func checkDetaches(e *examination) {
 			evidence = append(evidence, "its VolumeAttachment is gone", verdict)
 		case a.DeletionTimestamp == nil:
 			evidence = append(evidence, "Kubernetes did not ask for it, and the disk will be gone when the VM next starts")
-			mend = command("pvesh", "set", vmAPI(h.vm, "config"), "--revert", h.disk.Slot)
+			mend = hostCommand("pvesh", "set", vmAPI(h.vm, "config"), "--revert", h.disk.Slot)
 		case a.Status.DetachError != nil:
 			evidence = slices.Concat(evidence, e.lostByDrain(a.Spec.NodeName), []string{a.Status.DetachError.Message})
-			mend = command("kubectl", "drain", a.Spec.NodeName, "--ignore-daemonsets") + " && " + command("pvesh", "create", vmAPI(h.vm, "status/reboot"))
+			mend = e.commands.Kubectl("drain", a.Spec.NodeName, "--ignore-daemonsets") + " && " + hostCommand("pvesh", "create", vmAPI(h.vm, "status/reboot"))
 		case e.now.Sub(a.DeletionTimestamp.Time) < detachPatience:
 			continue
 		}

@@ -1,26 +1,21 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot"
 )
-
-// deletePatience is how long the driver may take to delete a released volume.
-const deletePatience = 5 * time.Minute
-
-// isBeingDeleted recognises a volume whose disk may rightly be gone already.
-func (v *volume) isBeingDeleted() bool {
-	return v.pv.Status.Phase == corev1.VolumeReleased && v.pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-}
 
 func checkDisksExist(e *examination) {
 	for _, v := range e.volumes {
@@ -35,32 +30,14 @@ func checkDisksExist(e *examination) {
 		} else if !v.handle.Shared() {
 			evidence += " on " + v.handle.Zone
 		}
-		mend := command("kubectl", "delete", "pv", v.pv.Name)
+		mend := e.commands.Kubectl("delete", "pv", v.pv.Name)
 		if v.claim != nil {
-			mend = command("kubectl", "pve", "restore", "-n", v.claim.Namespace, v.claim.Name, "--latest", "--to", "NEW-CLAIM")
+			mend = e.commands.Plugin("restore", "-n", v.claim.Namespace, v.claim.Name, "--latest", "--to", v.claim.Name+"-restored")
 		}
 		e.found(Finding{
 			Severity: Error, Subject: v.name(), Summary: "the volume's disk is missing",
 			Evidence: []string{fmt.Sprintf("PersistentVolume %s has the handle %s", v.pv.Name, v.handle), evidence},
 			Mend:     mend, volume: v, link: LinkDisk,
-		})
-	}
-}
-
-func checkReleased(e *examination) {
-	for _, v := range e.volumes {
-		status := v.pv.Status
-		recent := status.LastPhaseTransitionTime != nil && e.now.Sub(status.LastPhaseTransitionTime.Time) < deletePatience
-		if status.Phase != corev1.VolumeReleased && status.Phase != corev1.VolumeFailed || v.isBeingDeleted() && recent {
-			continue
-		}
-		evidence := []string{fmt.Sprintf("it is %s, with the reclaim policy %s and the disk %s", status.Phase, v.pv.Spec.PersistentVolumeReclaimPolicy, v.id())}
-		if ref := v.pv.Spec.ClaimRef; ref != nil {
-			evidence = append(evidence, fmt.Sprintf("its claim was %s/%s; the command offers it to a new claim of that name", ref.Namespace, ref.Name))
-		}
-		e.found(Finding{
-			Severity: Warning, Subject: v.pv.Name, Summary: "the volume has lost its claim, and keeps its disk", Evidence: evidence,
-			Mend: command("kubectl", "patch", "pv", v.pv.Name, "-p", `{"spec":{"claimRef":{"uid":null,"resourceVersion":null}}}`),
 		})
 	}
 }
@@ -92,34 +69,45 @@ func checkStrayDisks(e *examination) {
 			e.blind(e.listings[at].err)
 			for _, disk := range e.listings[at].value {
 				key := e.keyOf(at.host, disk.ID)
-				handle := csi.Handle{Storage: at.storage, Disk: disk.ID.Name()}
-				if e.namedLikeDrivers(disk.ID) && !known[key] && !known[diskKey{"", disk.ID}] && !provisioning[handle.PVName()] && !e.isOwnersOwn(disk.ID) {
-					e.found(strayDisk(at, disk, inVM[key]))
+				if known[key] || known[diskKey{"", disk.ID}] {
+					continue
+				}
+				if pv := (csi.Handle{Disk: disk.ID.Name()}).PVName(); isVolumeName(pv) && !provisioning[pv] {
+					e.found(e.strayDisk(at, disk, inVM[key]))
 				}
 			}
 		}
 	}
 }
 
-// isOwnersOwn recognises a disk of a VM that sits on the driver's owner VMID.
-func (s *survey) isOwnersOwn(id proxmox.VolumeID) bool {
-	r := s.vms[id.Owner()]
-	if r == nil || r.err != nil || strings.Contains(id.Name(), "-pvc-") {
-		return false
-	}
-	_, held := r.value.SlotOf(id)
-	return held
+var (
+	volumeName = regexp.MustCompile(`^pvc-[a-z0-9-]+$`)
+	copyName   = regexp.MustCompile(`^pvc-[0-9a-f-]{36}.`)
+)
+
+// isVolumeName reports whether the driver would give a volume this name. Other
+// disks of its VMID are somebody's copies: its own VolumeSnapshots
+// ("snapshot-UID"), or a volume's name with a suffix ("pvc-UID_snap_DATE").
+func isVolumeName(name string) bool {
+	return volumeName.MatchString(name) && !copyName.MatchString(name)
 }
 
-func strayDisk(at place, disk proxmox.Volume, vm string) Finding {
-	use := "no VM that the token sees has it"
-	if vm != "" {
-		use = vm + " has it"
+func (e *examination) strayDisk(at place, disk proxmox.Volume, vm string) Finding {
+	evidence := []string{words.Size(disk.Size) + "; " + cmp.Or(vm, "no VM that the token sees") + " has it"}
+	if i := slices.IndexFunc(e.snapshots.value, func(s snapshot.Snapshot) bool {
+		return s.Storage == at.storage && strings.HasSuffix(s.Handle, "/"+disk.ID.Name())
+	}); i >= 0 {
+		evidence = append(evidence, fmt.Sprintf("it has snapshots, taken of claim %s/%s", e.snapshots.value[i].Namespace, e.snapshots.value[i].Claim))
 	}
+	// Of the flags that reach this cluster, only the file holds for another.
+	other := cmdline.Builder{KubectlFlags: slices.DeleteFunc(slices.Clone(e.commands.KubectlFlags), func(flag string) bool {
+		return !strings.HasPrefix(flag, "--kubeconfig=")
+	})}
+	const columns = "custom-columns=VOLUME:.metadata.name,NAMESPACE:.spec.claimRef.namespace,CLAIM:.spec.claimRef.name,HANDLE:.spec.csi.volumeHandle"
 	return Finding{
 		Severity: Info, Subject: at.host + "/" + string(disk.ID), Summary: "the disk is named like the driver's, but no volume here has it",
-		Evidence: []string{gibibytes(disk.Size) + "; " + use, "it may be another cluster's, so ask each cluster on this Proxmox before you erase it"},
-		Mend:     command("kubectl", "--context", "OTHER-CLUSTER", "pve", "volumes", "-A", "-o", "wide") + " | " + command("grep", "-F", disk.ID.Name()),
+		Evidence: append(evidence, "it may be another cluster's volume, or the only copy of a deleted claim's data; the command asks another cluster"),
+		Mend:     other.Kubectl("get", "pv", "--context", "OTHER-CLUSTER", "-o", columns) + " | " + cmdline.Join("grep", "-F", disk.ID.Name()),
 	}
 }
 
@@ -143,7 +131,7 @@ func checkBootDisks(e *examination) {
 		f := Finding{
 			Severity: Warning, Subject: n.Name, Summary: "the VM boots from a slot that is the driver's to fill",
 			Evidence: []string{fmt.Sprintf("%s holds %s, and the boot order is %s", h, h.disk.Volume, strings.Join(n.vm.BootOrder, ";"))},
-			Mend:     command("pvesh", "set", vmAPI(n.vm, "config"), "--boot", "order="+strings.Join(others, ";")),
+			Mend:     hostCommand("pvesh", "set", vmAPI(n.vm, "config"), "--boot", "order="+strings.Join(others, ";")),
 		}
 		if i == 0 && !e.namedLikeDrivers(h.disk.Volume) {
 			target := "scsi0"
@@ -151,64 +139,9 @@ func checkBootDisks(e *examination) {
 				target = "scsi30"
 			}
 			f.Evidence = append(f.Evidence, "drain the node and shut the VM down before moving the disk")
-			f.Mend = h.unlinkCommand() + " && " + command("pvesh", "set", vmAPI(n.vm, "config"),
+			f.Mend = h.unlinkCommand() + " && " + hostCommand("pvesh", "set", vmAPI(n.vm, "config"),
 				"--"+target, h.disk, "--boot", "order="+strings.Join(append([]string{target}, others...), ";"))
 		}
 		e.found(f)
 	}
-}
-
-func checkOwnerVMID(e *examination) {
-	vmid := e.ownerVMID()
-	if e.driver.err != nil {
-		e.blind(fmt.Errorf("only VMID %d was checked: %w", vmid, e.driver.err))
-	}
-	guest, listed := e.guest(vmid)
-	if !listed && (e.blind(e.free[vmid].err) || e.free[vmid].value) {
-		return
-	}
-	tool, config := "qm", fmt.Sprintf("/etc/pve/qemu-server/%d.conf", vmid)
-	if guest.Container {
-		tool, config = "pct", fmt.Sprintf("/etc/pve/lxc/%d.conf", vmid)
-	}
-	where := fmt.Sprintf("guest %d (%s) is on %s; run the command there", vmid, guest.Name, guest.Host)
-	if !listed {
-		where = "a guest that is hidden from the token has it; run the command on its host, with pct and /etc/pve/lxc if it is a container"
-	}
-	// No destroy is safe, whatever the config lists now: Proxmox frees every disk of
-	// the VMID that is in it, and a rescan can add the driver's at any moment.
-	mend := command(tool, "clone", vmid, "NEW-VMID", "--full") + " && " + command("mv", config, fmt.Sprintf("/root/guest-%d.conf", vmid))
-	if guest.State != proxmox.Stopped {
-		mend = command(tool, "shutdown", vmid) + " && " + mend
-	}
-	e.found(Finding{
-		Severity: Error, Subject: fmt.Sprint(vmid), Summary: "a guest has the VMID that owns the driver's disks",
-		Evidence: slices.Concat([]string{where}, e.driverDisksIn(vmid), []string{
-			"never destroy it, restore a backup over it or remove an unused disk from it: each erases disks that its config lists, and a rescan lists all the driver's",
-			"the command copies it to another VMID and sets its config aside, which erases no disk; until then, take such lines out of " + config + " only by hand",
-		}),
-		Mend: mend,
-	})
-}
-
-// driverDisksIn names the slots, unused ones too, in which a VM has a disk of the
-// driver's that Proxmox takes for the VM's own.
-func (s *survey) driverDisksIn(vmid int) []string {
-	r := s.vms[vmid]
-	if r == nil || r.err != nil {
-		return []string{"its config was not read, and may list the driver's disks"}
-	}
-	var slots []string
-	for _, disk := range r.value.Disks {
-		key := s.keyOf(r.value.Ref.Host, disk.Volume)
-		i := slices.IndexFunc(s.volumes, func(v *volume) bool { return v.outside == nil && s.keyOf(v.handle.Zone, v.id()) == key })
-		switch {
-		case disk.Volume.Owner() != vmid:
-		case i >= 0:
-			slots = append(slots, fmt.Sprintf("%s is %s, the disk of %s", disk.Slot, disk.Volume, s.volumes[i].name()))
-		case strings.Contains(disk.Volume.Name(), "-pvc-"):
-			slots = append(slots, fmt.Sprintf("%s is %s, which may be another cluster's volume", disk.Slot, disk.Volume))
-		}
-	}
-	return slots
 }

@@ -21,11 +21,11 @@ func checkPassphrases(e *examination) {
 		f := Finding{
 			Severity: Error, Subject: e.classes[i].Name, Summary: "the class is encrypted, but its passphrase is not there, so no volume of it can be mounted",
 			Evidence: []string{fmt.Sprintf("Secret %s has no key %s", ref, csi.PassphraseKey), "volumes that exist open only with the passphrase that they were made with"},
-			Mend:     command("kubectl", "edit", "secret", "-n", ref.Namespace, ref.Name),
+			Mend:     e.commands.Kubectl("edit", "secret", "-n", ref.Namespace, ref.Name),
 		}
 		if r := e.setup.passphrases[ref]; apierrors.IsNotFound(r.err) {
 			f.Evidence[0] = fmt.Sprintf("Secret %s does not exist", ref)
-			f.Mend = command("kubectl", "create", "secret", "generic", "-n", ref.Namespace, ref.Name, "--from-file", csi.PassphraseKey+"=FILE")
+			f.Mend = e.commands.Kubectl("create", "secret", "generic", "-n", ref.Namespace, ref.Name, "--from-file", csi.PassphraseKey+"=FILE")
 		} else if e.blind(r.err) || r.value {
 			continue
 		}
@@ -37,7 +37,7 @@ func checkPluginMemory(e *examination) {
 	if len(e.setup.passphrases) == 0 {
 		return
 	}
-	plugins := e.programs("proxmox-csi-node", csi.ChartName+"-node")
+	plugins := e.nodePlugins()
 	if len(plugins) == 0 {
 		e.blind(errors.New("no pod of the driver's node plugin was found"))
 	}
@@ -56,7 +56,7 @@ func checkPluginMemory(e *examination) {
 	e.found(Finding{
 		Severity: Warning, Subject: pod.Namespace + "/" + name, Summary: "the node plugin would be killed while it unlocks an encrypted volume",
 		Evidence: []string{fmt.Sprintf("its memory is limited to %s, and unlocking LUKS2 takes about 1 GiB", container.Resources.Limits.Memory())},
-		Mend: command("kubectl", "set", "resources", "daemonset", "-n", pod.Namespace, name, "-c", container.Name,
+		Mend: e.commands.Kubectl("set", "resources", "daemonset", "-n", pod.Namespace, name, "-c", container.Name,
 			"--requests", "memory="+csi.EncryptedNodeMemoryRequest, "--limits", "memory="+csi.EncryptedNodeMemoryLimit),
 	})
 }

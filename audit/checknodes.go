@@ -8,11 +8,14 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
 )
 
-var errNoRegion = errors.New("the region is not known; give it with --region")
+var errNoRegion = errors.New("the region is not known, since nothing names it")
 
 // located returns the nodes whose VMs are known, and notes unread ones as a gap.
 func (e *examination) located() []*node {
@@ -26,9 +29,9 @@ func checkTopology(e *examination) {
 	for _, n := range e.located() {
 		f := Finding{
 			Severity: Error, Subject: n.Name, Summary: "the node's labels do not say where it is, so its pods get volumes that cannot be attached",
-			Mend: command("kubectl", "label", "--overwrite", "node", n.Name), node: n, link: LinkNode,
+			node: n, link: LinkNode,
 		}
-		labels := map[string]string{}
+		changed, relabel := map[string]string{}, []string{"label", "--overwrite", "node", n.Name}
 		for _, l := range []struct{ usual, override, want string }{
 			{csi.LabelRegion, csi.LabelRegionOverride, e.region},
 			{csi.LabelZone, csi.LabelZoneOverride, n.vm.Ref.Host},
@@ -38,20 +41,41 @@ func checkTopology(e *examination) {
 				key = l.override
 			}
 			if l.want != "" && n.Labels[key] != l.want {
-				labels[key] = l.want
+				changed[key] = l.want
 				f.Evidence = append(f.Evidence, fmt.Sprintf("%s is %s, and should be %s", key, cmp.Or(n.Labels[key], "not set"), l.want))
-				f.Mend += " " + command(key+"="+l.want)
+				relabel = append(relabel, key+"="+l.want)
 			}
 		}
-		if len(labels) == 0 {
+		if len(changed) == 0 {
 			continue
 		}
 		f.Evidence = append(f.Evidence, "the node runs in "+describeVM(n.vm))
-		if n.isProved() && (e.region == "" || e.knowsRegion(n)) {
-			f.Repairs = []Repair{{Action: Label, Subject: n.Name, Node: n.Name, Labels: labels}}
+		f.Mend = e.commands.Kubectl(relabel...)
+		if pv := e.lostByLabels(n, changed); pv != nil {
+			f.Evidence = append(f.Evidence, fmt.Sprintf("not safe to relabel: PersistentVolume %s requires the present labels, so the node could no longer use it", pv.Name))
+			f.Mend = e.commands.Kubectl("describe", "pv", pv.Name)
+		} else if n.isProved() && (e.region == "" || e.knowsRegion(n)) {
+			f.Repairs = []Repair{{Action: Label, Subject: n.Name, Node: n.Name, Labels: changed}}
 		}
 		e.found(f)
 	}
+}
+
+// lostByLabels returns a volume, of any driver, that the node can use now and
+// could not with these labels. One whose disk is on another host is no loss.
+func (s *survey) lostByLabels(n *node, changed map[string]string) *corev1.PersistentVolume {
+	after := *n.Node
+	after.Labels = labels.Merge(n.Labels, changed)
+	for i := range s.pvs {
+		pv := &s.pvs[i]
+		if handle, err := csi.HandleOf(pv); err == nil && !s.hostHas(n.vm.Ref.Host, handle) {
+			continue
+		}
+		if admits := nodeAffinity(pv); admits(n.Node) && !admits(&after) {
+			return pv
+		}
+	}
+	return nil
 }
 
 // knowsRegion reports whether anything but the caller names the region. A
@@ -78,28 +102,28 @@ func checkProviderIDs(e *examination) {
 		switch {
 		case n.vm == nil && n.claimed != 0:
 			f.Summary, f.Evidence = "the node names a VM that does not exist", []string{source, "no VM has its SMBIOS UUID " + n.uuid()}
-			f.Mend = command("kubectl", "delete", "node", n.Name)
+			f.Mend = e.commands.Kubectl("delete", "node", n.Name)
 		case n.vm == nil && n.hasDriver:
 			f.Severity, f.Summary = Warning, "the driver runs on the node, but can find no VM for it"
 			f.Evidence = []string{"it has no Proxmox provider ID, and no VM has its SMBIOS UUID " + n.uuid()}
-			f.Mend = annotateCommand(n, "VMID")
+			f.Mend = e.annotateCommand(n, "VMID")
 		case n.vm == nil, n.claimed == 0, n.claimed == n.vm.Ref.VMID && cmp.Or(e.region, region) == region:
 			continue
 		default:
 			f.Summary, f.Evidence = "the node names another VM than its own, and the driver would attach its disks there", []string{source, "it runs in " + describeVM(n.vm)}
-			if f.Mend = annotateCommand(n, n.vm.Ref.VMID); err == nil {
+			if f.Mend = e.annotateCommand(n, n.vm.Ref.VMID); err == nil {
 				f.Evidence = append(f.Evidence, fmt.Sprintf("a provider ID cannot be changed: give the kubelet %s, and restart it after the command",
 					csi.ProviderID(cmp.Or(e.region, region), n.vm.Ref.VMID)))
 				f.Evidence = append(f.Evidence, e.lostByDrain(n.Name)...)
-				f.Mend = command("kubectl", "drain", n.Name, "--ignore-daemonsets") + " && " + command("kubectl", "delete", "node", n.Name)
+				f.Mend = e.commands.Kubectl("drain", n.Name, "--ignore-daemonsets") + " && " + e.commands.Kubectl("delete", "node", n.Name)
 			}
 		}
 		e.found(f)
 	}
 }
 
-func annotateCommand(n *node, vmid any) string {
-	return command("kubectl", "annotate", "--overwrite", "node", n.Name, fmt.Sprint(csi.AnnotationVMID, "=", vmid))
+func (e *examination) annotateCommand(n *node, vmid any) string {
+	return e.commands.Kubectl("annotate", "--overwrite", "node", n.Name, fmt.Sprint(csi.AnnotationVMID, "=", vmid))
 }
 
 // checkVMIdentity applies the cloud controller's own test of whether a Node's VM
@@ -130,7 +154,7 @@ func checkVMIdentity(e *examination) {
 			mend = append(mend, "--smbios1", smbios)
 		}
 		if len(f.Evidence) > 0 {
-			f.Mend = command(mend...)
+			f.Mend = hostCommand(mend...)
 			e.found(f)
 		}
 	}
@@ -139,7 +163,7 @@ func checkVMIdentity(e *examination) {
 func checkControlPlanes(e *examination) {
 	byHost, total := map[string][]*node{}, 0
 	for _, n := range e.nodes {
-		if _, is := n.Labels["node-role.kubernetes.io/control-plane"]; !is {
+		if _, is := n.Labels[controlPlaneRole]; !is {
 			continue
 		}
 		if total++; !e.blind(n.unknown) && n.vm != nil {
@@ -169,7 +193,7 @@ func checkControlPlanes(e *examination) {
 		if moved.vm.Ref.VMID == e.ownerVMID() {
 			moved = nodes[0] // That one would take the driver's disks off the host.
 		}
-		f.Mend = command("pvesh", "create", vmAPI(moved.vm, "migrate"), "--target", target, "--online", 1, "--with-local-disks", 1)
+		f.Mend = hostCommand("pvesh", "create", vmAPI(moved.vm, "migrate"), "--target", target, "--online", 1, "--with-local-disks", 1)
 		e.found(f)
 	}
 }

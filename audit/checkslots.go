@@ -25,19 +25,19 @@ func checkSlots(e *examination) {
 		}
 		e.found(Finding{
 			Severity: Warning, Subject: n.Name, Summary: "the node is near its limit of volumes",
-			Evidence: []string{fmt.Sprintf("%d of %d slots are taken", used, limit)}, Mend: moreSlotsCommand(n),
+			Evidence: []string{fmt.Sprintf("%d of %d slots are taken", used, limit)}, Mend: e.moreSlotsCommand(n),
 		})
 	}
 }
 
 // moreSlotsCommand raises a node's limit, or else keeps further pods away.
-func moreSlotsCommand(n *node) string {
+func (e *examination) moreSlotsCommand(n *node) string {
 	if _, limit := n.slots(); limit >= csi.LastSlot {
-		return command("kubectl", "cordon", n.Name)
+		return e.commands.Kubectl("cordon", n.Name)
 	}
 	// The node plugin reads the label only as it starts.
-	return command("kubectl", "label", "--overwrite", "node", n.Name, fmt.Sprintf("%s=%d", csi.LabelAttachmentLimit, csi.LastSlot)) + " && " +
-		command("kubectl", "delete", "pod", "-A", "-l", "app.kubernetes.io/name="+csi.ChartName, "--field-selector", "spec.nodeName="+n.Name)
+	return e.commands.Kubectl("label", "--overwrite", "node", n.Name, fmt.Sprintf("%s=%d", csi.LabelAttachmentLimit, csi.LastSlot)) + " && " +
+		e.commands.Kubectl("delete", "pod", "-A", "-l", "app.kubernetes.io/name="+csi.ChartName, "--field-selector", "spec.nodeName="+n.Name)
 }
 
 // tenant is a pod that a drain would have to move, with its volumes.
@@ -70,7 +70,7 @@ func (s *survey) tenants() map[*node][]*tenant {
 	open := slices.DeleteFunc(slices.Clone(s.nodes), func(n *node) bool { return !n.hasDriver || !n.isReady() || n.Spec.Unschedulable })
 	for from, tenants := range byNode {
 		for _, t := range tenants {
-			t.homes = slices.DeleteFunc(slices.Clone(open), func(n *node) bool { return n == from || !tolerates(t.pod, n) })
+			t.homes = slices.DeleteFunc(slices.Clone(open), func(n *node) bool { return n == from || untolerated(n.Spec.Taints, t.pod) != nil })
 			for _, v := range t.volumes {
 				zones := csi.Zones(v.pv)
 				t.homes = slices.DeleteFunc(t.homes, func(n *node) bool {
@@ -84,15 +84,6 @@ func (s *survey) tenants() map[*node][]*tenant {
 		})
 	}
 	return byNode
-}
-
-func tolerates(pod *corev1.Pod, n *node) bool {
-	return !slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-			return cmp.Or(t.Effect, taint.Effect) == taint.Effect && cmp.Or(t.Key, taint.Key) == taint.Key &&
-				(t.Operator == corev1.TolerationOpExists || t.Value == taint.Value)
-		})
-	})
 }
 
 func checkDrainSlots(e *examination) {
@@ -121,7 +112,7 @@ func checkDrainSlots(e *examination) {
 			e.found(Finding{
 				Severity: Warning, Subject: from.Name, Summary: "the node could not be drained, since the others lack the slots for its volumes",
 				Evidence: []string{"no room for " + describeTenants(stranded), "the first could run only on " + some(names(homes))},
-				Mend:     moreSlotsCommand(slices.MinFunc(homes, func(a, b *node) int { return cmp.Compare(a.limit, b.limit) })),
+				Mend:     e.moreSlotsCommand(slices.MinFunc(homes, func(a, b *node) int { return cmp.Compare(a.limit, b.limit) })),
 			})
 		}
 	}
@@ -139,8 +130,9 @@ func checkDrainNodes(e *examination) {
 			Evidence: []string{
 				fmt.Sprintf("no other node that takes pods is at storage %s on %s", handle.Storage, cmp.Or(handle.Zone, "any host")),
 				"that holds back " + describeTenants(pinned),
+				"to let them move, add a node on that host",
 			},
-			Mend: command("kubectl", "pve", "apply", "-f", "CLUSTER-FILE") + "  # after adding a node on that host",
+			Mend: e.commands.Plugin("volumes", "--by", "node"),
 		})
 	}
 }

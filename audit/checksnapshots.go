@@ -22,13 +22,13 @@ func checkSnapshots(e *examination) {
 		case v.newest != nil:
 			evidence = fmt.Sprintf("the newest, %s, is %s old", v.newest.Name, duration.HumanDuration(e.now.Sub(v.newest.Created)))
 		}
-		mend := command("kubectl", "pve", "snapshot", "create", "-n", v.claim.Namespace, v.claim.Name)
+		args := []string{"-n", v.claim.Namespace, v.claim.Name}
 		if v.handle.Format() != "" && len(v.attachments) > 0 {
-			mend += " --quiesce" // A file in use cannot be copied at one moment.
+			args = append(args, "--quiesce") // A file in use cannot be copied at one moment.
 		}
 		e.found(Finding{
 			Severity: Warning, Subject: v.name(), Summary: "the claim has no snapshot from the last " + duration.HumanDuration(e.options.SnapshotAge),
-			Evidence: []string{evidence}, Mend: mend,
+			Evidence: []string{evidence}, Mend: e.commands.Plugin("snapshot create", args...),
 		})
 	}
 }
@@ -49,7 +49,7 @@ func checkOperations(fenced bool) func(*examination) {
 						op.Phase, op.Snapshot, op.Holder, duration.HumanDuration(e.now.Sub(op.Updated))),
 					"to roll it back instead: " + op.AbortCommand,
 				},
-				Mend: op.FinishCommand,
+				Mend: op.FinishCommand, link: LinkClaim,
 			}
 			if !slices.ContainsFunc(e.volumes, func(v *volume) bool { return v.pv.Name == op.PersistentVolume }) {
 				f.Evidence[1], f.Mend = fmt.Sprintf("its volume %s has been deleted, so it cannot be finished", op.PersistentVolume), op.AbortCommand

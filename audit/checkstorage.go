@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot"
 )
@@ -104,11 +105,12 @@ func checkPoolData(e *examination) {
 		if e.blind(err) {
 			continue
 		}
-		mend := command("kubectl", "pve", "snapshot", "prune", "-A", "--keep-last", "NUMBER")
+		// Which snapshots can be spared is for their owner to say.
+		mend := e.commands.Plugin("snapshot list", "-A")
 		if storage, _ := e.storage(at.storage); storage.Type == "lvmthin" {
-			mend = command("lvextend", "--extents", "+20%LV", storage.VolumeGroup+"/"+storage.ThinPool)
+			mend = hostCommand("lvextend", "--extents", "+20%LV", storage.VolumeGroup+"/"+storage.ThinPool)
 		}
-		evidence := fmt.Sprintf("%s of %s are used on %s", gibibytes(status.Used), gibibytes(status.Total), at.host)
+		evidence := fmt.Sprintf("%s of %s are used on %s", words.Size(status.Used), words.Size(status.Total), at.host)
 		e.poolLow(at, "space", float64(status.Free)/float64(status.Total), evidence, mend)
 	}
 }
@@ -120,7 +122,7 @@ func checkPoolMetadata(e *examination) {
 		if free, err := e.metadataFree(at, storage); !e.blind(err) {
 			pool := storage.VolumeGroup + "/" + storage.ThinPool
 			e.poolLow(at, "metadata", free, fmt.Sprintf("thin pool %s on %s has used %.0f%% of its metadata", pool, at.host, 100*(1-free)),
-				command("lvextend", "--poolmetadatasize", "+1G", pool))
+				hostCommand("lvextend", "--poolmetadatasize", "+1G", pool))
 		}
 	}
 }
@@ -134,7 +136,7 @@ func (e *examination) metadataFree(at place, storage proxmox.Storage) (float64, 
 	}
 	measured := e.setup.hostPools.value
 	if i := slices.IndexFunc(measured, func(p snapshot.Pool) bool { return p.Host == at.host && p.Storage == at.storage }); i >= 0 {
-		return measured[i].MetadataFree, nil
+		return measured[i].ThinMetadataFree, nil
 	}
 	if errors.Is(pools.err, proxmox.ErrForbidden) {
 		return 0, errors.New("the token lacks Sys.Audit on /")

@@ -1,8 +1,6 @@
 package audit
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/kubepve/kubepve/csi"
@@ -20,91 +17,12 @@ import (
 	"github.com/kubepve/kubepve/proxmox"
 )
 
-const (
-	roleOperator        = "the operator"
-	roleDriver          = "the driver"
-	roleCloudController = "the cloud controller"
-)
-
-// account is a Proxmox token, or a user with a password, and who acts through it.
-type account struct {
-	role string
-	// id is empty if unknown says why it could not be found.
-	id      string
-	unknown error
-	rights  reading[proxmox.Permissions]
-	// expires is zero for never, and is the user's date if byUser.
-	expires reading[time.Time]
-	byUser  bool
-	// separated is true also when that is not known.
-	separated bool
-}
-
-func (a *account) user() string {
-	user, _ := pvetoken.SplitID(a.id)
-	return user
-}
-
-func (s *survey) readAccount(ctx context.Context, a *account, cloudController *corev1.Pod) {
-	pve := s.client.proxmox
-	if a.role == roleOperator {
-		a.id, a.rights.value = pve.TokenID(), s.rights
-		s.readExpiry(ctx, a)
-		return
-	}
-	config, err := csi.Config{}, s.driver.err
-	if a.role == roleCloudController {
-		config, err = s.cloudConfig(ctx, cloudController)
-	} else if err == nil {
-		config = s.driver.value.Config
-	}
-	connection, _ := config.Region(s.region)
-	if a.id = cmp.Or(connection.TokenID, connection.Username); a.id == "" {
-		a.unknown = fmt.Errorf("the token of %s: %w", a.role, cmp.Or(err, fmt.Errorf("its config holds none for the region %q", s.region)))
-		return
-	}
-	s.readExpiry(ctx, a)
-	// Asking as the token itself takes no privilege, and tries its secret too.
-	// But a secret is never sent to a Proxmox that is known not to have its token.
-	switch token, err := proxmox.ParseToken(connection.RevealToken()); {
-	case errors.Is(a.expires.err, proxmox.ErrNotFound):
-		a.rights.err = a.expires.err
-	case err == nil:
-		a.rights.value, a.rights.err = pve.As(token).Permissions(ctx, "")
-	default:
-		a.rights.value, a.rights.err = pve.Permissions(ctx, a.id)
-	}
-}
-
-func (s *survey) readExpiry(ctx context.Context, a *account) {
-	a.separated = a.id != a.user()
-	tokens, err := s.client.proxmox.Tokens(ctx, a.user())
-	i := slices.IndexFunc(tokens, func(t proxmox.TokenInfo) bool { return t.ID == a.id })
-	switch {
-	case errors.Is(err, proxmox.ErrForbidden):
-		a.expires.err = errors.New("the token lacks Sys.Audit on /access/groups")
-		return
-	case err != nil:
-		a.expires.err = err
-		return
-	case i >= 0:
-		a.expires.value, a.separated = tokens[i].Expires, tokens[i].PrivilegeSeparated
-	case a.id != a.user():
-		a.expires.err = fmt.Errorf("token %s %w", a.id, proxmox.ErrNotFound)
-		return
-	}
-	var users []proxmox.User
-	users, a.expires.err = s.client.proxmox.Users(ctx)
-	for _, user := range users {
-		if user.ID == a.user() && !user.Expires.IsZero() && (a.expires.value.IsZero() || user.Expires.Before(a.expires.value)) {
-			a.expires.value, a.byUser = user.Expires, true
-		}
-	}
-}
-
 // distinctAccounts leaves the operator out when it is borrowing the driver's token.
 func (e *examination) distinctAccounts() []*account {
 	accounts := e.setup.accounts
+	if e.driver.value != nil && len(e.driver.value.Config.Clusters) > 1 {
+		e.blind(errors.New("the driver has tokens for other regions too"))
+	}
 	if accounts[0].id == accounts[1].id {
 		accounts = accounts[1:]
 	}
@@ -116,19 +34,18 @@ func checkPrivileges(e *examination) {
 		return
 	}
 	for _, a := range e.distinctAccounts() {
-		f := Finding{Severity: Error, Subject: strings.ReplaceAll(strings.TrimPrefix(a.role, "the "), " ", "-")}
+		f := Finding{Severity: Error, Subject: subjectOf(a.role)}
 		expired := !a.expires.value.IsZero() && a.expires.value.Before(e.now)
-		if errors.Is(a.rights.err, proxmox.ErrUnauthorized) || errors.Is(a.rights.err, proxmox.ErrNotFound) {
-			if !expired {
-				user, name := pvetoken.SplitID(a.id)
-				f.Summary = fmt.Sprintf("Proxmox refuses the token of %s", a.role)
-				f.Evidence = []string{a.id + ": " + a.rights.err.Error(), "put a new token in its Secret and restart it; for a cluster from a file, apply does that"}
-				f.Mend = command("pveum", "user", "token", "add", user, name+"-new", "--privsep", 0)
-				e.found(f)
-			}
+		if !expired && (errors.Is(a.rights.err, proxmox.ErrUnauthorized) || errors.Is(a.rights.err, proxmox.ErrNotFound)) {
+			user, name := pvetoken.SplitID(a.id)
+			f.Summary = fmt.Sprintf("Proxmox refuses the token of %s", a.role)
+			f.Evidence = []string{a.id + ": " + a.rights.err.Error(), "put a new token in its Secret and restart it; for a cluster from a file, apply does that"}
+			f.Mend = hostCommand("pveum", "user", "token", "add", user, name+"-new", "--privsep", 0)
+			e.found(f)
 			continue
 		}
-		if e.blind(a.rights.err) {
+		if e.blind(a.untried); a.rights.err != nil {
+			e.blind(fmt.Errorf("the rights of %s: %w", a.role, a.rights.err))
 			continue
 		}
 		missing := map[string][]string{}
@@ -254,7 +171,7 @@ func (a *account) grantCommand(missing map[string][]string) string {
 		} else {
 			grant = append(grant, "--users", a.user())
 		}
-		commands = append(commands, command("pveum", "role", "add", role, "--privs", strings.Join(slices.Compact(privileges), ",")), command(grant...))
+		commands = append(commands, hostCommand("pveum", "role", "add", role, "--privs", strings.Join(slices.Compact(privileges), ",")), hostCommand(grant...))
 	}
 	return strings.Join(commands, " && ")
 }
@@ -263,7 +180,7 @@ func checkExpiry(e *examination) {
 	seen := map[string]bool{}
 	for _, a := range e.distinctAccounts() {
 		left := a.expires.value.Sub(e.now)
-		if errors.Is(a.expires.err, proxmox.ErrNotFound) || e.blind(a.expires.err) || a.expires.value.IsZero() || left > e.options.TokenNotice || seen[a.id] {
+		if e.blind(a.expires.err) || a.expires.value.IsZero() || left > e.options.TokenNotice || seen[a.id] {
 			continue
 		}
 		seen[a.id] = true
@@ -272,10 +189,10 @@ func checkExpiry(e *examination) {
 		f := Finding{
 			Severity: Warning, Subject: a.id, Summary: fmt.Sprintf("the token of %s expires in %s", a.role, duration.HumanDuration(left)),
 			Evidence: []string{"it is valid until " + a.expires.value.UTC().Format(time.RFC3339)},
-			Mend:     command("pveum", "user", "token", "modify", user, name, "--expire", inAYear),
+			Mend:     hostCommand("pveum", "user", "token", "modify", user, name, "--expire", inAYear),
 		}
 		if a.byUser {
-			f.Evidence, f.Mend = append(f.Evidence, "that is when its user expires"), command("pveum", "user", "modify", user, "--expire", inAYear)
+			f.Evidence, f.Mend = append(f.Evidence, "that is when its user expires"), hostCommand("pveum", "user", "modify", user, "--expire", inAYear)
 		}
 		if left < 0 {
 			f.Severity, f.Summary = Error, fmt.Sprintf("the token of %s has expired", a.role)

@@ -17,7 +17,11 @@ type DoctorOptions struct {
 	SnapshotAge time.Duration
 	// WithoutSnapshots lists namespaces whose claims need none.
 	WithoutSnapshots []string
-	// TokenNotice is how long before a token expires to warn, by default 14 days.
+	// SnapshotsKept is how many snapshots of each claim are kept by schedules that
+	// are no CronJob, such as a systemd timer. CronJobs are read.
+	SnapshotsKept int
+	// TokenNotice is how long before a token or a certificate expires to warn, by
+	// default 14 days.
 	TokenNotice time.Duration
 }
 
@@ -36,9 +40,16 @@ var linkCheckers = []checker{
 	{DiskMissing, checkDisksExist},
 	{TopologyLabel, checkTopology},
 	{ProviderID, checkProviderIDs},
+	{VolumeUnreachable, checkVolumesReachable},
+	{RestoreUnfinished, checkOperations(false)},
+	{FenceUp, checkOperations(true)},
 }
 
 var checkers = slices.Concat(linkCheckers, []checker{
+	{DriverDown, checkDriverRuns},
+	{DriverRegion, checkDriverRegion},
+	{ClassUnreachable, checkClassesReachable},
+	{ClaimUnbound, checkClaims},
 	{VMIdentity, checkVMIdentity},
 	{BootDiskInSlot, checkBootDisks},
 	{VolumeReleased, checkReleased},
@@ -49,14 +60,14 @@ var checkers = slices.Concat(linkCheckers, []checker{
 	{ControlPlanesTogether, checkControlPlanes},
 	{TokenPrivileges, checkPrivileges},
 	{TokenExpiry, checkExpiry},
+	{CertificateExpiry, checkCertificates},
 	{PoolData, checkPoolData},
 	{PoolMetadata, checkPoolMetadata},
-	{OwnerVMID, checkOwnerVMID},
+	{VolumeGroupMetadata, checkVolumeGroups},
+	{OwnerVMID, checkOwnerVMIDs},
 	{EncryptionSecret, checkPassphrases},
 	{EncryptionMemory, checkPluginMemory},
 	{SnapshotOld, checkSnapshots},
-	{RestoreUnfinished, checkOperations(false)},
-	{FenceUp, checkOperations(true)},
 })
 
 // Checks returns the names of all checks.
@@ -77,8 +88,8 @@ func (c *Client) Doctor(ctx context.Context, opts DoctorOptions) (*Report, error
 			return nil, fmt.Errorf("there is no check %q to skip; there are %v", check, Checks())
 		}
 	}
-	if opts.SnapshotAge < 0 || opts.TokenNotice < 0 {
-		return nil, errors.New("the age of snapshots and the notice for tokens cannot be negative")
+	if opts.SnapshotAge < 0 || opts.TokenNotice < 0 || opts.SnapshotsKept < 0 {
+		return nil, errors.New("the age and number of snapshots and the notice for tokens cannot be negative")
 	}
 	opts.SnapshotAge, opts.TokenNotice = cmp.Or(opts.SnapshotAge, 48*time.Hour), cmp.Or(opts.TokenNotice, 14*24*time.Hour)
 	s, err := c.survey(ctx, scope{setup: true, snapshots: !slices.Contains(opts.Skip, SnapshotOld)})

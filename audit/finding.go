@@ -3,10 +3,10 @@ package audit
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/kubepve/kubepve/cmdline"
 )
 
 // Check names one kind of fault. The names are stable.
@@ -21,6 +21,11 @@ const (
 	DetachStuck           Check = "detach-stuck"
 	BootDiskInSlot        Check = "boot-disk-in-slot"
 	DiskMissing           Check = "disk-missing"
+	VolumeUnreachable     Check = "volume-unreachable"
+	ClassUnreachable      Check = "class-unreachable"
+	ClaimUnbound          Check = "claim-unbound"
+	DriverDown            Check = "driver-down"
+	DriverRegion          Check = "driver-region"
 	VolumeReleased        Check = "volume-released"
 	DiskWithoutVolume     Check = "disk-without-volume"
 	SlotsLow              Check = "slots-low"
@@ -32,8 +37,10 @@ const (
 	ControlPlanesTogether Check = "control-planes-together"
 	TokenPrivileges       Check = "token-privileges"
 	TokenExpiry           Check = "token-expiry"
+	CertificateExpiry     Check = "certificate-expiry"
 	PoolData              Check = "pool-data"
 	PoolMetadata          Check = "pool-metadata"
+	VolumeGroupMetadata   Check = "volume-group-metadata"
 	OwnerVMID             Check = "owner-vmid"
 	EncryptionSecret      Check = "encryption-secret"
 	EncryptionMemory      Check = "encryption-memory"
@@ -146,17 +153,11 @@ func (r *Report) sort() {
 	})
 }
 
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-// command writes a command line that is safe to paste, whatever the names in it.
-func command(words ...any) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		if quoted[i] = fmt.Sprint(word); !plainWord.MatchString(quoted[i]) {
-			quoted[i] = "'" + strings.ReplaceAll(quoted[i], "'", `'\''`) + "'"
-		}
+// hostCommand writes a command for a root shell on a Proxmox host.
+func hostCommand(args ...any) string {
+	texts := make([]string, len(args))
+	for i, arg := range args {
+		texts[i] = fmt.Sprint(arg)
 	}
-	return strings.Join(quoted, " ")
+	return cmdline.Join(texts...)
 }
-
-func gibibytes(size int64) string { return fmt.Sprintf("%.1f GiB", float64(size)/(1<<30)) }

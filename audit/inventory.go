@@ -46,6 +46,8 @@ const (
 	Attached Status = "Attached"
 	// Detached is on its storage, and in no VM.
 	Detached Status = "Detached"
+	// Fenced refuses pods, until its restore or quiesced snapshot has ended.
+	Fenced Status = "Fenced"
 	// Broken has [Volume.Problems], or has lost its PersistentVolume.
 	Broken Status = "Broken"
 	// Unknown could not be followed all the way.
@@ -126,7 +128,9 @@ func (s *survey) warnings(report *Report) []string {
 			warnings = append(warnings, gap.Reason)
 		}
 	}
-	if s.snapshots.err != nil && s.client.snapshots != nil {
+	if err := s.regionMismatch(); err != nil {
+		warnings = append(warnings, err.Error())
+	} else if s.snapshots.err != nil && s.client.snapshots != nil {
 		warnings = append(warnings, "reading snapshots: "+s.snapshots.err.Error())
 	}
 	slices.Sort(warnings)
@@ -144,13 +148,17 @@ type trail struct {
 	node       *node
 	holder     *holder
 	findings   []Finding
+	// fenceUnknown says why it is not known whether the claim is fenced.
+	fenceUnknown error
 }
 
 // trails returns one for each claim that has, or asks for, a volume of the driver.
 func (s *survey) trails(report *Report) []trail {
-	ofVolume, ofNode := map[*volume][]Finding{}, map[*node][]Finding{}
+	ofClaim, ofVolume, ofNode := map[string][]Finding{}, map[*volume][]Finding{}, map[*node][]Finding{}
 	for _, f := range report.Findings {
-		if f.volume != nil {
+		if f.link == LinkClaim {
+			ofClaim[f.Subject] = append(ofClaim[f.Subject], f)
+		} else if f.volume != nil {
 			ofVolume[f.volume] = append(ofVolume[f.volume], f)
 		} else if f.node != nil {
 			ofNode[f.node] = append(ofNode[f.node], f)
@@ -163,23 +171,28 @@ func (s *survey) trails(report *Report) []trail {
 	var trails []trail
 	for i := range s.claims {
 		claim := &s.claims[i]
-		t := trail{claim: claim, pods: pods[claimKey(claim)], volume: volumes[claim]}
-		for j, class := range s.classes {
-			if name := claim.Spec.StorageClassName; name != nil && *name == class.Name {
-				t.class = &s.classes[j]
-			}
-		}
+		t := trail{claim: claim, class: s.classOf(claim), pods: pods[claimKey(claim)], volume: volumes[claim], fenceUnknown: s.operations.err}
 		if t.volume == nil && (t.class == nil || claim.Status.Phase == corev1.ClaimBound) {
 			continue
 		}
 		s.follow(&t)
-		t.findings = slices.Concat(ofVolume[t.volume], ofNode[t.node])
+		t.findings = slices.Concat(ofClaim[claimKey(claim)], ofVolume[t.volume], ofNode[t.node])
 		trails = append(trails, t)
 	}
 	slices.SortFunc(trails, func(a, b trail) int {
 		return cmp.Or(cmp.Compare(a.claim.Namespace, b.claim.Namespace), cmp.Compare(a.claim.Name, b.claim.Name))
 	})
 	return trails
+}
+
+// classOf returns nil unless the claim's class is one of the driver's.
+func (s *survey) classOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
+	for i := range s.classes {
+		if name := claim.Spec.StorageClassName; name != nil && *name == s.classes[i].Name {
+			return &s.classes[i]
+		}
+	}
+	return nil
 }
 
 // follow goes by where the volume is attached, then by where its disk is, and
@@ -205,6 +218,8 @@ func (s *survey) follow(t *trail) {
 
 func (t trail) status() Status {
 	switch v, a := t.volume, t.attachment; {
+	case slices.ContainsFunc(t.findings, func(f Finding) bool { return f.Check == FenceUp }):
+		return Fenced
 	case len(t.findings) > 0, t.claim.Status.Phase == corev1.ClaimLost:
 		return Broken
 	case v == nil:

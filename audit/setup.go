@@ -20,10 +20,14 @@ import (
 type setup struct {
 	version reading[proxmox.Version]
 	// cloudController is one of its pods, if the cluster has it.
-	cloudController *corev1.Pod
-	accounts        []*account
-	thinPools       map[string]*reading[[]proxmox.ThinPool]
-	// hostPools stand in for thinPools where the token may not read those.
+	cloudController   *corev1.Pod
+	cloudControllerCA reading[[]byte]
+	kubernetesCAs     []bundle
+	accounts          []*account
+	thinPools         map[string]*reading[[]proxmox.ThinPool]
+	schedules         reading[[]schedule]
+	// hostPools are read on the hosts. They also stand in for thinPools where the
+	// token may not read those.
 	hostPools   reading[[]snapshot.Pool]
 	passphrases map[csi.SecretRef]*reading[bool]
 }
@@ -34,10 +38,13 @@ func (s *survey) readSetup(ctx context.Context, opts DoctorOptions) *setup {
 	var group sync.WaitGroup
 	read(&group, &u.version, func() (proxmox.Version, error) { return pve.Version(ctx) })
 
+	group.Go(func() { u.kubernetesCAs = s.readKubernetesCAs(ctx) })
+
 	u.accounts = []*account{{role: roleOperator}, {role: roleDriver}}
 	if found := s.programs("proxmox-cloud-controller-manager"); len(found) > 0 {
 		u.cloudController = found[0].pod
 		u.accounts = append(u.accounts, &account{role: roleCloudController})
+		read(&group, &u.cloudControllerCA, func() ([]byte, error) { return s.readMountedCA(ctx, u.cloudController) })
 	}
 	for _, a := range u.accounts {
 		group.Go(func() { s.readAccount(ctx, a, u.cloudController) })
@@ -48,10 +55,13 @@ func (s *survey) readSetup(ctx context.Context, opts DoctorOptions) *setup {
 			u.thinPools[at.host] = onHost(s, &group, at.host, func() ([]proxmox.ThinPool, error) { return pve.ThinPools(ctx, at.host) })
 		}
 	}
-	if s.client.snapshots != nil && len(u.thinPools) > 0 && !s.rights.Has("/", "Sys.Audit") && !slices.Contains(opts.Skip, PoolMetadata) {
-		read(&group, &u.hostPools, func() ([]snapshot.Pool, error) {
-			return s.client.snapshots.Pools(ctx, snapshot.Selection{All: true, AllNamespaces: true})
-		})
+	u.hostPools.err = errNoHostAccess
+	wanted := !slices.Contains(opts.Skip, VolumeGroupMetadata) || !slices.Contains(opts.Skip, PoolMetadata) && !s.rights.Has("/", "Sys.Audit")
+	if wanted && len(s.volumeGroups()) > 0 {
+		read(&group, &u.schedules, func() ([]schedule, error) { return s.readSchedules(ctx) })
+		if s.client.snapshots != nil {
+			read(&group, &u.hostPools, func() ([]snapshot.Pool, error) { return s.client.snapshots.Pools(ctx, everyClaim) })
+		}
 	}
 
 	for i := range s.classes {
@@ -113,3 +123,5 @@ func (s *survey) cloudConfig(ctx context.Context, pod *corev1.Pod) (csi.Config, 
 	}
 	return csi.Config{}, err
 }
+
+var everyClaim = snapshot.Selection{All: true, AllNamespaces: true}

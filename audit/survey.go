@@ -10,10 +10,12 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot"
@@ -21,10 +23,13 @@ import (
 
 // survey is all that one call has read. The checks only look at it.
 type survey struct {
-	client *Client
-	scope  scope
-	now    time.Time
-	region string
+	client   *Client
+	commands cmdline.Builder
+	scope    scope
+	now      time.Time
+	// region is this Proxmox cluster's. givenRegion is what the caller or the
+	// driver's config calls it, which differs if they are wrong.
+	region, givenRegion string
 
 	claims      []corev1.PersistentVolumeClaim
 	pvs         []corev1.PersistentVolume
@@ -64,7 +69,7 @@ type scope struct {
 	// namespace and selector narrow the claims, and the namespace the pods too.
 	namespace, selector string
 	snapshots           bool
-	// setup adds the driver's installation and unfinished restores.
+	// setup adds the driver's installation.
 	setup bool
 	// rereadAll reads all of Kubernetes again after Proxmox, not just attachments.
 	rereadAll bool
@@ -80,24 +85,13 @@ func read[T any](group *sync.WaitGroup, into *reading[T], f func() (T, error)) {
 	group.Go(func() { into.value, into.err = f() })
 }
 
-// all runs the steps at once, and returns every error.
-func all(steps ...func() error) error {
-	errs := make([]error, len(steps))
-	var group sync.WaitGroup
-	for i, step := range steps {
-		group.Go(func() { errs[i] = step() })
-	}
-	group.Wait()
-	return errors.Join(errs...)
-}
-
 var errNoHostAccess = errors.New("snapshots are read on the hosts, and no way to reach them was given")
 
 // survey reads Proxmox between two readings of the attachments. The driver makes
 // an attachment before it plugs a disk in, and removes it after unplugging. So
 // whichever is under way, one of the two readings accounts for the disk.
 func (c *Client) survey(ctx context.Context, scope scope) (*survey, error) {
-	s := &survey{client: c, scope: scope, now: time.Now(), snapshots: reading[[]snapshot.Snapshot]{err: errNoHostAccess}}
+	s := &survey{client: c, commands: c.commands, scope: scope, now: time.Now(), snapshots: reading[[]snapshot.Snapshot]{err: errNoHostAccess}}
 	ctx, cancel := context.WithCancel(ctx)
 	var slow, setup sync.WaitGroup
 	defer slow.Wait()
@@ -107,11 +101,14 @@ func (c *Client) survey(ctx context.Context, scope scope) (*survey, error) {
 	}
 	if scope.setup {
 		read(&setup, &s.driver, func() (*csi.Installation, error) { return csi.Find(ctx, c.kube) })
-		read(&setup, &s.operations, func() ([]snapshot.Operation, error) {
-			return snapshot.Unfinished(ctx, c.config, snapshot.WithCommands(c.commands))
-		})
 	}
-	err := all(func() error { return s.readKubernetes(ctx) }, func() error { return s.readCluster(ctx) })
+	read(&setup, &s.operations, func() ([]snapshot.Operation, error) {
+		return snapshot.Unfinished(ctx, c.config, snapshot.WithCommands(c.commands))
+	})
+	var reads errgroup.Group
+	reads.Go(func() error { return s.readKubernetes(ctx) })
+	reads.Go(func() error { return s.readCluster(ctx) })
+	err := reads.Wait()
 	if setup.Wait(); err != nil {
 		return nil, err
 	}
@@ -130,6 +127,7 @@ func (c *Client) survey(ctx context.Context, scope scope) (*survey, error) {
 		return nil, err
 	}
 	slow.Wait()
+	s.correctRegion()
 	s.joinNodes()
 	s.joinVolumes()
 	return s, ctx.Err()
@@ -157,7 +155,8 @@ func list[L any](ctx context.Context, kind string, f func(context.Context, metav
 
 func (s *survey) readKubernetes(ctx context.Context) error {
 	core, storage, every := s.client.kube.CoreV1(), s.client.kube.StorageV1(), metav1.ListOptions{}
-	err := all(
+	var reads errgroup.Group
+	for _, step := range []func() error{
 		list(ctx, "claims", core.PersistentVolumeClaims(s.scope.namespace).List, metav1.ListOptions{LabelSelector: s.scope.selector},
 			func(l *corev1.PersistentVolumeClaimList) { s.claims = l.Items }),
 		list(ctx, "pods", core.Pods(s.scope.namespace).List, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"},
@@ -169,16 +168,10 @@ func (s *survey) readKubernetes(ctx context.Context) error {
 			s.classes = slices.DeleteFunc(l.Items, func(c storagev1.StorageClass) bool { return c.Provisioner != csi.DriverName })
 		}),
 		func() error { return s.readAttachments(ctx) },
-	)
-	return firstIfAll(err, 7)
-}
-
-// firstIfAll keeps one error of steps that all failed, since they share a cause.
-func firstIfAll(err error, steps int) error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && len(joined.Unwrap()) == steps { // Only the outermost.
-		return joined.Unwrap()[0]
+	} {
+		reads.Go(step)
 	}
-	return err
+	return reads.Wait()
 }
 
 func (s *survey) readAttachments(ctx context.Context) error {
@@ -212,4 +205,49 @@ func (s *survey) settleRegion() error {
 	}
 	s.region = strings.Join(names, "")
 	return nil
+}
+
+// correctRegion believes the Nodes that run in this Proxmox cluster, and their
+// volumes, over a given region that none of them has. Otherwise one typo would
+// make every Node look wrong.
+func (s *survey) correctRegion() {
+	s.givenRegion = s.region
+	hasVolumes, isHere := map[string]bool{}, map[string]bool{}
+	for i := range s.pvs {
+		if handle, err := csi.HandleOf(&s.pvs[i]); err == nil {
+			hasVolumes[handle.Region] = true
+		}
+	}
+	for _, vm := range s.readVMs() {
+		isHere[vm.UUID] = vm.UUID != ""
+	}
+	used, labelled := map[string]bool{}, false
+	for _, n := range s.kubeNodes {
+		if !isHere[strings.ToLower(n.Status.NodeInfo.SystemUUID)] {
+			continue
+		}
+		label, _ := csi.NodeTopology(n.Labels)
+		labelled = labelled || label == s.region
+		if region, _, err := csi.ParseProviderID(n.Spec.ProviderID); err == nil {
+			used[region] = true
+		} else if hasVolumes[label] {
+			used[label] = true
+		}
+	}
+	for region := range used {
+		if len(used) == 1 && !hasVolumes[s.region] && (hasVolumes[region] || !labelled) {
+			s.region = region
+		}
+	}
+	if s.regionMismatch() != nil && s.client.snapshots != nil {
+		s.snapshots = reading[[]snapshot.Snapshot]{err: s.regionMismatch()}
+	}
+}
+
+// regionMismatch is nil unless the given region was overruled.
+func (s *survey) regionMismatch() error {
+	if s.givenRegion == "" || s.givenRegion == s.region {
+		return nil
+	}
+	return fmt.Errorf("the region is given as %q, but the Nodes in this Proxmox cluster are in %q", s.givenRegion, s.region)
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
 )
@@ -19,12 +21,12 @@ func (p place) String() string { return p.storage + " on " + p.host }
 
 func (s *survey) readCluster(ctx context.Context) error {
 	pve := s.client.proxmox
-	return firstIfAll(all(
-		func() (err error) { s.guests, err = pve.Guests(ctx); return err },
-		func() (err error) { s.hosts, err = pve.Hosts(ctx); return err },
-		func() (err error) { s.storages, err = pve.Storages(ctx); return err },
-		func() (err error) { s.rights, err = pve.Permissions(ctx, ""); return err },
-	), 4)
+	var reads errgroup.Group
+	reads.Go(func() (err error) { s.guests, err = pve.Guests(ctx); return err })
+	reads.Go(func() (err error) { s.hosts, err = pve.Hosts(ctx); return err })
+	reads.Go(func() (err error) { s.storages, err = pve.Storages(ctx); return err })
+	reads.Go(func() (err error) { s.rights, err = pve.Permissions(ctx, ""); return err })
+	return reads.Wait()
 }
 
 // readHosts reads each VM's config and each storage's disks. What cannot be read
@@ -51,7 +53,12 @@ func (s *survey) readHosts(ctx context.Context) {
 	for _, host := range s.hosts {
 		s.space[host.Name] = onHost(s, &group, host.Name, func() ([]proxmox.StorageStatus, error) { return pve.HostStorages(ctx, host.Name) })
 	}
-	for _, storage := range s.driverStorages() {
+	// The region is not final yet, so the storages of every region are read.
+	named := s.storagesOf(func(string) bool { return true })
+	for _, storage := range s.storages {
+		if !named[storage.Name] {
+			continue
+		}
 		for _, at := range s.places(storage) {
 			s.listings[at] = onHost(s, &group, at.host, func() ([]proxmox.Volume, error) {
 				return pve.Volumes(ctx, at.host, at.storage, proxmox.ContentImages)
@@ -110,7 +117,7 @@ func (s *survey) unreadVMs() []error {
 	return reasons
 }
 
-// namedVMIDs returns the VMIDs that Nodes claim, and the driver's owner.
+// namedVMIDs returns the VMIDs that Nodes claim, and the owners of the driver's disks.
 func (s *survey) namedVMIDs() []int {
 	var vmids []int
 	for i := range s.kubeNodes {
@@ -120,6 +127,11 @@ func (s *survey) namedVMIDs() []int {
 	}
 	if s.scope.setup {
 		vmids = append(vmids, s.ownerVMID())
+		for i := range s.pvs {
+			if handle, err := csi.HandleOf(&s.pvs[i]); err == nil && handle.Owner() != 0 {
+				vmids = append(vmids, handle.Owner())
+			}
+		}
 	}
 	return vmids
 }
@@ -139,6 +151,10 @@ func (s *survey) driverStorages() []proxmox.Storage {
 }
 
 func (s *survey) namedStorages() map[string]bool {
+	return s.storagesOf(func(region string) bool { return region == s.region })
+}
+
+func (s *survey) storagesOf(chosen func(region string) bool) map[string]bool {
 	named := map[string]bool{}
 	for _, class := range s.classes {
 		if name := class.Parameters[csi.ParamStorage]; name != "" {
@@ -146,7 +162,7 @@ func (s *survey) namedStorages() map[string]bool {
 		}
 	}
 	for i := range s.pvs {
-		if handle, err := csi.HandleOf(&s.pvs[i]); err == nil && handle.Region == s.region {
+		if handle, err := csi.HandleOf(&s.pvs[i]); err == nil && chosen(handle.Region) {
 			named[handle.Storage] = true
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
@@ -38,6 +40,12 @@ type world struct {
 	pvs         []*corev1.PersistentVolume
 	pods        []*corev1.Pod
 	attachments []*storagev1.VolumeAttachment
+	// driver has the pods of the driver.
+	driver   []*corev1.Pod
+	classes  []*storagev1.StorageClass
+	cronJobs []*unstructured.Unstructured
+	// ca is what the API server publishes.
+	ca []byte
 
 	latency  time.Duration
 	requests atomic.Int64
@@ -54,6 +62,7 @@ func newWorld(hosts, nodes int) *world {
 	}
 	w := &world{sim: must(proxmoxtest.New(config))}
 	must(w.sim.Listen("", "127.0.0.1:0"))
+	w.addDriverPod("controller", "node-0")
 	w.server = httptest.NewServer(w)
 	for i := range nodes {
 		w.addNode(i, config.Hosts[i%hosts].Name)
@@ -83,9 +92,18 @@ func (w *world) addNode(i int, host string) {
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 		},
 	})
+	w.addDriverPod("node", name)
 	w.csiNodes = append(w.csiNodes, &storagev1.CSINode{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: csi.DriverName, Allocatable: &storagev1.VolumeNodeResources{Count: new(int32(24))}}}},
+	})
+}
+
+func (w *world) addDriverPod(part, node string) {
+	w.driver = append(w.driver, &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: csi.DefaultNamespace, Name: part + "-" + node},
+		Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: csi.ChartName + "-" + part}}},
+		Status:     corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
 	})
 }
 
@@ -150,9 +168,13 @@ func (w *world) ServeHTTP(response http.ResponseWriter, r *http.Request) {
 	w.requests.Add(1)
 	time.Sleep(w.latency)
 	kind := path.Base(r.URL.Path)
+	if kind == "extension-apiserver-authentication" {
+		w.encoded.Store(kind, must(json.Marshal(corev1.ConfigMap{Data: map[string]string{"client-ca-file": string(w.ca)}})))
+	}
 	items, served := map[string]any{
 		"nodes": w.nodes, "csinodes": w.csiNodes, "persistentvolumeclaims": w.claims, "persistentvolumes": w.pvs,
-		"pods": w.pods, "volumeattachments": w.attachments, "storageclasses": nil, "deployments": nil,
+		"pods": slices.Concat(w.pods, w.driver), "cronjobs": w.cronJobs, "volumeattachments": w.attachments, "storageclasses": w.classes, "deployments": nil,
+		"extension-apiserver-authentication": nil,
 	}[kind]
 	if !served || strings.Contains(r.URL.Path, "kubepve.dev") {
 		http.NotFound(response, r)

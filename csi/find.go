@@ -24,6 +24,8 @@ type Installation struct {
 	// Controller names the controller's Deployment. It is empty if the caller
 	// may read the config but not the Deployment.
 	Controller string
+	// ScaledToZero says that the Deployment asks for no pod.
+	ScaledToZero bool
 	// SecretName and SecretKey locate the config. They are empty if it is not
 	// in a Secret.
 	SecretName, SecretKey string
@@ -31,6 +33,8 @@ type Installation struct {
 	Config Config
 	// CA holds, as PEM, the certificates mounted for the controller to trust.
 	CA []byte
+	// CAHidden says that the caller may not read some of them.
+	CAHidden bool
 }
 
 // Find returns the driver's config, however the driver was installed: it finds
@@ -55,9 +59,7 @@ func Find(ctx context.Context, kube kubernetes.Interface) (*Installation, error)
 	}
 	if len(found) > 1 {
 		// One that is scaled to zero has been replaced by another.
-		running := slices.DeleteFunc(slices.Clone(found), func(d *appsv1.Deployment) bool {
-			return d.Spec.Replicas != nil && *d.Spec.Replicas == 0
-		})
+		running := slices.DeleteFunc(slices.Clone(found), scaledToZero)
 		if len(running) != 1 {
 			return nil, fmt.Errorf("both %s/%s and %s/%s are controllers of the CSI driver: give the Proxmox endpoint and token yourself",
 				found[0].Namespace, found[0].Name, found[1].Namespace, found[1].Name)
@@ -103,13 +105,16 @@ func findByName(ctx context.Context, kube kubernetes.Interface) *Installation {
 			continue
 		}
 		found := &Installation{Namespace: namespace, SecretName: ChartName, SecretKey: ConfigKey, Config: config}
-		if ca, err := kube.CoreV1().ConfigMaps(namespace).Get(ctx, caName(ChartName), metav1.GetOptions{}); err == nil {
+		ca, err := kube.CoreV1().ConfigMaps(namespace).Get(ctx, caName(ChartName), metav1.GetOptions{})
+		if found.CAHidden = apierrors.IsForbidden(err); err == nil {
 			found.CA = []byte(ca.Data[caKey])
 		}
 		return found
 	}
 	return nil
 }
+
+func scaledToZero(d *appsv1.Deployment) bool { return d.Spec.Replicas != nil && *d.Spec.Replicas == 0 }
 
 func controllerContainer(d *appsv1.Deployment) *corev1.Container {
 	containers := d.Spec.Template.Spec.Containers
@@ -129,7 +134,7 @@ func readController(ctx context.Context, kube kubernetes.Interface, d *appsv1.De
 	if err != nil {
 		return nil, err
 	}
-	found := &Installation{Namespace: d.Namespace, Controller: d.Name, SecretName: file.secret, SecretKey: file.key}
+	found := &Installation{Namespace: d.Namespace, Controller: d.Name, ScaledToZero: scaledToZero(d), SecretName: file.secret, SecretKey: file.key}
 	if found.Config, err = ParseConfig(file.data); err != nil {
 		return nil, err
 	}
@@ -150,6 +155,7 @@ func readController(ctx context.Context, kube kubernetes.Interface, d *appsv1.De
 		if err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
 		}
+		found.CAHidden = found.CAHidden || err != nil
 		for _, f := range files {
 			found.CA = append(append(found.CA, f.data...), '\n')
 		}

@@ -20,10 +20,15 @@ type Pool struct {
 	Storage string `json:"storage"`
 	Total   int64  `json:"total"`
 	Free    int64  `json:"free"`
-	// DataFree and MetadataFree run from 0 to 1. A storage that keeps no
-	// metadata apart has 1.
+	// DataFree and MetadataFree run from 0 to 1. The second is the lesser of a
+	// thin pool's and its volume group's, and 1 on other storages.
 	DataFree     float64 `json:"dataFree"`
 	MetadataFree float64 `json:"metadataFree"`
+	// ThinMetadataFree is that of the thin pool alone.
+	ThinMetadataFree float64 `json:"-"`
+	// These are the volume group's metadata area, in bytes.
+	GroupMetadataSize int64 `json:"groupMetadataSize,omitempty"`
+	GroupMetadataFree int64 `json:"groupMetadataFree,omitempty"`
 }
 
 type poolKey struct{ zone, storage, host string }
@@ -140,7 +145,8 @@ func (s *survey) room() []Pool {
 		if space := p.report.Space; p.err == nil && space.Total > 0 {
 			pools = append(pools, Pool{
 				Host: p.zone, Storage: p.storage, Total: space.Total, Free: space.Free,
-				DataFree: float64(space.Free) / float64(space.Total), MetadataFree: space.MetadataFree,
+				DataFree: float64(space.Free) / float64(space.Total), MetadataFree: min(space.MetadataFree, space.GroupFree()),
+				ThinMetadataFree: space.MetadataFree, GroupMetadataSize: space.GroupMetadataSize, GroupMetadataFree: space.GroupMetadataFree,
 			})
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/snapshot/storage/internal/script"
 )
 
@@ -41,9 +42,12 @@ type Volume struct {
 // Space says how much room a storage has.
 type Space struct {
 	Total, Free int64
-	// MetadataFree is the free share, from 0 to 1, of the metadata of a thin
-	// pool or of its volume group, whichever is less. It is 1 on other storages.
+	// MetadataFree is the free share, from 0 to 1, of a thin pool's metadata. It
+	// is 1 on other storages.
 	MetadataFree float64
+	// These are of the area in which an LVM volume group lists its volumes and
+	// snapshots, in bytes. They are 0 on other storages.
+	GroupMetadataSize, GroupMetadataFree int64
 	// Instant says that a snapshot of an open volume is of one moment.
 	Instant bool
 }
@@ -51,16 +55,27 @@ type Space struct {
 // Check returns an error that wraps [ErrNoSpace] if less than floor, a share
 // from 0 to 1, of the data or metadata is free, or if nothing is.
 func (s Space) Check(floor float64) error {
-	const gib, remedy = 1 << 30, "prune snapshots or extend the storage"
-	if s.Free <= 0 || float64(s.Free) < floor*float64(s.Total) {
-		return fmt.Errorf("%w: %.1f of %.1f GiB are free, and the floor is %.4g%%; %s",
-			ErrNoSpace, float64(s.Free)/gib, float64(s.Total)/gib, 100*floor, remedy)
-	}
-	if s.MetadataFree <= 0 || s.MetadataFree < floor {
-		return fmt.Errorf("%w: %.1f%% of the pool's metadata is free, and the floor is %.4g%%; %s",
-			ErrNoSpace, 100*s.MetadataFree, 100*floor, remedy)
+	for _, room := range []struct {
+		free       float64
+		what, cure string
+	}{
+		{float64(s.Free) / float64(max(s.Total, 1)), words.Size(s.Total), "prune snapshots or extend the storage"},
+		{s.MetadataFree, "the pool's metadata", "prune snapshots or extend the thin pool's metadata"},
+		{s.GroupFree(), "the volume group's metadata area", "keep fewer snapshots, since extending the pool does not help"},
+	} {
+		if room.free <= 0 || room.free < floor {
+			return fmt.Errorf("%w: %.1f%% of %s is free, and the floor is %.4g%%; %s", ErrNoSpace, 100*room.free, room.what, 100*floor, room.cure)
+		}
 	}
 	return nil
+}
+
+// GroupFree returns the free share of the volume group's metadata area, or 1.
+func (s Space) GroupFree() float64 {
+	if s.GroupMetadataSize == 0 {
+		return 1
+	}
+	return float64(s.GroupMetadataFree) / float64(s.GroupMetadataSize)
 }
 
 // Inspect reports the storage's space, all its snapshots, and the state of the
@@ -90,6 +105,7 @@ func (s *Storage) Inspect(ctx context.Context, volumes ...string) (Report, error
 	report.Space = Space{
 		Total: survey.Space.Size, Free: survey.Space.Free,
 		MetadataFree: 1 - survey.Space.MetadataUsedPercent/100, Instant: survey.Space.Instant,
+		GroupMetadataSize: survey.Space.GroupSize, GroupMetadataFree: survey.Space.GroupFree,
 	}
 	for _, v := range survey.Volumes {
 		report.Volumes[v.Name] = Volume(v)

@@ -136,7 +136,8 @@ func TestOneCheckDoesNotBuryTheOthers(t *testing.T) {
 		report.Findings = append(report.Findings, audit.Finding{ID: fmt.Sprint("snapshot-old:", i), Check: audit.SnapshotOld, Severity: audit.Warning})
 	}
 	var out bytes.Buffer
-	ok(t, printReport(shell.New(nil, &out, &out, func(string) (string, bool) { return "", false }), &out, report, false))
+	c := connection{sh: shell.New(nil, &out, &out, func(string) (string, bool) { return "", false })}
+	ok(t, c.printReport(&out, report, false))
 	if got := out.String(); strings.Count(got, "warning snapshot-old:") != 5 || !strings.Contains(got, "8 warnings") || !strings.Contains(got, "snapshot-old: 3 more") {
 		t.Errorf("it printed:\n%s", got)
 	}

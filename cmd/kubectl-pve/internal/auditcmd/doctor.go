@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubepve/kubepve/audit"
+	"github.com/kubepve/kubepve/internal/duration"
 	"github.com/kubepve/kubepve/internal/shell"
 )
 
@@ -53,12 +54,13 @@ which mends only what cannot lose data: labels, and ghost disks.`,
 	flags.Lookup("namespace").Hidden = true
 	flags.BoolVar(&d.all, "all", false, "show information in full, every finding of each check, and the checks that passed")
 	flags.StringSliceVar(&d.skip, "skip", nil, "leave out a `CHECK`, such as snapshot-old")
-	flags.DurationVar(&d.options.SnapshotAge, "snapshot-age", 48*time.Hour, "how old a claim's newest snapshot may be")
+	flags.Var(duration.Flag(&d.options.SnapshotAge, 48*time.Hour), "snapshot-age", "how old a claim's newest snapshot may be")
 	flags.StringSliceVar(&d.options.WithoutSnapshots, "without-snapshots", nil, "a `NAMESPACE` whose claims need no snapshots")
-	flags.DurationVar(&d.options.TokenNotice, "token-notice", 14*24*time.Hour, "how long before a token expires to warn")
+	flags.IntVar(&d.options.SnapshotsKept, "snapshots-kept", 0, "the `NUMBER` of snapshots a claim gets from schedules that are no CronJob, such as a systemd timer")
+	flags.Var(duration.Flag(&d.options.TokenNotice, 14*24*time.Hour), "token-notice", "how long before a token or a CA expires to warn")
 	flags.StringVar(&d.metricsFile, "metrics-file", "", "write Prometheus metrics to `FILE`, for the node exporter")
 	flags.BoolVar(&d.fix, "fix", false, "set wrong labels and detach ghost disks")
-	flags.DurationVar(&d.fixOptions.Wait, "wait", time.Minute, "with --fix, how long a ghost must stay one")
+	flags.Var(duration.Flag(&d.fixOptions.Wait, time.Minute), "wait", "with --fix, how long a ghost must stay one")
 	flags.IntVar(&d.fixOptions.MaxDetaches, "max-detaches", 3, "with --fix, the most ghosts to detach")
 	shell.AddYesFlag(cmd, &d.yes)
 	var checks []string
@@ -107,7 +109,7 @@ func (d *doctor) run(ctx context.Context, client *audit.Client) error {
 		fmt.Fprintln(d.sh.Err, "There is nothing that --fix can mend.")
 	}
 
-	problems = append(problems, d.cluster.Print(d.sh.Out, d.output, result, func(w io.Writer) error { return printReport(d.sh, w, result.Report, d.all) }))
+	problems = append(problems, d.cluster.Print(d.sh.Out, d.output, result, func(w io.Writer) error { return d.printReport(w, result.Report, d.all) }))
 	if d.metricsFile != "" {
 		if err := prometheus.WriteToTextfile(d.metricsFile, metricsOf(result.Report)); err != nil {
 			problems = append(problems, fmt.Errorf("writing the metrics: %w", err))

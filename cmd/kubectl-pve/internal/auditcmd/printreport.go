@@ -15,25 +15,27 @@ const shownOfEach = 5
 
 var severityStyles = map[audit.Severity]shell.Style{audit.Error: shell.Red, audit.Warning: shell.Yellow, audit.Info: shell.Cyan}
 
-func describeFinding(sh *shell.Shell, w io.Writer, f audit.Finding) string {
+func (c *connection) describeFinding(w io.Writer, f audit.Finding) string {
+	sh := c.sh
 	text := fmt.Sprintf("%s %s\n  %s\n", sh.Paint(w, severityStyles[f.Severity], string(f.Severity)), sh.Paint(w, shell.Bold, f.ID), f.Summary)
 	for _, evidence := range f.Evidence {
 		text += "  - " + evidence + "\n"
 	}
 	if len(f.Repairs) > 0 {
-		return text + "  mend: kubectl pve doctor --fix\n    or: " + f.Mend + "\n"
+		return text + "  mend: " + c.cluster.Commands.Plugin("doctor", "--fix") + "\n    or: " + f.Mend + "\n"
 	}
 	return text + "  mend: " + f.Mend + "\n"
 }
 
-func printReport(sh *shell.Shell, w io.Writer, report *audit.Report, all bool) error {
+func (c *connection) printReport(w io.Writer, report *audit.Report, all bool) error {
+	sh := c.sh
 	var out strings.Builder
 	var hidden []audit.Check
 	shown, more := map[audit.Check]int{}, map[audit.Check]int{}
 	for _, f := range report.Findings {
 		if all || f.Severity != audit.Info && shown[f.Check] < shownOfEach {
 			shown[f.Check]++
-			fmt.Fprintln(&out, describeFinding(sh, w, f))
+			fmt.Fprintln(&out, c.describeFinding(w, f))
 		} else if more[f.Check]++; more[f.Check] == 1 {
 			hidden = append(hidden, f.Check)
 		}

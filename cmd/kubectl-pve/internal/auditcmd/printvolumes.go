@@ -90,7 +90,8 @@ var marks = map[audit.LinkState]struct {
 	audit.LinkUnknown: {"?     ", shell.Yellow},
 }
 
-func printChain(sh *shell.Shell, w io.Writer, chain *audit.Chain) error {
+func (c *connection) printChain(w io.Writer, chain *audit.Chain) error {
+	sh := c.sh
 	var out strings.Builder
 	for depth, link := range chain.Links {
 		branch := ""
@@ -119,7 +120,7 @@ func printChain(sh *shell.Shell, w io.Writer, chain *audit.Chain) error {
 		}
 	}
 	for _, finding := range chain.Findings {
-		fmt.Fprintf(&out, "\n%s", describeFinding(sh, w, finding))
+		fmt.Fprintf(&out, "\n%s", c.describeFinding(w, finding))
 	}
 	_, err := io.WriteString(w, out.String())
 	return err

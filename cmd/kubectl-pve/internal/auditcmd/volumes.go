@@ -79,7 +79,7 @@ func (v *volumes) chain(ctx context.Context, client *audit.Client, namespace, cl
 		return err
 	}
 	v.warn(chain.Warnings)
-	return v.output.Print(v.sh.Out, chain, func(w io.Writer) error { return printChain(v.sh, w, chain) })
+	return v.output.Print(v.sh.Out, chain, func(w io.Writer) error { return v.printChain(w, chain) })
 }
 
 func (v *volumes) list(ctx context.Context, client *audit.Client, namespace string) error {

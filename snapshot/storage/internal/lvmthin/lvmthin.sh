@@ -44,9 +44,9 @@ survey() {
 	list
 	in_table -v zone="$(date +%z)" -v OFS=' ' '
 		$2 == pool && $6 ~ /^t/ && $10 != "" {
+			printf "space %s %.0f %.2f true\n", $4, $4 * (100 - $10) / 100, $11
 			# The volume group has metadata too, in an area that holds two copies.
-			group_used = 100 - 200 * $12 / $13
-			printf "space %s %.0f %.2f true\n", $4, $4 * (100 - $10) / 100, ($11 + 0 > group_used ? $11 : group_used)
+			printf "group %.0f %s\n", $13 / 2, $12
 		}
 		$5 != pool { next }
 		$2 ~ /_(snap|pre_restore)_[0-9_]+$/ { print "legacy", $2, $4, $9, zone }

@@ -8,6 +8,7 @@ import (
 // Survey is what a type's survey function prints, a line for each fact:
 //
 //	space SIZE FREE METADATA_USED_PERCENT INSTANT
+//	group METADATA_SIZE METADATA_FREE
 //	volume NAME IDENTITY SIZE [HOLDER...]
 //	copy OBJECT SIZE RECORD LOCATION...
 //	legacy OBJECT SIZE UNIX_TIME UTC_OFFSET
@@ -25,6 +26,8 @@ type Space struct {
 	Size, Free          int64
 	MetadataUsedPercent float64
 	Instant             bool
+	// These are of the metadata area of an LVM volume group.
+	GroupSize, GroupFree int64
 }
 
 // Volume is a volume that the survey was asked about.
@@ -75,6 +78,8 @@ func (s *Survey) add(words []string) (err error) {
 	switch words[0] {
 	case "space":
 		scan(&s.Space.Size, &s.Space.Free, &s.Space.MetadataUsedPercent, &s.Space.Instant)
+	case "group":
+		scan(&s.Space.GroupSize, &s.Space.GroupFree)
 	case "volume":
 		var v Volume
 		holder := scan(&v.Name, &v.Identity, &v.Size)
