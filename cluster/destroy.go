@@ -56,16 +56,15 @@ func (c *Cluster) PlanDestroy(ctx context.Context, opts DestroyOptions) (*Plan, 
 		for _, n := range filter(p.nodes, func(n *node) bool { return n.vm != nil }) {
 			p.planDelete(n)
 		}
-		steps, err := p.tokens(p.datacenter, false).PlanRemove(ctx)
-		p.add(err)
-		p.plan.Steps = append(p.plan.Steps, steps...)
+		p.add(p.planRevoke(ctx))
 		p.plan.Kept = p.kept()
 
 		provider, endpoint, err := p.dnsEndpoint()
 		if provider == nil {
 			return err
 		}
-		if steps, err = dns.PlanRemove(ctx, provider, endpoint); len(steps) > 0 {
+		steps, err := dns.PlanRemove(ctx, provider, endpoint)
+		if len(steps) > 0 {
 			p.step(change.Step{Action: change.Delete, Kind: change.DNS, Name: endpoint.Host, Fields: recordFields(steps)})
 		}
 		return err
@@ -129,7 +128,7 @@ func (r *run) destroy(ctx context.Context) error {
 		func(ctx context.Context) error { return together(ctx, filter(nodes, (*node).worker), shutDown) },
 		func(ctx context.Context) error { r.release(ctx); return together(ctx, controlPlanes(nodes), shutDown) },
 		r.removeDNS,
-		func(ctx context.Context) error { return r.revokeTokens(ctx, r.stepsOf(change.Token)) },
+		r.revokeTokens,
 		r.discardTwins,
 		func(ctx context.Context) error {
 			return together(ctx, nodes, func(ctx context.Context, n *node) error {

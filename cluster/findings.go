@@ -27,7 +27,11 @@ func (f *findings) refuse(field, format string, args ...any) {
 }
 
 func (f *findings) add(err error) {
-	if listed, ok := errors.AsType[*spec.Error](err); ok {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && errors.As(err, new(*spec.Error)) {
+		for _, err := range joined.Unwrap() {
+			f.add(err)
+		}
+	} else if listed, ok := errors.AsType[*spec.Error](err); ok {
 		f.problems = appendNew(f.problems, listed.Problems...)
 	} else if err != nil && !slices.ContainsFunc(f.others, func(e error) bool { return e.Error() == err.Error() }) {
 		f.others = append(f.others, err)

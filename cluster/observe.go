@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubepve/kubepve/cluster/internal/marker"
+	"github.com/kubepve/kubepve/cluster/internal/services"
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/talos"
@@ -41,6 +42,9 @@ type observation struct {
 	kubeNodes  []corev1.Node
 	volumes    []corev1.PersistentVolume
 	proxyImage string
+
+	// tasks are what the planner made of the services.
+	tasks services.Planned
 }
 
 // bootstrapped reports whether the cluster has, or ever had, an etcd.

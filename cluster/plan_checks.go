@@ -86,7 +86,9 @@ func (p *planner) checkResources() bool {
 	}
 	before := len(p.problems)
 	for _, use := range p.storageUses() {
-		p.checkStorage(use, online)
+		if !strings.HasPrefix(use.field, "spec.storageClasses") { // the services check those
+			p.checkStorage(use, online)
+		}
 	}
 	var bridges []string
 	for _, h := range online {
@@ -116,10 +118,6 @@ func (p *planner) checkResources() bool {
 	p.checkReserves()
 	if iso := proxmox.VolumeID(p.file.Talos.ISO); iso != "" && !slices.ContainsFunc(online, func(h *host) bool { return h.holds(iso) }) {
 		p.warn("%v", p.file.Problem("spec.talos.iso", "no online host has %s, so no node can be made", iso))
-	}
-	owner := p.file.Addons.CSI.OwnerVMID
-	if p.file.Addons.CSI.On() && slices.ContainsFunc(p.guests, func(g proxmox.Guest) bool { return g.VMID == owner }) {
-		p.warn("%v", p.file.Problem("spec.addons.csi.ownerVMID", "VM %d exists, and Proxmox takes it for the owner of every PVC's disk: destroying it can erase them all", owner))
 	}
 	return len(p.problems) == before
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/cluster/internal/services"
 	"github.com/kubepve/kubepve/cluster/spec"
 )
 
@@ -131,11 +132,7 @@ func (c *clients) nodeStatus(ctx context.Context, o *observation, n *node) NodeS
 }
 
 func (c *clients) addonStatus(ctx context.Context) ([]addons.Status, error) {
-	client, err := c.delivery(true)
-	if err != nil {
-		return nil, err
-	}
 	ctx, cancel := context.WithTimeout(ctx, 2*askTimeout)
 	defer cancel()
-	return client.Status(ctx, c.addons)
+	return services.Status(ctx, c.services(true), c.addons)
 }

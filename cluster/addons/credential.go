@@ -10,7 +10,8 @@ import (
 	"github.com/kubepve/kubepve/internal/rights"
 )
 
-const driverCredential = "csi"
+// DriverCredential is the name of the CSI driver's [Credential].
+const DriverCredential = "csi"
 
 // LabelCredential marks a Secret that apply may overwrite. Its value is the [Credential]'s name.
 const LabelCredential = "kubepve.dev/credential"
@@ -32,13 +33,10 @@ type Credential struct {
 	replication bool
 }
 
-// ForDriver reports whether the token is the CSI driver's.
-func (c Credential) ForDriver() bool { return c.Name == driverCredential }
-
 // Privileges returns what the token needs on "/", sorted, for a major version
 // of Proxmox VE.
 func (c Credential) Privileges(proxmoxMajor int) []string {
-	if c.ForDriver() {
+	if c.Name == DriverCredential {
 		return csi.Privileges(proxmoxMajor, c.replication)
 	}
 	return rights.CloudController(proxmoxMajor)

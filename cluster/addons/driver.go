@@ -80,7 +80,7 @@ func (b *builder) addDriver(field string, settings spec.CSI, d csi.Driver, crede
 		a.Classes = append(a.Classes, b.object(field, class))
 	}
 	if credential != nil {
-		credential.Name, credential.Namespace, credential.Secret = driverCredential, d.Namespace, csi.ChartName
+		credential.Name, credential.Namespace, credential.Secret = DriverCredential, d.Namespace, csi.ChartName
 		credential.Config = csi.Config{OwnerVMID: settings.OwnerVMID, Clusters: []csi.Connection{b.connection}}
 		credential.replication = slices.ContainsFunc(d.Classes, func(c csi.StorageClass) bool { return c.Replicate != nil })
 		if settings.Delivery == spec.DeliveryExternal {

@@ -17,9 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubepve/kubepve/cluster/addons"
-	"github.com/kubepve/kubepve/cluster/internal/credentials"
 	"github.com/kubepve/kubepve/cluster/internal/delivery"
 	"github.com/kubepve/kubepve/cluster/internal/pve"
+	"github.com/kubepve/kubepve/cluster/internal/services"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/internal/chart"
@@ -48,7 +48,6 @@ type Cluster struct {
 	file   *spec.ResolvedCSI
 	addons addons.Set
 	config *rest.Config
-	charts *chart.Loader
 	opts   Options
 }
 
@@ -67,29 +66,39 @@ func New(file *spec.ProxmoxCSI, kube *rest.Config, opts Options) (*Cluster, erro
 		return nil, errors.New("a ProxmoxCSI file needs the kubeconfig of the cluster that it is for")
 	}
 	opts.OnEvent = opts.OnEvent.Serialized()
-	return &Cluster{file: resolved, addons: set, config: restconfig.ForLibrary(kube), charts: &chart.Loader{CacheDir: opts.ChartCache}, opts: opts}, nil
+	return &Cluster{file: resolved, addons: set, config: restconfig.ForLibrary(kube), opts: opts}, nil
+}
+
+// inputs is what a plan has read of the files and variables that the file names.
+// Its Apply reads none of them again.
+type inputs struct {
+	lookup spec.Lookup
+	charts *chart.Loader
 }
 
 // clients holds the connections of one call.
 type clients struct {
 	*Cluster
-	pve      *proxmox.Client
-	kube     kubernetes.Interface
-	delivery *delivery.Client
-	tokens   *credentials.Manager
+	inputs
+	pve   *proxmox.Client
+	major int
+	kube  kubernetes.Interface
+	// objects labels the Nodes.
+	objects  *delivery.Client
+	services services.Clients
 }
 
 // connect reaches both APIs, and says so if it reaches neither.
-func (c *Cluster) connect(ctx context.Context) (*clients, error) {
+func (c *Cluster) connect(ctx context.Context, in inputs) (*clients, error) {
 	kube, err := kubernetes.NewForConfig(c.config)
 	if err != nil {
 		return nil, fmt.Errorf("connecting to Kubernetes: %w", err)
 	}
-	deliverer, err := delivery.New(c.config, c.charts, delivery.Options{RequireKinds: true, OnEvent: c.opts.OnEvent})
+	objects, err := delivery.New(c.config, nil, delivery.Options{Commands: c.opts.Commands})
 	if err != nil {
 		return nil, err
 	}
-	client, err := pve.Connect(c.file.Proxmox, c.opts.Lookup, c.file.Problem, c.opts.Proxmox...)
+	client, err := pve.Connect(c.file.Proxmox, in.lookup, c.file.Problem, c.opts.Proxmox...)
 	if err != nil {
 		return nil, err
 	}
@@ -103,8 +112,7 @@ func (c *Cluster) connect(ctx context.Context) (*clients, error) {
 		client.Close()
 		return nil, err
 	}
-	return &clients{Cluster: c, pve: client, kube: kube, delivery: deliverer, tokens: &credentials.Manager{
-		Proxmox: client, ProxmoxMajor: version.Major, Kube: kube, ClusterName: c.file.Name, ClusterID: string(system.UID),
-		Lookup: c.opts.Lookup, RestartTimeout: c.file.Timeout.Std(), OnEvent: c.opts.OnEvent,
+	return &clients{Cluster: c, inputs: in, pve: client, major: version.Major, kube: kube, objects: objects, services: services.Clients{
+		Proxmox: client, Kube: c.config, ClusterID: string(system.UID), Charts: in.charts, Commands: c.opts.Commands, OnEvent: c.opts.OnEvent,
 	}}, nil
 }

@@ -17,6 +17,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/existing"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/wait"
@@ -51,6 +53,8 @@ func TestTheExistingClusterExample(t *testing.T) {
 		{"a volume can be made over verified TLS", h.servesVolumes},
 		{"a plugin that started before its label is restarted", h.restartsALatePlugin},
 		{"what would strand the volumes is refused", h.guardsTheVolumes},
+		{"another file cannot take the driver until it is handed over", h.keepsItsOwner},
+		{"a plan that is edited or stale is refused, and its inputs are read once", h.runsWhatWasApproved},
 		{"a token is made when asked, and revoked once it is not wanted", h.makesAToken},
 		{"a schedule that leaves the file stops", h.dropsTheSchedule},
 		{"a fence of a later version is left alone", h.keepsANewerFence},
@@ -239,8 +243,70 @@ func (h *homelab) restartsALatePlugin(t *testing.T) {
 func (h *homelab) guardsTheVolumes(t *testing.T) {
 	h.with(t, func(s *spec.ProxmoxCSISpec) { s.Proxmox.Region = "renamed" })
 	contains(t, h.plan(t), "error: ", `are in region "homelab"`, "could no longer be attached")
-	h.file.Spec.Proxmox.Region, h.file.Spec.Enabled = "homelab", new(false)
+	h.file.Spec.Proxmox.Region, h.file.Spec.OwnerVMID = "homelab", 8888
+	contains(t, h.plan(t), "error: ", "spec.ownerVMID: it would be 8888", "belongs to 9999")
+	h.file.Spec.Enabled = new(false)
 	contains(t, h.plan(t), "error: ", "it is turned off, but still has 1 volume")
+}
+
+func (h *homelab) keepsItsOwner(t *testing.T) {
+	claim := func(value string) {
+		must(h.Client.CoreV1().Namespaces().Patch(t.Context(), "kube-system", types.MergePatchType,
+			[]byte(`{"metadata":{"annotations":{"kubepve.dev/driver-owner":`+value+`}}}`), metav1.PatchOptions{}))
+	}
+	h.file.Metadata.Name = "other"
+	contains(t, h.plan(t), "error: ", "managed by the ProxmoxCSI file named homelab",
+		"kubectl annotate namespace kube-system --overwrite kubepve.dev/driver-owner=ProxmoxCSI/other")
+	claim(`"ProxmoxCSI/other"`)
+	contains(t, h.plan(t), "[] ")
+	h.file.Metadata.Name = "homelab"
+	contains(t, h.plan(t), "error: ", "managed by the ProxmoxCSI file named other")
+
+	// Without a claim, the release's label still tells the kinds of file apart.
+	claim("null")
+	contains(t, h.plan(t), "[] ")
+	label := func(kind string) {
+		for _, release := range must(h.Client.CoreV1().Secrets("csi-proxmox").List(t.Context(), metav1.ListOptions{LabelSelector: "owner=helm"})).Items {
+			release.Labels["kubepve.dev/managed"] = kind
+			must(h.Client.CoreV1().Secrets("csi-proxmox").Update(t.Context(), &release, metav1.UpdateOptions{}))
+		}
+	}
+	label("Cluster")
+	contains(t, h.plan(t), "error: ", "managed by a Cluster file")
+	label("ProxmoxCSI")
+}
+
+func (h *homelab) runsWhatWasApproved(t *testing.T) {
+	second := h.Sandbox.Proxmox.AddToken("csi@pve!second", proxmoxtest.Grant{Path: "/", Privileges: csi.Privileges(9, false)})
+	first := h.driverToken
+	h.driverToken = second
+	cluster := h.open()
+	stale := func(plan *existing.Plan) {
+		t.Helper()
+		if result, err := cluster.Apply(t.Context(), plan); !errors.Is(err, change.ErrStalePlan) || len(result.Done) > 0 {
+			t.Errorf("it did %v, and got %v", result.Done, err)
+		}
+	}
+	plan := must(cluster.Plan(t.Context()))
+	if plan.Server != h.Config.Host {
+		t.Errorf("the plan is for %q", plan.Server)
+	}
+	plan.Steps = nil
+	stale(plan)
+
+	plan = must(cluster.Plan(t.Context()))
+	must(h.Client.CoreV1().Nodes().Patch(t.Context(), "existing-3", types.MergePatchType,
+		[]byte(`{"metadata":{"labels":{"node.csi.proxmox.sinextra.dev/name":null}}}`), metav1.PatchOptions{}))
+	stale(plan)
+
+	plan = must(cluster.Plan(t.Context()))
+	h.driverToken = first
+	must(cluster.Apply(t.Context(), plan))
+	if held := must(csi.Find(t.Context(), h.Client)).Config.Clusters[0].RevealToken(); held != second {
+		t.Error("the token that was written is not the one that was planned")
+	}
+	h.driverToken = second
+	h.holds(t, "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kubepve", "{.kind}{.spec.holderIdentity}", "Lease")
 }
 
 func (h *homelab) makesAToken(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/csi"
 )
 
@@ -24,7 +25,8 @@ type inventory struct {
 	region string
 	vms    []vm
 	// blind says why there may be more to see, if there may.
-	blind string
+	blind    string
+	commands cmdline.Builder
 }
 
 // unmatchedError says that a Node is not known to be a VM here. Bare metal and
@@ -90,8 +92,8 @@ func (inv inventory) search(node *corev1.Node) (_ vm, by string, _ error) {
 		}
 	}
 	if len(found) > 1 {
-		return vm{}, "", fmt.Errorf("VMs %d and %d both have its %s; say which it is with: kubectl annotate node %s %s=VMID",
-			found[0].id, found[1].id, by, node.Name, csi.AnnotationVMID)
+		return vm{}, "", fmt.Errorf("VMs %d and %d both have its %s; say which it is with: %s",
+			found[0].id, found[1].id, by, inv.commands.Kubectl("annotate", "node", node.Name, "--overwrite", csi.AnnotationVMID+"=VMID"))
 	}
 	return found[0], by, nil
 }

@@ -14,13 +14,15 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/delivery"
+	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 )
 
-// nodes plans each Node's labels.
-func (p *planner) nodes(ctx context.Context) error {
+// planNodes plans each Node's labels.
+func (p *planner) planNodes(ctx context.Context) error {
 	nodes, err := p.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return fmt.Errorf("listing the Nodes: %w", err)
@@ -29,31 +31,33 @@ func (p *planner) nodes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	matched, warnings, err := inv.matchAll(nodes.Items)
-	p.plan.Warnings, p.matched = append(p.plan.Warnings, warnings...), matched
+	p.matched, p.warnings, err = inv.matchAll(nodes.Items)
 	if err := errors.Join(err, p.checkRegion(ctx)); err != nil {
 		return err
 	}
-	for _, n := range matched {
+	for _, n := range p.matched {
 		object := []*unstructured.Unstructured{p.labelled(n)}
-		fields, err := p.delivery.PlanObjects(ctx, object)
+		diff, err := p.objects.PlanObjects(ctx, object, delivery.Tools)
 		if err != nil {
 			return err
 		}
-		if len(fields) == 0 {
+		if len(diff.Left) > 0 { // the driver would put volumes where the label says
+			return errors.New(diff.Left[0])
+		}
+		if len(diff.Fields) == 0 {
 			continue
 		}
-		for i := range fields {
-			_, fields[i].Path, _ = strings.Cut(fields[i].Path, "metadata.")
+		for i := range diff.Fields {
+			_, diff.Fields[i].Path, _ = strings.Cut(diff.Fields[i].Path, "metadata.")
 		}
 		summary := fmt.Sprintf("VM %d on %s, by its %s", n.vm.id, n.vm.host, n.by)
-		p.add(func(ctx context.Context, c *clients) error {
-			err := c.delivery.ApplyObjects(ctx, object)
+		p.add(change.Step{Action: change.Update, Kind: change.Node, Name: n.node.Name, Summary: summary, Fields: diff.Fields}, func(ctx context.Context, onEvent progress.Func) error {
+			err := p.objects.ApplyObjects(ctx, object, delivery.Tools)
 			if err == nil {
-				c.opts.OnEvent.Report(n.node.Name, progress.Done, "labelled as VM %d on %s", n.vm.id, n.vm.host)
+				onEvent.Report(n.node.Name, progress.Done, "labelled as VM %d on %s", n.vm.id, n.vm.host)
 			}
 			return err
-		}, change.Step{Action: change.Update, Kind: change.Node, Name: n.node.Name, Summary: summary, Fields: fields})
+		})
 	}
 	return nil
 }
@@ -100,8 +104,8 @@ func (p *planner) checkRegion(ctx context.Context) error {
 	}
 	for _, pv := range volumes.Items {
 		if handle, err := csi.HandleOf(&pv); err == nil && slices.Contains(left, handle.Region) {
-			p.refuse("spec.proxmox.region", "the nodes and PersistentVolume %s are in region %q, and in another no node could use it", pv.Name, handle.Region)
-			break
+			return &spec.Error{Problems: []spec.Problem{p.file.Problem("spec.proxmox.region",
+				"the nodes and PersistentVolume %s are in region %q, and in another no node could use it", pv.Name, handle.Region)}}
 		}
 	}
 	return nil
@@ -110,19 +114,15 @@ func (p *planner) checkRegion(ctx context.Context) error {
 // inventory reads every VM's config, since no list has the SMBIOS UUID and the
 // cluster's own lags behind in names.
 func (p *planner) inventory(ctx context.Context) (inventory, error) {
-	inv := inventory{region: p.file.Proxmox.Region}
-	guests, err := p.pve.Guests(ctx)
-	if err != nil {
-		return inv, err
-	}
-	guests = slices.DeleteFunc(guests, func(g proxmox.Guest) bool { return g.Container || g.Template })
+	inv := inventory{region: p.file.Proxmox.Region, commands: p.opts.Commands}
+	guests := slices.DeleteFunc(slices.Clone(p.site.Guests), func(g proxmox.Guest) bool { return g.Container || g.Template })
 	inv.vms = make([]vm, len(guests))
 	unread := make([]bool, len(guests))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(16)
 	for i, guest := range guests {
 		inv.vms[i] = vm{id: guest.VMID, host: guest.Host, name: guest.Name}
-		if unread[i] = !slices.ContainsFunc(p.hosts, func(h proxmox.Host) bool { return h.Name == guest.Host && h.Online }); unread[i] {
+		if unread[i] = !slices.ContainsFunc(p.site.Hosts, func(h proxmox.Host) bool { return h.Name == guest.Host && h.Online }); unread[i] {
 			continue
 		}
 		group.Go(func() error {
@@ -142,7 +142,7 @@ func (p *planner) inventory(ctx context.Context) (inventory, error) {
 	if i := slices.Index(unread, true); i >= 0 {
 		inv.blind = fmt.Sprintf("VM %d on %s could not be read", guests[i].VMID, guests[i].Host)
 	}
-	if !p.permissions.Everywhere("/vms", "VM.Audit") {
+	if !p.site.Permissions.Everywhere("/vms", "VM.Audit") {
 		inv.blind = fmt.Sprintf("token %s lacks VM.Audit on all of /vms", p.pve.TokenID())
 	}
 	return inv, nil

@@ -5,212 +5,180 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
 
-	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/kube"
+	"github.com/kubepve/kubepve/cluster/internal/services"
 	"github.com/kubepve/kubepve/cluster/spec"
-	"github.com/kubepve/kubepve/csi"
-	"github.com/kubepve/kubepve/internal/rights"
-	"github.com/kubepve/kubepve/proxmox"
-	"github.com/kubepve/kubepve/snapshot/fence"
-	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/internal/chart"
+	"github.com/kubepve/kubepve/progress"
 )
 
 // Plan is a list of changes, for [Cluster.Apply] to carry out. It holds no
-// secret. Editing it has no effect.
+// secret that printing or marshalling would show.
 type Plan struct {
 	Cluster string `json:"cluster"`
-	// Steps is empty when there is nothing to do.
+	// Server is the Kubernetes API that the plan is for, and Proxmox its endpoints.
+	Server  string   `json:"server"`
+	Proxmox []string `json:"proxmox"`
+	// Steps is empty when there is nothing to do. Apply refuses them once edited.
 	Steps    []change.Step `json:"steps"`
 	Warnings []string      `json:"warnings,omitempty"`
 
-	of    *Cluster
-	tasks []task
+	made *made
 }
 
-// task is a step, and how to take it.
-type task struct {
-	steps []change.Step
-	do    func(context.Context, *clients) error
-}
-
-// planner gathers a plan, and every reason why there cannot be one.
-type planner struct {
-	*clients
-	permissions proxmox.Permissions
-	hosts       []proxmox.Host
-	matched     []placed
-
-	plan     Plan
-	problems []error
+// made is what a plan was made by and from.
+type made struct {
+	by        *Cluster
+	inputs    inputs
+	clusterID string
+	steps     []change.Step
 }
 
 // Plan compares the file with Proxmox and the cluster, and changes nothing. Its
 // error lists every problem that it found.
 func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
-	clients, err := c.connect(ctx)
+	in := inputs{c.opts.Lookup.Once(), &chart.Loader{CacheDir: c.opts.ChartCache}}
+	clients, err := c.connect(ctx, in)
 	if err != nil {
 		return nil, err
 	}
 	defer clients.pve.Close()
-	p := &planner{clients: clients, plan: Plan{Cluster: c.file.Name, Steps: []change.Step{}, of: c}}
-	if p.permissions, err = p.pve.Permissions(ctx, ""); err != nil {
+	p, err := clients.plan(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if p.hosts, err = p.pve.Hosts(ctx); err != nil {
-		return nil, err
+	plan := &Plan{Cluster: c.file.Name, Server: c.config.Host, Proxmox: clients.pve.Endpoints(), Steps: []change.Step{}}
+	for _, task := range p.tasks {
+		plan.Steps = append(plan.Steps, task.Steps...)
 	}
 	for _, warning := range c.file.Warnings() {
-		p.warn("%v", warning)
+		plan.Warnings = append(plan.Warnings, warning.Error())
 	}
-	// The labels come first, because the driver reads them only as it starts.
-	parts := []func(context.Context) error{p.driver, p.oldTokens, p.snapshots}
-	if c.file.On() {
-		parts = []func(context.Context) error{
-			p.checkStorages, p.checkOwner, p.checkSecrets, p.nodes, p.token, p.driver, p.plugins, p.oldTokens, p.snapshots,
-		}
-	}
-	for _, part := range parts {
-		p.problems = append(p.problems, part(ctx))
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-	}
-	if err := errors.Join(p.problems...); err != nil {
-		return nil, err
-	}
-	return &p.plan, nil
+	plan.Warnings = append(plan.Warnings, p.warnings...)
+	plan.made = &made{c, in, clients.services.ClusterID, change.Clone(plan.Steps)}
+	return plan, nil
 }
 
 // Apply carries out a plan that this Cluster made. The result is never nil, and
 // after an error says what was changed before it. If the driver does not come up
 // within the file's timeout, an upgrade is rolled back and a first install is removed.
+//
+// Apply takes the cluster's Lease and plans again. If the plan was edited, or there
+// is more to do than it shows, Apply changes nothing and fails with [change.ErrStalePlan].
 func (c *Cluster) Apply(ctx context.Context, plan *Plan) (*change.Result, error) {
 	result := &change.Result{Done: []change.Step{}}
-	if plan == nil || plan.of != c {
+	if plan == nil || plan.made == nil || plan.made.by != c {
 		return result, errors.New("the plan was not made by this Cluster's Plan")
 	}
-	if len(plan.tasks) == 0 {
-		return result, nil
+	approved := plan.made.steps
+	if err := change.Unedited(plan.Steps, approved); err != nil || len(approved) == 0 {
+		return result, err
 	}
-	clients, err := c.connect(ctx)
+	clients, err := c.connect(ctx, plan.made.inputs)
 	if err != nil {
 		return result, err
 	}
 	defer clients.pve.Close()
-	for _, t := range plan.tasks {
-		if err := t.do(ctx, clients); err != nil {
-			result.Unfinished = slices.Clone(t.steps)
-			return result, err
-		}
-		result.Done = append(result.Done, t.steps...)
+	if clients.services.ClusterID != plan.made.clusterID {
+		return result, fmt.Errorf("another cluster answers at %s: %w", c.config.Host, change.ErrStalePlan)
 	}
-	return result, nil
-}
 
-func (p *planner) add(do func(context.Context, *clients) error, steps ...change.Step) {
-	if len(steps) > 0 {
-		p.plan.Steps = append(p.plan.Steps, steps...)
-		p.plan.tasks = append(p.plan.tasks, task{steps, do})
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	lease, err := kube.AcquireLease(ctx, clients.kube, kube.LeaseOptions{
+		Holder: uuid.NewString(), Timeout: max(c.file.Timeout.Std(), time.Minute), OnLost: cancel,
+		OnWait: func(holder string) {
+			c.opts.OnEvent.Report("lease", progress.Working, "waiting for the lock held by %s", holder)
+		},
+	})
+	if err != nil {
+		return result, err
 	}
+	defer lease.Release(ctx)
+	err = clients.apply(ctx, approved, result)
+	if cause := context.Cause(ctx); err != nil && errors.Is(cause, kube.ErrLeaseLost) {
+		err = cause
+	}
+	return result, err
 }
 
-func (p *planner) warn(format string, args ...any) {
-	p.plan.Warnings = append(p.plan.Warnings, fmt.Sprintf(format, args...))
-}
-
-func (p *planner) refuse(field, format string, args ...any) {
-	p.problems = append(p.problems, &spec.Error{Problems: []spec.Problem{p.file.Problem(field, format, args...)}})
-}
-
-func (p *planner) token(ctx context.Context) error {
-	for _, credential := range p.addons.Credentials() {
-		if lacking := p.lacks(rights.Tokens()...); lacking != nil && credential.Token.IsZero() {
-			return lacking
+func (c *clients) apply(ctx context.Context, approved []change.Step, result *change.Result) error {
+	p, err := c.plan(ctx)
+	if _, refused := errors.AsType[*spec.Error](err); refused {
+		return fmt.Errorf("%w\n%w", err, change.ErrStalePlan)
+	} else if err != nil {
+		return err
+	}
+	for _, task := range p.tasks {
+		for _, step := range task.Steps {
+			// With the Lease held, what is half made is not this plan's to finish.
+			if !slices.ContainsFunc(approved, func(a change.Step) bool { return a.Action == step.Action && change.Covered(a, step) }) {
+				return fmt.Errorf("the cluster has changed, and %q would do more than was shown: %w", step, change.ErrStalePlan)
+			}
 		}
-		steps, err := p.tokens.Plan(ctx, credential)
+	}
+	for _, task := range p.tasks {
+		done, err := task.Do(ctx, c.services)
+		result.Done = append(result.Done, done...)
 		if err != nil {
+			result.Unfinished = slices.DeleteFunc(task.Steps, func(s change.Step) bool {
+				return slices.ContainsFunc(done, func(d change.Step) bool { return d.Name == s.Name })
+			})
 			return err
 		}
-		p.add(func(ctx context.Context, c *clients) error { return c.tokens.Ensure(ctx, credential) }, steps...)
 	}
 	return nil
 }
 
-// oldTokens removes the token that was made for the driver, once that has
-// another or is gone. A Secret that is no longer ours to write may still hold it.
-func (p *planner) oldTokens(ctx context.Context) error {
-	keep := p.addons.Credentials()
-	removed := slices.ContainsFunc(p.plan.Steps, func(s change.Step) bool { return s.Name == addons.CSI && s.Action == change.Delete })
-	if !removed && !p.file.On() { // an earlier run may have got only as far as that
-		_, err := csi.Find(ctx, p.kube)
-		removed = errors.Is(err, csi.ErrNotInstalled)
-	}
-	if allowed := p.lacks(rights.Tokens()...) == nil; !allowed || len(keep) == 0 && !removed {
-		return nil
-	}
-	steps, err := p.tokens.PlanRemove(ctx, keep...)
-	p.add(func(ctx context.Context, c *clients) error {
-		_, err := c.tokens.Remove(ctx, keep...)
-		return err
-	}, steps...)
-	return err
+// planner gathers the tasks of a plan. They use its connections.
+type planner struct {
+	*clients
+	site    services.Site
+	matched []placed
+
+	tasks    []services.Task
+	warnings []string
 }
 
-func (p *planner) driver(ctx context.Context) error {
-	plan, err := p.delivery.Plan(ctx, p.addons)
-	p.plan.Warnings = append(p.plan.Warnings, plan.Warnings...)
-	p.add(func(ctx context.Context, c *clients) error {
-		_, err := c.delivery.Apply(ctx, c.addons)
-		return err
-	}, plan.Steps...)
-	return err
+func (c *clients) plan(ctx context.Context) (_ *planner, err error) {
+	p := &planner{clients: c, site: services.Site{TokenID: c.pve.TokenID(), Major: c.major}}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) { p.site.Permissions, err = c.pve.Permissions(groupCtx, ""); return err })
+	group.Go(func() (err error) { p.site.Hosts, err = c.pve.Hosts(groupCtx); return err })
+	group.Go(func() (err error) { p.site.Storages, err = c.pve.Storages(groupCtx); return err })
+	group.Go(func() (err error) { p.site.Guests, err = c.pve.Guests(groupCtx); return err })
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	file := services.ForProxmoxCSI(c.file, c.addons, c.lookup)
+	seen, err := services.Observe(ctx, c.services, file, p.site)
+	if err != nil {
+		return nil, err
+	}
+	planned, err := services.Plan(file, seen)
+	if c.file.On() {
+		// The labels come first, because the driver reads them only as it starts.
+		err = errors.Join(err, p.planNodes(ctx))
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.tasks, p.warnings = slices.Concat(p.tasks, planned.Tokens, planned.Addons), append(p.warnings, planned.Warnings...)
+	return p, p.planPlugins(ctx)
 }
 
-func (p *planner) snapshots(ctx context.Context) error {
-	var fenceErr error
-	if len(p.addons.Snapshots.Fence) > 0 {
-		fenceErr = p.fence(ctx)
-	}
-	return errors.Join(fenceErr, p.checkExternal(ctx),
-		p.objects(ctx, "restore-access", "the ServiceAccount for restores", p.addons.Snapshots.Access),
-		p.objects(ctx, "snapshot-schedule", "the CronJobs that take and prune snapshots", p.addons.Snapshots.Schedule))
-}
-
-func (p *planner) fence(ctx context.Context) error {
-	missing, err := fence.Missing(ctx, p.config)
-	if errors.Is(err, storage.ErrNewerFormat) {
-		p.plan.Warnings = append(p.plan.Warnings, fmt.Sprintf("the restore fence is left as it is: %v", err))
-		return nil
-	}
-	if err != nil || len(missing) == 0 {
-		return err
-	}
-	step := change.Step{Action: change.Create, Kind: change.Kubernetes, Name: "restore-fence", Summary: "what keeps pods off a claim while it is restored"}
-	for _, name := range missing {
-		step.Fields = append(step.Fields, change.Field{Path: name, To: "present"})
-	}
-	p.add(func(ctx context.Context, c *clients) error {
-		err := fence.Install(ctx, c.config)
-		if errors.Is(err, fence.ErrNoPolicy) {
-			return fmt.Errorf("%w; to have restores scale workloads instead, set spec.restore.fence to false", err)
+func (p *planner) add(step change.Step, do func(context.Context, progress.Func) error) {
+	steps := []change.Step{step}
+	p.tasks = append(p.tasks, services.Task{Steps: steps, Do: func(ctx context.Context, c services.Clients) ([]change.Step, error) {
+		if err := do(ctx, c.OnEvent.In(progress.Step(step.Kind))); err != nil {
+			return nil, err
 		}
-		return err
-	}, step)
-	return nil
-}
-
-func (p *planner) objects(ctx context.Context, name, summary string, objects []*unstructured.Unstructured) error {
-	fields, err := p.delivery.PlanObjects(ctx, objects)
-	if err != nil || len(fields) == 0 {
-		return err
-	}
-	step := change.Step{Action: change.Update, Kind: change.Kubernetes, Name: name, Summary: summary, Fields: fields}
-	if len(fields) == len(objects) && !slices.ContainsFunc(fields, func(f change.Field) bool { return f.From != "" }) {
-		step.Action = change.Create
-	}
-	p.add(func(ctx context.Context, c *clients) error { return c.delivery.ApplyObjects(ctx, objects) }, step)
-	return nil
+		return steps, nil
+	}})
 }

@@ -19,9 +19,9 @@ import (
 	"github.com/kubepve/kubepve/progress"
 )
 
-// plugins plans a restart of each node plugin that started before its Node had
+// planPlugins plans a restart of each node plugin that started before its Node had
 // the attachment limit. Mounted volumes stay mounted meanwhile.
-func (p *planner) plugins(ctx context.Context) error {
+func (p *planner) planPlugins(ctx context.Context) error {
 	registered, err := p.kube.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return fmt.Errorf("listing the CSINodes: %w", err)
@@ -32,10 +32,12 @@ func (p *planner) plugins(ctx context.Context) error {
 		if limit == 0 || have == 0 || have == limit || !slices.ContainsFunc(p.matched, func(n placed) bool { return n.node.Name == node.Name }) {
 			continue
 		}
-		p.add(func(ctx context.Context, c *clients) error { return c.restartPlugin(ctx, node.Name, limit) }, change.Step{
+		p.add(change.Step{
 			Action: change.Update, Kind: change.Kubernetes, Name: "csinode/" + node.Name,
 			Summary: "restart the node plugin, which reads the attachment limit only as it starts",
 			Fields:  []change.Field{{Path: "attachment limit", From: strconv.Itoa(have), To: strconv.Itoa(limit)}},
+		}, func(ctx context.Context, onEvent progress.Func) error {
+			return p.restartPlugin(ctx, node.Name, limit, onEvent)
 		})
 	}
 	return nil
@@ -51,7 +53,7 @@ func reportedLimit(node *storagev1.CSINode) int {
 	return 0
 }
 
-func (c *clients) restartPlugin(ctx context.Context, node string, limit int) error {
+func (c *clients) restartPlugin(ctx context.Context, node string, limit int, onEvent progress.Func) error {
 	restarted := false
 	what := fmt.Sprintf("the node plugin on %s to report an attachment limit of %d", node, limit)
 	err := wait.For(ctx, c.file.Timeout.Std(), what, func(ctx context.Context) error {
@@ -64,7 +66,7 @@ func (c *clients) restartPlugin(ctx context.Context, node string, limit int) err
 			return nil
 		case have != 0 && !restarted:
 			restarted = true
-			c.opts.OnEvent.Report(node, progress.Working, "restarting the node plugin")
+			onEvent.Report(node, progress.Working, "restarting the node plugin")
 			if err := c.deletePlugin(ctx, node); err != nil {
 				return wait.Final(fmt.Errorf("restarting the node plugin on %s: %w", node, err))
 			}
@@ -74,7 +76,7 @@ func (c *clients) restartPlugin(ctx context.Context, node string, limit int) err
 	if err != nil {
 		return err
 	}
-	c.opts.OnEvent.Report(node, progress.Done, "takes %d volumes", limit)
+	onEvent.Report(node, progress.Done, "takes %d volumes", limit)
 	return nil
 }
 

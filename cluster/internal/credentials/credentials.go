@@ -20,6 +20,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
@@ -40,6 +41,7 @@ type Manager struct {
 	// RestartTimeout bounds the wait for pods to leave an old token. It is five
 	// minutes by default.
 	RestartTimeout time.Duration
+	Commands       cmdline.Builder
 	OnEvent        progress.Func
 }
 
@@ -49,7 +51,7 @@ func (m *Manager) Plan(ctx context.Context, c addons.Credential) ([]change.Step,
 	if err != nil {
 		return nil, fmt.Errorf("token %s: %w", c.Name, err)
 	}
-	if s.settled() {
+	if s.upToDate() {
 		return nil, nil
 	}
 	return []change.Step{s.step()}, nil
@@ -66,7 +68,7 @@ func (m *Manager) Ensure(ctx context.Context, c addons.Credential) error {
 	last := errors.New("something else keeps changing it")
 	for round := range rounds {
 		s, err := m.observe(ctx, c)
-		if err == nil && s.settled() {
+		if err == nil && s.upToDate() {
 			if round > 0 {
 				m.OnEvent.Report(subject, progress.Done, "in Secret %s/%s", c.Namespace, c.Secret)
 			}
@@ -78,7 +80,7 @@ func (m *Manager) Ensure(ctx context.Context, c addons.Credential) error {
 		if err == nil {
 			continue
 		}
-		if last = err; ctx.Err() != nil || !worthAnotherLook(err) {
+		if last = err; ctx.Err() != nil || !isRetryable(err) {
 			break
 		}
 		_ = wait.Sleep(ctx, time.Duration(round)*50*time.Millisecond) // The next round notices an end.
@@ -104,8 +106,8 @@ func (m *Manager) advance(ctx context.Context, s *state, subject string) error {
 	return m.revoke(ctx, s)
 }
 
-// worthAnotherLook reports whether a write lost a race, or may have happened.
-func worthAnotherLook(err error) bool {
+// isRetryable reports whether a write lost a race, or may have happened.
+func isRetryable(err error) bool {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return false
 	}

@@ -374,7 +374,7 @@ func TestAGivenTokenIsCheckedAndWritten(t *testing.T) {
 	if err := f.Ensure(t.Context(), f.credential); err != nil {
 		t.Fatal(err)
 	}
-	must(f.Remove(t.Context(), f.credential))
+	must(f.Remove(t.Context(), must(f.PlanRemove(t.Context(), f.credential))))
 	if id := f.held().ID(); id != "mine@pve!full" || len(f.ours()) > 0 || f.plan() != "" {
 		t.Errorf("the Secret holds %s, and Proxmox has %q of ours", id, f.ours())
 	}
@@ -415,11 +415,12 @@ func TestRemoveTakesOnlyWhatIsProvablyThisClusters(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := fmt.Sprintf("[delete token %s delete token %s]", f.user("csi"), f.role("csi"))
-	if planned, done := must(f.PlanRemove(ctx, f.credential)), must(f.Remove(ctx, f.credential)); fmt.Sprint(planned) != want || fmt.Sprint(done) != want {
+	planned := must(f.PlanRemove(ctx, f.credential))
+	if done := must(f.Remove(ctx, planned)); fmt.Sprint(planned) != want || fmt.Sprint(done) != want {
 		t.Errorf("keeping one: planned %v and did %v", planned, done)
 	}
 	f.pve.Inject(proxmoxtest.Fault{Method: http.MethodDelete, LoseReply: true})
-	if done := fmt.Sprint(must(f.Remove(ctx))); done != "[delete token "+f.user("ccm")+"]" {
+	if done := fmt.Sprint(must(f.Remove(ctx, must(f.PlanRemove(ctx))))); done != "[delete token "+f.user("ccm")+"]" {
 		t.Errorf("keeping none, with a role lent out: did %s", done)
 	}
 	if steps := must(namesake.Plan(ctx, theirs)); len(steps) > 0 || len(f.ours()) != 1 {

@@ -13,18 +13,32 @@ import (
 
 // tag is in the name of every role and user of a cluster. It keeps two clusters
 // of one name apart, and marks the roles, which have no comment.
-func (m *Manager) tag() string {
-	sum := sha256.Sum256([]byte(m.ClusterID))
+func tag(clusterID string) string {
+	sum := sha256.Sum256([]byte(clusterID))
 	return hex.EncodeToString(sum[:4])
 }
 
+// ShortName is as much of a cluster's name as fits in a user ID, of 64 characters.
+func ShortName(cluster string) string { return cluster[:min(len(cluster), 32)] }
+
 func (m *Manager) role(credential string) string {
-	const room = 32 // a user ID has at most 64 characters
-	return fmt.Sprintf("kubepve-%s-%s-%s", m.ClusterName[:min(len(m.ClusterName), room)], m.tag(), credential)
+	return fmt.Sprintf("kubepve-%s-%s-%s", ShortName(m.ClusterName), tag(m.ClusterID), credential)
+}
+
+var driverToken = regexp.MustCompile(`^kubepve-(.+)-([0-9a-f]{8})-csi@pve!`)
+
+// MadeFor returns the [ShortName] of the cluster that a driver's token was made
+// for, and whether it has the given ID. The name is empty for the user's own token.
+func MadeFor(tokenID, clusterID string) (name string, hasID bool) {
+	found := driverToken.FindStringSubmatch(tokenID)
+	if found == nil {
+		return "", false
+	}
+	return found[1], found[2] == tag(clusterID)
 }
 
 func (m *Manager) ownsRole(name string) bool {
-	return strings.HasPrefix(name, "kubepve-") && (strings.HasSuffix(name, "-"+m.tag()+"-csi") || strings.HasSuffix(name, "-"+m.tag()+"-ccm"))
+	return strings.HasPrefix(name, "kubepve-") && (strings.HasSuffix(name, "-"+tag(m.ClusterID)+"-csi") || strings.HasSuffix(name, "-"+tag(m.ClusterID)+"-ccm"))
 }
 
 func (m *Manager) user(credential string) string { return m.role(credential) + "@pve" }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
 )
@@ -53,13 +54,7 @@ func (m *Manager) observe(ctx context.Context, c addons.Credential) (*state, err
 	if !c.Token.IsZero() {
 		observeToken = m.observeGiven
 	}
-	if err := observeToken(ctx, s); err != nil {
-		return nil, err
-	}
-	if s.needsWrite() && c.ForDriver() && m.Kube != nil {
-		return s, m.checkRegion(ctx, s)
-	}
-	return s, nil
+	return s, observeToken(ctx, s)
 }
 
 func (m *Manager) observeSecret(ctx context.Context, s *state) error {
@@ -75,8 +70,8 @@ func (m *Manager) observeSecret(ctx context.Context, s *state) error {
 	}
 	// The add-on's own release made it if the token was once among its values.
 	if secret.Labels[labelCredential] == "" && secret.Annotations["meta.helm.sh/release-name"] != s.Secret {
-		return fmt.Errorf("somebody else made Secret %s/%s: delete it, or let it be overwritten with: kubectl -n %[1]s label secret %[2]s %s=%s",
-			s.Namespace, s.Secret, labelCredential, s.Name)
+		return fmt.Errorf("somebody else made Secret %s/%s: delete it, or let it be overwritten with: %s",
+			s.Namespace, s.Secret, m.Commands.Kubectl("label", "secret", s.Secret, "-n", s.Namespace, labelCredential+"="+s.Name))
 	}
 	s.secret = secret
 	s.held, _ = csi.ParseConfig(secret.Data[csi.ConfigKey]) // one that cannot be read is written anew
@@ -161,7 +156,8 @@ func (m *Manager) checkUser(user proxmox.User) error {
 	case !ours:
 		return fmt.Errorf("it is not marked as this cluster's: delete it, or put %q in its comment", m.marker())
 	case user.Disabled || expired(user.Expires):
-		return fmt.Errorf("somebody has disabled it, or let it expire; undo that with: pveum user modify %s --enable 1 --expire 0", user.ID)
+		return fmt.Errorf("somebody has disabled it, or let it expire; undo that on a host with: %s",
+			cmdline.Join("pveum", "user", "modify", user.ID, "--enable", "1", "--expire", "0"))
 	}
 	return nil
 }
@@ -193,22 +189,6 @@ func (m *Manager) heldToken(ctx context.Context, s *state, tokens []proxmox.Toke
 	return token, "", err
 }
 
-// checkRegion refuses a config with which the driver would lose its volumes.
-func (m *Manager) checkRegion(ctx context.Context, s *state) error {
-	volumes, err := m.Kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return fmt.Errorf("listing PersistentVolumes: %w", err)
-	}
-	region := s.Config.Clusters[0].Region
-	for _, pv := range volumes.Items {
-		if handle, err := csi.HandleOf(&pv); err == nil && handle.Region != region {
-			return fmt.Errorf("the region is %q, but PersistentVolume %s is in %q and could no longer be attached: set spec.proxmox.region to %[3]s",
-				region, pv.Name, handle.Region)
-		}
-	}
-	return nil
-}
-
 func (s *state) acl() proxmox.ACL { return proxmox.ACL{Path: "/", Role: s.role, Subject: s.user} }
 
 func (s *state) heldConnection() csi.Connection {
@@ -237,7 +217,7 @@ func (s *state) restartFor() string {
 	return s.secret.Annotations[annotationRestart]
 }
 
-func (s *state) settled() bool {
+func (s *state) upToDate() bool {
 	return !s.wrongRole() && !s.lacksUser && !s.lacksACL && !s.needsWrite() && s.restartFor() == "" && len(s.stale) == 0
 }
 
@@ -263,7 +243,7 @@ func (s *state) step() change.Step {
 	case len(s.stale) > 0:
 		step.Summary = "revoke the tokens that nothing holds"
 	default:
-		step.Summary = "mend its rights"
+		step.Summary = "repair its rights"
 	}
 	field("privileges", strings.Join(s.granted, " "), strings.Join(s.privileges, " "))
 	if s.lacksUser {

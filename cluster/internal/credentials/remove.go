@@ -37,7 +37,9 @@ type removal struct {
 	delete func(context.Context, string) error
 }
 
-// PlanRemove returns the steps that Remove would take.
+// PlanRemove returns the steps that delete this cluster's users, with their
+// tokens, and its roles, except those that the credentials in keep need. A role
+// that somebody has given to another user stays.
 func (m *Manager) PlanRemove(ctx context.Context, keep ...addons.Credential) ([]change.Step, error) {
 	removals, err := m.removals(ctx, keep)
 	var steps []change.Step
@@ -47,16 +49,17 @@ func (m *Manager) PlanRemove(ctx context.Context, keep ...addons.Credential) ([]
 	return steps, err
 }
 
-// Remove deletes this cluster's users, with their tokens, and its roles, except
-// those that the credentials in keep need. It returns what it deleted. A role
-// that somebody has given to another user stays.
-func (m *Manager) Remove(ctx context.Context, keep ...addons.Credential) ([]change.Step, error) {
-	removals, err := m.removals(ctx, keep)
+// Remove takes those steps of PlanRemove that still hold, and returns them.
+func (m *Manager) Remove(ctx context.Context, approved []change.Step) ([]change.Step, error) {
+	removals, err := m.removals(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
 	var done []change.Step
 	for _, r := range removals {
+		if !slices.ContainsFunc(approved, func(s change.Step) bool { return change.Covered(s, r.step) }) {
+			continue
+		}
 		err := r.delete(ctx, r.step.Name)
 		if errors.Is(err, proxmox.ErrUncertain) {
 			err = r.delete(ctx, r.step.Name)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -17,8 +18,9 @@ import (
 	"github.com/kubepve/kubepve/progress"
 )
 
-// Apply makes the cluster's add-ons what set says, and returns the steps that it
-// finished, on failure too. It plans afresh, so it is safe to repeat.
+// Apply takes the approved steps of a plan for set, and returns those that it
+// finished, on failure too. It plans afresh, so it is safe to repeat, and fails
+// with [change.ErrStalePlan] rather than delete or take over what no step shows.
 //
 // Add-ons that have never been up start together, since they wait for each
 // other. Releases that have been up change one at a time, and the first that does
@@ -27,7 +29,7 @@ import (
 //
 // The Secrets of set.Credentials must be there already. Objects that were once in
 // set.Snapshots are removed; to make those that are, use [Client.ApplyObjects].
-func (c *Client) Apply(ctx context.Context, set addons.Set) ([]change.Step, error) {
+func (c *Client) Apply(ctx context.Context, set addons.Set, approved []change.Step) ([]change.Step, error) {
 	if c.config == nil {
 		return nil, errNoCluster
 	}
@@ -38,8 +40,11 @@ func (c *Client) Apply(ctx context.Context, set addons.Set) ([]change.Step, erro
 	var lanes [][]*work
 	var inTurn []*work
 	for _, w := range all {
+		i := slices.IndexFunc(approved, func(s change.Step) bool { return s.Name == w.step.Name })
 		switch {
-		case w.step.Action == "":
+		case w.step.Action == "" || i < 0:
+		case w.exceeds(approved[i]):
+			return nil, fmt.Errorf("add-on %s has changed in the cluster: %w", w.addon.Name, change.ErrStalePlan)
 		case w.step.Action != change.Delete && w.history.good == nil:
 			lanes = append(lanes, []*work{w})
 		default:
@@ -71,12 +76,26 @@ func (c *Client) Apply(ctx context.Context, set addons.Set) ([]change.Step, erro
 	if err := errors.Join(errs...); err != nil {
 		return done, err
 	}
-	return done, c.settle(ctx, all)
+	return done, c.awaitAll(ctx, all)
 }
 
-// settle waits once more for what has changed. A DaemonSet is ready at once
+// exceeds reports whether the work destroys more than a step that was approved.
+// Other differences are to be expected: the steps before it, and Talos, make objects too.
+func (w *work) exceeds(approved change.Step) bool {
+	if (w.step.Action == change.Delete) != (approved.Action == change.Delete) {
+		return true
+	}
+	if approved.Action == change.Create && w.history.installed() && !w.history.madeBy(w.addon.Owner) {
+		return true
+	}
+	return slices.ContainsFunc(w.step.Fields, func(f change.Field) bool {
+		return f.From == present && f.To == "" && !slices.Contains(approved.Fields, f)
+	})
+}
+
+// awaitAll waits once more for what has changed. A DaemonSet is ready at once
 // while no node suits it, and gains its pods as other add-ons prepare the nodes.
-func (c *Client) settle(ctx context.Context, all []*work) error {
+func (c *Client) awaitAll(ctx context.Context, all []*work) error {
 	for _, w := range all {
 		if !w.done {
 			continue
@@ -105,7 +124,7 @@ func (c *Client) carryOut(ctx context.Context, w *work) error {
 }
 
 func (c *Client) deliver(ctx context.Context, w *work) error {
-	if err := c.ApplyObjects(ctx, w.objects); err != nil {
+	if err := c.ApplyObjects(ctx, w.objects, Tools); err != nil {
 		return err
 	}
 	if !w.release {
@@ -118,7 +137,7 @@ func (c *Client) deliver(ctx context.Context, w *work) error {
 		if defines(w.rendered, object) {
 			continue
 		}
-		if _, err := c.awaitKind(ctx, object, w.addon.Timeout); err != nil {
+		if err := c.awaitKind(ctx, object, w.addon.Timeout); err != nil {
 			return err
 		}
 	}
@@ -185,11 +204,11 @@ func (c *Client) release(ctx context.Context, a addons.Addon) error {
 	if err == nil || lostRace(err) || ctx.Err() != nil {
 		return err
 	}
-	return c.retreat(ctx, helm, a, before, err)
+	return c.rollBack(ctx, helm, a, before, err)
 }
 
-// retreat undoes a release that failed, as far as that is safe.
-func (c *Client) retreat(ctx context.Context, helm *action.Configuration, a addons.Addon, before history, cause error) error {
+// rollBack undoes a release that failed, as far as that is safe.
+func (c *Client) rollBack(ctx context.Context, helm *action.Configuration, a addons.Addon, before history, cause error) error {
 	after, err := c.history(ctx, a)
 	switch {
 	case err != nil:
@@ -202,9 +221,9 @@ func (c *Client) retreat(ctx context.Context, helm *action.Configuration, a addo
 		}
 		return fmt.Errorf("%w\nthe release was removed again", cause)
 	case before.good == nil:
-		return fmt.Errorf("%w\nit stays installed: mend the cause and apply again", cause)
+		return fmt.Errorf("%w\nit stays installed: fix the cause and apply again", cause)
 	case a.CNI:
-		return fmt.Errorf("%w\nthe pod network is never rolled back: mend the cause, or put the file back, and apply again", cause)
+		return fmt.Errorf("%w\nthe pod network is never rolled back: fix the cause, or put the file back, and apply again", cause)
 	}
 	c.opts.OnEvent.Report(a.Name, progress.Working, "rolling back to revision %d", before.good.Version)
 	rollback := action.NewRollback(helm)

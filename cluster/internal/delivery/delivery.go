@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
 
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/internal/chart"
 	"github.com/kubepve/kubepve/internal/restconfig"
 	"github.com/kubepve/kubepve/progress"
@@ -32,6 +33,7 @@ type Options struct {
 	// serve. Without it, as suits a cluster that is still coming up, a chart waits
 	// for its kinds and an ExternalSecret is put off with a warning.
 	RequireKinds bool
+	Commands     cmdline.Builder
 	OnEvent      progress.Func
 }
 

@@ -24,12 +24,10 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/progress"
 )
 
-const (
-	helmManager = "helm"
-	maxHistory  = 10
-)
+const maxHistory = 10
 
 // The SDK would own fields under the name of whatever program runs it, and then
 // conflict with the helm command and with other programs built on this package.
@@ -72,8 +70,8 @@ func (a *clusterAccess) ToRawKubeConfigLoader() clientcmd.ClientConfig {
 		&clientcmd.ConfigOverrides{Context: clientcmdapi.Context{Namespace: a.namespace}})
 }
 
-// helmClient is Helm's own client, except that it can change a StorageClass and
-// that its waits say what is not ready.
+// helmClient is Helm's own client, except that it can change a StorageClass,
+// leaves other tools their fields, and says what is not ready as it waits.
 type helmClient struct {
 	kube.Interface
 	ctx    context.Context
@@ -85,11 +83,30 @@ type helmClient struct {
 func (h *helmClient) Update(from, to kube.ResourceList, opts ...kube.ClientUpdateOption) (*kube.Result, error) {
 	for _, object := range objectsOf(to) {
 		// Helm carries on after a cancel, and so makes the class again.
-		if err := h.client.clearImmutable(context.WithoutCancel(h.ctx), object); err != nil {
+		if err := h.prepare(context.WithoutCancel(h.ctx), object); err != nil {
 			return &kube.Result{}, err
 		}
 	}
 	return h.Interface.Update(from, to, opts...)
+}
+
+// prepare makes object one that Helm can apply with force, and harm nobody.
+func (h *helmClient) prepare(ctx context.Context, object *unstructured.Unstructured) error {
+	live, err := h.client.get(ctx, object)
+	if err != nil || live == nil {
+		return err
+	}
+	own, left, err := h.client.yield(ctx, live, object, helmManager, Tools)
+	switch {
+	case err != nil:
+		return err
+	case own == nil:
+		return errors.New(left)
+	case left != "":
+		h.client.opts.OnEvent.Report(h.addon, progress.Warning, "%s", left)
+		object.Object = own.Object
+	}
+	return h.client.clearImmutable(ctx, live, object)
 }
 
 func (h *helmClient) GetWaiter(strategy kube.WaitStrategy) (kube.Waiter, error) {

@@ -44,23 +44,11 @@ func immutableJob(object *unstructured.Unstructured, err error) bool {
 // clearImmutable deletes the cluster's copy of a StorageClass or Job that cannot
 // be changed into wanted. A volume holds its own copy of its class's settings,
 // so it loses nothing.
-func (c *Client) clearImmutable(ctx context.Context, wanted *unstructured.Unstructured) error {
-	if !isClass(wanted) && wanted.GetKind() != "Job" {
-		return nil
-	}
-	live, err := c.get(ctx, wanted)
-	if err != nil || live == nil {
-		return err
-	}
-	resource, err := c.resource(wanted)
-	if err != nil {
-		return err
-	}
-	if !isClass(wanted) {
-		if _, err := serverApply(ctx, resource, wanted, ownManager, metav1.DryRunAll); !immutableJob(wanted, err) {
-			return nil
+func (c *Client) clearImmutable(ctx context.Context, live, wanted *unstructured.Unstructured) error {
+	if wanted.GetKind() == "Job" {
+		if _, err := c.serverApply(ctx, wanted, metav1.PatchOptions{FieldManager: ownManager, Force: new(true), DryRun: dryRun}); immutableJob(wanted, err) {
+			return c.deleteObjects(ctx, []*unstructured.Unstructured{live})
 		}
-		return c.deleteObjects(ctx, []*unstructured.Unstructured{live})
 	}
 	if len(immutableChanges(live, wanted)) == 0 {
 		return nil
@@ -68,11 +56,15 @@ func (c *Client) clearImmutable(ctx context.Context, wanted *unstructured.Unstru
 	if provisioner := live.Object["provisioner"]; provisioner != wanted.Object["provisioner"] {
 		return fmt.Errorf("%s is a class of %s: give ours another name", describe(live), provisioner)
 	}
+	resource, err := c.resource(wanted)
+	if err != nil {
+		return err
+	}
 	// Make sure of the new class before giving up the old.
 	trial := wanted.DeepCopy()
 	trial.SetName("")
 	trial.SetGenerateName("kubepve-trial-")
-	if _, err := resource.Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
+	if _, err := resource.Create(ctx, trial, metav1.CreateOptions{DryRun: dryRun}); err != nil {
 		return fmt.Errorf("trying out %s: %w", describe(wanted), err)
 	}
 	return c.deleteObjects(ctx, []*unstructured.Unstructured{live})

@@ -61,7 +61,7 @@ func TestAnotherProvisionersClassIsNeverReplaced(t *testing.T) {
 	f := newFixture(t)
 	class := func(provisioner, cache string) error {
 		return f.client.ApplyObjects(t.Context(), f.objects(
-			"{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: NAME}, provisioner: "+provisioner+", parameters: {cache: "+cache+"}}").Objects)
+			"{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: NAME}, provisioner: "+provisioner+", parameters: {cache: "+cache+"}}").Objects, delivery.Tools)
 	}
 	if err := class("nfs.example.com", "none"); err != nil {
 		t.Fatal(err)
@@ -86,7 +86,9 @@ func TestLabelsThatOthersAddAreLeftAlone(t *testing.T) {
 func TestAnExternalSecretWithoutItsOperatorIsPutOffOrRefused(t *testing.T) {
 	f := newFixture(t)
 	set := setOf(f.objects("{apiVersion: external-secrets.io/v1, kind: ExternalSecret, metadata: {name: luks}}"))
-	must(f.client.Apply(t.Context(), set))
+	if err := planAndApply(t.Context(), f.client, set); err != nil {
+		t.Fatal(err)
+	}
 	f.want(f.plan(set), "external-secrets.io/v1, which the cluster does not serve", "until then it is left out")
 	f.client = must(delivery.New(f.cluster.Config, nil, delivery.Options{RequireKinds: true}))
 	f.want(f.plan(set), "error: ", "does not serve")

@@ -47,6 +47,15 @@ func (w *work) warn(format string, args ...any) {
 	w.warnings = append(w.warnings, fmt.Sprintf(format, args...))
 }
 
+func (w *work) warnOf(d difference) {
+	if d.left != "" {
+		w.warn("%s", d.left)
+	}
+	if d.replace && isClass(d.object) {
+		w.warn(replacedClass, d.object.GetName())
+	}
+}
+
 // Plan compares the add-ons with the cluster, and changes nothing. It loads and
 // renders every chart, so that bad values are found before anything is applied.
 func (c *Client) Plan(ctx context.Context, set addons.Set) (Plan, error) {
@@ -129,7 +138,7 @@ func (c *Client) planAddon(ctx context.Context, w *work) error {
 	}
 	if w.history.installed() {
 		return fmt.Errorf("its delivery is %s, but it is a Helm release, and it can have only one owner: set its delivery to helm, "+
-			"or have Helm forget it with: kubectl -n %s delete secret -l owner=helm,name=%s", a.Delivery, a.Namespace, a.Name)
+			"or have Helm forget it with: %s", a.Delivery, c.opts.Commands.Kubectl("delete", "secret", "-n", a.Namespace, "-l", "owner=helm,name="+a.Name))
 	}
 	return c.planManifest(ctx, w)
 }
@@ -194,16 +203,14 @@ func (c *Client) planOwn(ctx context.Context, w *work, objects []*unstructured.U
 		}
 		w.objects = append(w.objects, object)
 	}
-	differences, err := c.compare(ctx, w.objects, ownManager)
+	differences, err := c.compare(ctx, w.objects, ownManager, Tools)
 	if err != nil {
 		return err
 	}
 	for _, d := range differences {
 		w.step.Fields = append(w.step.Fields, d.fields...)
 		w.adopt = w.adopt || d.talosOnly
-		if d.replace && isClass(d.object) {
-			w.warn(replacedClass, d.object.GetName())
-		}
+		w.warnOf(d)
 	}
 	return nil
 }

@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
+	kstatus "github.com/fluxcd/cli-utils/pkg/kstatus/status"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
@@ -58,70 +58,31 @@ func (c *Client) unready(ctx context.Context, objects []*unstructured.Unstructur
 			problems = append(problems, describe(object)+" does not exist")
 			continue
 		}
-		r, err := rolloutOf(live)
+		result, err := kstatus.Compute(rolledOutByHand(live))
 		if err != nil {
 			return nil, fmt.Errorf("reading %s: %w", describe(live), err)
 		}
-		if problem := r.problem(); problem != "" {
-			problems = append(problems, describe(live)+" "+problem+c.podReason(ctx, live.GetNamespace(), r.selector))
+		if result.Status != kstatus.CurrentStatus {
+			problems = append(problems, describe(live)+" is not ready: "+result.Message+c.podReason(ctx, live))
 		}
 	}
 	return problems, nil
 }
 
-// rollout is how far a workload of any kind has come.
-type rollout struct {
-	observed                      bool
-	wanted, total, updated, ready int32
-	selector                      *metav1.LabelSelector
-}
-
-func rolloutOf(live *unstructured.Unstructured) (rollout, error) {
-	convert := func(into any) error { return runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, into) }
-	observed, _, _ := unstructured.NestedInt64(live.Object, "status", "observedGeneration")
-	r := rollout{observed: observed >= live.GetGeneration()}
-	var err error
-	switch live.GetKind() {
-	case "Deployment":
-		var d appsv1.Deployment
-		if err = convert(&d); err == nil {
-			r.wanted, r.total, r.updated, r.ready = *d.Spec.Replicas, d.Status.Replicas, d.Status.UpdatedReplicas, d.Status.AvailableReplicas
-			r.selector = d.Spec.Selector
-		}
-	case "DaemonSet":
-		var d appsv1.DaemonSet
-		if err = convert(&d); err == nil {
-			r.wanted, r.updated, r.ready = d.Status.DesiredNumberScheduled, d.Status.UpdatedNumberScheduled, d.Status.NumberAvailable
-			r.total, r.selector = r.wanted, d.Spec.Selector
-		}
-	default:
-		var s appsv1.StatefulSet
-		if err = convert(&s); err == nil {
-			r.wanted, r.total, r.updated, r.ready = *s.Spec.Replicas, s.Status.Replicas, s.Status.UpdatedReplicas, s.Status.AvailableReplicas
-			r.selector = s.Spec.Selector
-		}
+// rolledOutByHand counts the pods of an OnDelete DaemonSet as up to date: they
+// are the user's to replace, and kstatus allows for that only in a StatefulSet.
+func rolledOutByHand(live *unstructured.Unstructured) *unstructured.Unstructured {
+	strategy, _, _ := unstructured.NestedString(live.Object, "spec", "updateStrategy", "type")
+	if status, ok := live.Object["status"].(map[string]any); ok && strategy == "OnDelete" && live.GetKind() == "DaemonSet" {
+		status["updatedNumberScheduled"] = status["desiredNumberScheduled"]
 	}
-	if strategy, _, _ := unstructured.NestedString(live.Object, "spec", "updateStrategy", "type"); strategy == "OnDelete" {
-		r.updated = r.total // its pods are the user's to replace
-	}
-	return r, err
-}
-
-func (r rollout) problem() string {
-	switch {
-	case !r.observed:
-		return "has not been seen by its controller"
-	case r.updated < r.wanted || r.total > r.updated:
-		return fmt.Sprintf("has %d of %d pods up to date", r.updated, max(r.wanted, r.total))
-	case r.ready < r.wanted:
-		return fmt.Sprintf("has %d of %d pods ready", r.ready, r.wanted)
-	}
-	return ""
+	return live
 }
 
 // podReason says why the first pod that is not ready is not, in parentheses.
-func (c *Client) podReason(ctx context.Context, namespace string, selector *metav1.LabelSelector) string {
-	pods, err := c.kube.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(selector)})
+func (c *Client) podReason(ctx context.Context, workload *unstructured.Unstructured) string {
+	selector, _, _ := unstructured.NestedStringMap(workload.Object, "spec", "selector", "matchLabels")
+	pods, err := c.kube.CoreV1().Pods(workload.GetNamespace()).List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(selector)})
 	if err != nil {
 		return "" // the workload's own state is still worth reporting
 	}

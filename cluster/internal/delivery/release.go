@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -131,9 +132,13 @@ func (c *Client) planUpgrade(ctx context.Context, w *work, loaded *chart.Chart, 
 		if err != nil {
 			return err
 		}
-		if live != nil && len(immutableChanges(live, object)) > 0 {
-			w.warn(replacedClass, object.GetName())
+		if live == nil || len(immutableChanges(live, object)) == 0 {
+			continue
 		}
+		if own, left, err := c.yield(ctx, live, object, helmManager, Tools); own == nil {
+			return cmp.Or(err, errors.New(left))
+		}
+		w.warn(replacedClass, object.GetName())
 	}
 	removed := slices.DeleteFunc(without(stored, w.rendered), func(o *unstructured.Unstructured) bool {
 		// The credential's Secret is marked to outlive a release that once made it.
@@ -158,7 +163,7 @@ func (c *Client) planDropped(ctx context.Context, w *work, dropped []*unstructur
 			// It is marked to be kept when the token is written, which comes first.
 		case kind == "Namespace" && name == w.addon.Namespace, kind == "Secret" && name == w.addon.Values["existingConfigSecret"]:
 			return fmt.Errorf("the upgrade would delete %s, which the release made and still needs; keep it with: %s",
-				describe(object), kubectl("annotate", object, kube.ResourcePolicyAnno+"="+kube.KeepPolicy))
+				describe(object), c.kubectl("annotate", object, kube.ResourcePolicyAnno+"="+kube.KeepPolicy))
 		default:
 			deleted = append(deleted, object)
 		}
@@ -176,8 +181,9 @@ func (c *Client) planDrift(ctx context.Context, w *work, stored []*unstructured.
 			map[string]string{annotationRelease: w.addon.Name, annotationReleaseNamespace: w.addon.Namespace}))
 		applied = append(applied, object)
 	}
-	differences, err := c.compare(ctx, applied, helmManager)
+	differences, err := c.compare(ctx, applied, helmManager, Tools)
 	for _, d := range differences {
+		w.warnOf(d)
 		for _, field := range d.fields {
 			field.Drift = true
 			w.step.Fields = append(w.step.Fields, field)
@@ -225,19 +231,12 @@ func (c *Client) checkOwners(ctx context.Context, a addons.Addon, objects []*uns
 				describe(object), namespace, name)
 		default:
 			problems[i] = fmt.Errorf("%s exists and is not Helm's; hand it over with: %s && %s", describe(object),
-				kubectl("label", object, "--overwrite "+labelManagedBy+"=Helm"),
-				kubectl("annotate", object, annotationRelease+"="+a.Name+" "+annotationReleaseNamespace+"="+a.Namespace))
+				c.kubectl("label", object, "--overwrite", labelManagedBy+"=Helm"),
+				c.kubectl("annotate", object, annotationRelease+"="+a.Name, annotationReleaseNamespace+"="+a.Namespace))
 		}
 		return nil
 	})
 	return errors.Join(append(problems, err)...)
-}
-
-func kubectl(verb string, object *unstructured.Unstructured, args string) string {
-	if namespace := object.GetNamespace(); namespace != "" {
-		verb += " -n " + namespace
-	}
-	return fmt.Sprintf("kubectl %s %s %s %s", verb, object.GetKind(), object.GetName(), args)
 }
 
 func diffCharts(have, want *helmchart.Chart) []change.Field {

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/delivery"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/wait"
@@ -52,6 +53,8 @@ func TestAPlanShowsEachChangeAndNoSecret(t *testing.T) {
 		[]byte(`{"spec":{"replicas":0}}`), metav1.PatchOptions{}))
 	must(f.cluster.Client.CoreV1().Secrets(f.name).Patch(t.Context(), f.name, types.MergePatchType,
 		[]byte(`{"data":{"password":"bWFya2Vy"}}`), metav1.PatchOptions{}))
+
+	f.want(fmt.Sprint(must(f.client.Status(t.Context(), setOf(f.helm("{}"))))), "false [Deployment NAME/NAME runs no pods")
 
 	set := setOf(f.helm("{password: new-marker, tag: v2, service: true}"))
 	plan := f.plan(set)
@@ -101,7 +104,7 @@ func TestAFailedUpgradeIsRolledBackWithItsStorageClass(t *testing.T) {
 	good := setOf(f.helm("{storageClass: [{name: NAME, cache: none}]}"))
 	f.apply(good)
 	f.failToApply(setOf(f.helm("{tag: broken, storageClass: [{name: NAME, cache: writeback}]}")),
-		"gave up after 1s waiting for its pods", "Deployment NAME/NAME has", "rolled back to revision 1")
+		"gave up after 1s waiting for its pods", "Deployment NAME/NAME is not ready", "rolled back to revision 1")
 	f.wantHistory("[{superseded} {failed} {deployed}]")
 	f.wantTag("v1")
 	f.wantCache("none")
@@ -182,6 +185,29 @@ func TestOnlyAReleaseOfOursGoesWhenTurnedOff(t *testing.T) {
 	}
 }
 
+func TestOnlyWhatWasApprovedIsDone(t *testing.T) {
+	f := newFixture(t)
+	set := setOf(f.helm("{tag: v2}"))
+	stale := func(why string, approved []change.Step) {
+		t.Helper()
+		if _, err := f.client.Apply(t.Context(), set, approved); !errors.Is(err, change.ErrStalePlan) {
+			t.Errorf("%s: got %v", why, err)
+		}
+	}
+	install := must(f.client.Plan(t.Context(), set)).Steps
+	f.run("install", f.name, "testdata/app")
+	stale("a release was installed by hand meanwhile", install)
+
+	upgrade := must(f.client.Plan(t.Context(), set)).Steps
+	f.run("upgrade", f.name, "testdata/app", "--set", "service=true")
+	stale("the upgrade would delete a Service that is new", upgrade)
+
+	if done := must(f.client.Apply(t.Context(), set, nil)); len(done) > 0 {
+		t.Errorf("with no step approved it did %v", done)
+	}
+	f.wantTag("v1")
+}
+
 // dying lets some writes through. It then loses the reply to the last one, and
 // all requests after it, as if the process had been killed.
 type dying struct {
@@ -211,7 +237,7 @@ func (f *fixture) applyAndDie(set addons.Set, afterWrites int) bool {
 	writes.Store(int32(afterWrites))
 	config := rest.CopyConfig(f.cluster.Config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return dying{next, &writes, kill} })
-	_, err := must(delivery.New(config, nil, delivery.Options{})).Apply(ctx, set)
+	err := planAndApply(ctx, must(delivery.New(config, nil, delivery.Options{})), set)
 	if err != nil && ctx.Err() == nil {
 		f.Fatal(err)
 	}
@@ -245,7 +271,7 @@ func TestTwoAppliesAtOnceBothSucceed(t *testing.T) {
 		var running sync.WaitGroup
 		for range 2 {
 			running.Go(func() {
-				if _, err := must(delivery.New(f.cluster.Config, nil, delivery.Options{})).Apply(t.Context(), set); err != nil {
+				if err := planAndApply(t.Context(), must(delivery.New(f.cluster.Config, nil, delivery.Options{})), set); err != nil {
 					t.Error(err)
 				}
 			})

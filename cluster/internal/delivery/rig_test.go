@@ -1,6 +1,7 @@
 package delivery_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os/exec"
@@ -69,10 +70,19 @@ func (f *fixture) helm(values string) addons.Addon { return f.addon(spec.Deliver
 
 func setOf(all ...addons.Addon) addons.Set { return addons.Set{Addons: all} }
 
+// planAndApply approves whatever a client plans.
+func planAndApply(ctx context.Context, client *delivery.Client, set addons.Set) error {
+	plan, err := client.Plan(ctx, set)
+	if err == nil {
+		_, err = client.Apply(ctx, set, plan.Steps)
+	}
+	return err
+}
+
 // apply also checks that nothing is then left to do.
 func (f *fixture) apply(set addons.Set) {
 	f.Helper()
-	if _, err := f.client.Apply(f.Context(), set); err != nil {
+	if err := planAndApply(f.Context(), f.client, set); err != nil {
 		f.Fatal(err)
 	}
 	if plan := f.plan(set); plan != "" {
@@ -82,7 +92,7 @@ func (f *fixture) apply(set addons.Set) {
 
 func (f *fixture) failToApply(set addons.Set, wants ...string) {
 	f.Helper()
-	_, err := f.client.Apply(f.Context(), set)
+	err := planAndApply(f.Context(), f.client, set)
 	f.want(fmt.Sprint(err), wants...)
 }
 

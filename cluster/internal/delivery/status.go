@@ -3,6 +3,7 @@ package delivery
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"helm.sh/helm/v4/pkg/release/common"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -54,10 +55,29 @@ func (c *Client) status(ctx context.Context, a addons.Addon) (addons.Status, err
 	if len(objects) == 0 {
 		status.Problems = append(status.Problems, "it is not installed")
 	}
+	// A workload that wants no pods is ready, but does nothing.
+	for _, object := range slices.DeleteFunc(slices.Clone(objects), func(o *unstructured.Unstructured) bool { return !isWorkload(o) }) {
+		live, err := c.get(ctx, object)
+		if err != nil {
+			return status, err
+		}
+		if live != nil && wantsNoPods(live) {
+			status.Problems = append(status.Problems, describe(live)+" runs no pods: it is scaled to zero, or no node suits it")
+		}
+	}
 	unready, err := c.unready(ctx, objects)
 	status.Problems = append(status.Problems, unready...)
 	status.Ready = len(status.Problems) == 0
 	return status, err
+}
+
+func wantsNoPods(live *unstructured.Unstructured) bool {
+	path := []string{"spec", "replicas"}
+	if live.GetKind() == "DaemonSet" {
+		path = []string{"status", "desiredNumberScheduled"}
+	}
+	wanted, _, _ := unstructured.NestedInt64(live.Object, path...)
+	return wanted == 0
 }
 
 // workloads finds an add-on by our label, or by those that its chart sets.
