@@ -57,7 +57,7 @@ func (c *Cluster) findControlPlanes(ctx context.Context) (addresses []string, er
 		}
 	}
 	if len(addresses) == 0 {
-		return nil, fmt.Errorf("no control plane of %s answers, so their addresses are not known: see \"kubectl pve status\"", c.file.Name)
+		return nil, fmt.Errorf("no control plane of %s answers, so their addresses are not known; see: %s", c.file.Name, c.opts.Commands.Plugin("status"))
 	}
 	return addresses, nil
 }

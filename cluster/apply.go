@@ -16,23 +16,19 @@ import (
 	"github.com/kubepve/kubepve/progress"
 )
 
-// ErrStalePlan is wrapped by the error of an Apply that found the cluster so
-// changed that it would have had to do more than its plan said.
-var ErrStalePlan = errors.New("the cluster has changed since the plan was made; plan again")
-
 // Apply carries out a plan that this Cluster made. The result is never nil, and
 // after an error says what was changed before it.
 //
-// Apply reads each object again before it changes it. It may turn out to have
-// less to do than the plan said, but never reboots, replaces or deletes a node
-// that the plan left alone.
+// Apply takes the cluster's Lease and plans again. If that shows more to do than
+// the plan does, or if the plan was edited, it changes nothing and returns
+// [ErrStalePlan]. Steps that turn out to be done already count as done.
 func (c *Cluster) Apply(ctx context.Context, plan *Plan) (*change.Result, error) {
 	result := &change.Result{Done: []change.Step{}}
 	if plan == nil || plan.work == nil || plan.work.of != c {
 		return result, errors.New("the plan was not made by this Cluster")
 	}
-	if len(plan.work.steps) == 0 {
-		return result, nil
+	if err := change.Unedited(plan.Steps, plan.work.steps); err != nil || len(plan.Steps) == 0 {
+		return result, err
 	}
 	clients, err := plan.work.inputs.connect(ctx)
 	if err != nil {
@@ -43,14 +39,9 @@ func (c *Cluster) Apply(ctx context.Context, plan *Plan) (*change.Result, error)
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	r := &run{clients: clients, seen: plan.work.seen, work: plan.work, abort: cancel, result: result}
-	for _, n := range r.seen.nodes {
-		r.nodes = append(r.nodes, new(*n))
-	}
+	r := &run{clients: clients, work: plan.work, abort: cancel, result: result}
 	defer r.release(ctx)
-	if err = r.openSecrets(); err == nil {
-		err = plan.work.carryOut(r, ctx)
-	}
+	err = r.carryOut(ctx)
 	if cause := context.Cause(ctx); err != nil && errors.Is(cause, kube.ErrLeaseLost) {
 		err = cause
 	}
@@ -58,6 +49,32 @@ func (c *Cluster) Apply(ctx context.Context, plan *Plan) (*change.Result, error)
 		r.onEvent.Report(step.Name, progress.Failed, "not finished")
 	}
 	return result, err
+}
+
+func (r *run) carryOut(ctx context.Context) error {
+	if _, missing := r.planned(change.Secrets, r.secretsPath()); !missing && r.work.secrets != nil {
+		if err := r.useSecrets(r.work.secrets); err != nil {
+			return err
+		}
+		r.route(r.work.seen.nodes, nil)
+	}
+	fresh, err := r.replan(ctx)
+	if err != nil {
+		return err
+	}
+	steps, done, err := r.work.approves(fresh.work)
+	if err != nil {
+		return err
+	}
+	r.work, r.seen, r.result.Done = fresh.work, fresh.work.seen, append(r.result.Done, done...)
+	r.work.steps = steps
+	for _, n := range r.seen.nodes {
+		r.nodes = append(r.nodes, new(*n))
+	}
+	if err := r.openSecrets(); err != nil || len(steps) == 0 {
+		return err
+	}
+	return r.work.carryOut(r, ctx)
 }
 
 // run is one Apply.
@@ -95,8 +112,10 @@ func (r *run) openSecrets() (err error) {
 		r.onEvent.Report("secrets", progress.Done, "saved in %s", r.secretsPath())
 	}
 	r.ignoreCredentials()
-	if err := r.useSecrets(secrets); err != nil {
-		return err
+	if r.secrets == nil {
+		if err := r.useSecrets(secrets); err != nil {
+			return err
+		}
 	}
 	r.route(r.nodes, nil)
 	r.networked = slices.ContainsFunc(r.nodes, (*node).ready)
@@ -194,6 +213,14 @@ func (r *run) hold(ctx context.Context) (err error) {
 func (r *run) release(ctx context.Context) {
 	if r.lease != nil {
 		r.lease.Release(ctx)
+		r.lease = nil
+	}
+}
+
+// abandon stops renewing the Lease without freeing it, so that no run gets in while the API goes down.
+func (r *run) abandon() {
+	if r.lease != nil {
+		r.lease.Abandon()
 		r.lease = nil
 	}
 }

@@ -43,6 +43,9 @@ type Options struct {
 	DNS DNSProvider
 	// Proxmox adjusts the API client, for example with [proxmox.WithTrace].
 	Proxmox []proxmox.Option
+	// EraseDisks names the nodes whose extra disks and local volumes a plan may
+	// erase. [Cluster.PlanReplace] and [Cluster.PlanDestroy] need no such leave.
+	EraseDisks []string
 	// Commands writes the commands that plans and errors suggest.
 	Commands cmdline.Builder
 	// OnEvent hears what happens to each node and add-on.

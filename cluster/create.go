@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -151,9 +152,25 @@ func (r *run) createRound(ctx context.Context, missing []*node) (lost, err error
 
 func (r *run) freeVMIDs(ctx context.Context, count int) ([]int, error) {
 	allowed := r.file.Proxmox.VMIDs
+	// Proxmox would take a new VM for the owner of the disks that have its VMID in their names.
+	owners := []int{r.file.Addons.CSI.OwnerVMID}
+	for i := range r.seen.volumes {
+		if handle, err := csi.HandleOf(&r.seen.volumes[i]); err == nil {
+			owners = appendNew(owners, handle.Owner())
+		}
+	}
+	for _, h := range r.seen.hosts {
+		for _, volumes := range h.volumes {
+			for _, volume := range volumes {
+				if strings.Contains(volume.ID.Name(), "-pvc-") {
+					owners = appendNew(owners, volume.Owner)
+				}
+			}
+		}
+	}
 	vmids := make([]int, count)
 	for i, from := 0, allowed.From; i < count; i++ {
-		vmid, err := r.pve.NextVMID(ctx, from, r.file.Addons.CSI.OwnerVMID)
+		vmid, err := r.pve.NextVMID(ctx, from, owners...)
 		if err != nil {
 			return nil, err
 		}

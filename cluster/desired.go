@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"maps"
+	"net/netip"
 	"slices"
 	"strconv"
 
@@ -71,8 +72,21 @@ func (c *clients) newMarker(want *spec.Node, vmid int, uuid string) marker.Marke
 		ClusterID: c.clusterID, Cluster: c.file.Name, Region: c.file.Proxmox.Region,
 		Pool: want.Pool, Index: want.Index, VMID: vmid, UUID: uuid, Stage: marker.New,
 		Node: want.Name, ControlPlane: want.Role == spec.ControlPlane, BootStorage: want.Disks[0].Storage,
-		Settings: digests(c.vmSettings(want)),
+		Settings: digests(c.vmSettings(want)), Endpoint: c.file.Kubernetes.Endpoint.URL(), Addresses: c.claimedAddresses(want),
 	}
+}
+
+// claimedAddresses lists the addresses that the file gives a node.
+func (c *Cluster) claimedAddresses(want *spec.Node) (addresses []string) {
+	for _, nic := range want.NICs {
+		for _, prefix := range nic.Addresses {
+			addresses = append(addresses, prefix.Addr().String())
+		}
+	}
+	if vip, err := netip.ParseAddr(c.file.Kubernetes.Endpoint.VIP); err == nil && want.Role == spec.ControlPlane {
+		addresses = append(addresses, vip.String())
+	}
+	return addresses
 }
 
 func digests(settings proxmox.VMOptions) map[string]string {

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -45,7 +46,7 @@ type Kept struct {
 // their own disks, its cidata, its tokens and its DNS records. The disks of
 // claims stay, and are listed in the plan's Kept.
 func (c *Cluster) PlanDestroy(ctx context.Context, opts DestroyOptions) (*Plan, error) {
-	return c.newPlan(ctx, opts.ClusterID, (*run).destroy, func(p *planner) error {
+	return c.newPlan(ctx, opts.ClusterID, (*run).destroy, func(ctx context.Context, p *planner) error {
 		if p.clusterID == "" {
 			return nil // with no secrets and no VM of its name, there is no such cluster
 		}
@@ -54,6 +55,7 @@ func (c *Cluster) PlanDestroy(ctx context.Context, opts DestroyOptions) (*Plan, 
 		}
 		p.planLeftovers()
 		for _, n := range filter(p.nodes, func(n *node) bool { return n.vm != nil }) {
+			p.erasable = []string{n.name()}
 			p.planDelete(n)
 		}
 		p.add(p.planRevoke(ctx))
@@ -126,7 +128,7 @@ func (r *run) destroy(ctx context.Context) error {
 		when(r.seen.kubeErr == nil, r.hold),
 		// A shutdown, not a stop: the filesystems of the volumes that are kept must be clean.
 		func(ctx context.Context) error { return together(ctx, filter(nodes, (*node).worker), shutDown) },
-		func(ctx context.Context) error { r.release(ctx); return together(ctx, controlPlanes(nodes), shutDown) },
+		func(ctx context.Context) error { r.abandon(); return together(ctx, controlPlanes(nodes), shutDown) },
 		r.removeDNS,
 		r.revokeTokens,
 		r.discardTwins,
@@ -141,7 +143,20 @@ func (r *run) destroy(ctx context.Context) error {
 			})
 		},
 		r.sweepCidata,
+		r.confirmDestroyed,
 	)
+}
+
+// confirmDestroyed looks for VMs that another run made while there was no Lease to keep it out.
+func (r *run) confirmDestroyed(ctx context.Context) error {
+	f, err := r.readVMs(ctx, false)
+	if err != nil {
+		return err
+	}
+	if r.claim(f, &findings{locate: r.file.Problem}); len(f.ours) > 0 {
+		return fmt.Errorf("another run has made %s (%s), which is still there: %w", f.ours[0], f.ours[0].marker.Node, ErrStalePlan)
+	}
+	return nil
 }
 
 func (r *run) removeDNS(ctx context.Context) error {

@@ -56,6 +56,7 @@ func (c *clients) diffVM(n *node) (vmDiff, error) {
 	v, settings := n.vm, c.vmSettings(n.want)
 	d := vmDiff{set: proxmox.VMOptions{}, grow: map[string]int64{}, notes: cmp.Or(strings.TrimSpace(n.want.Description), v.notes), marker: v.marker}
 	d.marker.Settings = digests(settings)
+	d.marker.Endpoint, d.marker.Addresses = c.file.Kubernetes.Endpoint.URL(), c.claimedAddresses(n.want)
 
 	for _, key := range slices.Sorted(maps.Keys(v.marker.Settings)) {
 		_, wanted := settings[key]

@@ -130,7 +130,7 @@ func (r *run) checkQuorum(ctx context.Context, leaving *node) ([]talos.EtcdMembe
 	if err != nil {
 		return nil, fmt.Errorf("reading etcd's members: %w", err)
 	}
-	return members, quorumWithout(members, r.nodes, 0, leaving)
+	return members, r.quorumWithout(members, r.nodes, 0, leaving)
 }
 
 func (r *run) removeMember(ctx context.Context, n *node, id uint64) error {

@@ -208,6 +208,8 @@ func TestTheConfigGoesOnlyToTheVMWithTheRightUUID(t *testing.T) {
 		return nil
 	})
 
+	// Proxmox cannot tell that it has the address.
+	must(t, victim.Proxmox.Configure(100, map[string]string{"description": "", "tags": "", "agent": ""}))
 	victim.file.Spec.Timeouts.Boot = spec.Duration(time.Second)
 	_, _, err := victim.try(t.Context(), (*cluster.Cluster).Plan, nil)
 	wantError(t, err, "lab-cp-1")

@@ -13,9 +13,12 @@ import (
 )
 
 // Plan is a list of changes, for [Cluster.Apply] to carry out. It holds no
-// secret that printing or marshalling would show. Editing it has no effect.
+// secret that printing or marshalling would show. Apply refuses it if its Steps are edited.
 type Plan struct {
 	Cluster string `json:"cluster"`
+	// Server is the URL of its Kubernetes API, and Proxmox those of the Proxmox API.
+	Server  string   `json:"server"`
+	Proxmox []string `json:"proxmox"`
 	// Steps is empty when there is nothing to do.
 	Steps    []change.Step `json:"steps"`
 	Warnings []string      `json:"warnings,omitempty"`
@@ -32,7 +35,9 @@ type Plan struct {
 
 // work is the part of a plan that Apply goes by.
 type work struct {
-	of *Cluster
+	request
+	partial bool
+	of      *Cluster
 	// inputs is of, with the files and variables as the plan read them.
 	inputs    *Cluster
 	steps     []change.Step
@@ -41,7 +46,15 @@ type work struct {
 	clusterID string
 	// destinations has the host of each node that is to be made.
 	destinations map[nodeID]string
-	carryOut     func(*run, context.Context) error
+}
+
+// request is what a plan was asked for, so that Apply can ask again.
+type request struct {
+	givenID  string
+	decide   func(context.Context, *planner) error
+	carryOut func(*run, context.Context) error
+	// hosts holds new nodes to the hosts that an approved plan gave them.
+	hosts map[nodeID]string
 }
 
 // planner decides what to do about an observation.
@@ -55,15 +68,19 @@ type planner struct {
 	standIn bool
 	// downloads lists the hosts that are to fetch the boot image.
 	downloads []string
+	// erasable lists the nodes whose data may go with their VMs.
+	erasable []string
+	pins     map[nodeID]string
 }
 
 // Plan compares the file with what exists, and changes nothing.
 //
 // What stands in the way, such as a missing privilege, storage or bridge, comes
 // back as one error that wraps a [*spec.Error] with every problem, and a
-// [*placement.Refusal] if there is no room.
+// [*placement.Refusal] if there is no room, and an [*EraseError] for each node
+// whose data would be lost.
 func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
-	return c.newPlan(ctx, "", (*run).converge, func(p *planner) error {
+	return c.newPlan(ctx, "", (*run).converge, func(ctx context.Context, p *planner) error {
 		if err := p.ensureSecrets(); err != nil {
 			return err
 		}
@@ -72,10 +89,11 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 			return err
 		}
 		p.decide(ctx, diffs)
+		p.add(p.checkAddresses(ctx))
 		p.planServices(ctx)
 		p.plan.Partial = slices.ContainsFunc(p.nodes, p.needsSecondLook)
 		if p.plan.Partial && len(p.plan.Steps) == 0 {
-			return fmt.Errorf("the cluster cannot be compared with its file: %w; see \"kubectl pve status\"", p.kubeErr)
+			return fmt.Errorf("the cluster cannot be compared with its file: %w; see: %s", p.kubeErr, c.opts.Commands.Plugin("status"))
 		}
 		return nil
 	})
@@ -93,14 +111,23 @@ func (p *planner) needsSecondLook(n *node) bool {
 }
 
 // newPlan observes the cluster and has decide fill in the plan.
-func (c *Cluster) newPlan(ctx context.Context, clusterID string, carryOut func(*run, context.Context) error, decide func(*planner) error) (*Plan, error) {
-	clients, err := c.pinned().connect(ctx)
+func (c *Cluster) newPlan(ctx context.Context, clusterID string, carryOut func(*run, context.Context) error, decide func(context.Context, *planner) error) (*Plan, error) {
+	plan, err := c.pinned().makePlan(ctx, request{givenID: clusterID, carryOut: carryOut, decide: decide})
+	if err == nil {
+		plan.work.of = c
+	}
+	return plan, err
+}
+
+func (c *Cluster) makePlan(ctx context.Context, asked request) (*Plan, error) {
+	clients, err := c.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer clients.close()
-	clients.clusterID = clusterID
-	p := &planner{clients: clients, findings: findings{locate: c.file.Problem}, plan: Plan{Cluster: c.file.Name, Steps: []change.Step{}}}
+	clients.clusterID = asked.givenID
+	p := &planner{clients: clients, findings: findings{locate: c.file.Problem}, erasable: c.opts.EraseDisks, pins: asked.hosts}
+	p.plan = Plan{Cluster: c.file.Name, Server: c.file.Kubernetes.Endpoint.URL(), Proxmox: clients.pve.Endpoints(), Steps: []change.Step{}}
 	if p.observation, err = clients.observe(ctx, &p.findings); err != nil {
 		return nil, err
 	}
@@ -112,7 +139,7 @@ func (c *Cluster) newPlan(ctx context.Context, clusterID string, carryOut func(*
 		}
 		return nil, p.err()
 	}
-	p.add(decide(p))
+	p.add(asked.decide(ctx, p))
 	if len(p.plan.Steps) > 0 {
 		p.checkRights()
 	}
@@ -121,8 +148,8 @@ func (c *Cluster) newPlan(ctx context.Context, clusterID string, carryOut func(*
 	}
 	p.plan.Warnings = p.warnings
 	p.plan.work = &work{
-		of: c, inputs: clients.Cluster, steps: slices.Clone(p.plan.Steps), seen: p.observation, secrets: p.secrets, clusterID: p.clusterID,
-		destinations: p.destinations, carryOut: carryOut,
+		inputs: c, steps: change.Clone(p.plan.Steps), seen: p.observation, secrets: p.secrets, clusterID: p.clusterID,
+		destinations: p.destinations, request: asked, partial: p.plan.Partial,
 	}
 	return &p.plan, nil
 }
@@ -160,6 +187,11 @@ func (p *planner) decide(ctx context.Context, diffs map[*node]nodeDiff) {
 	p.planLeftovers()
 	for _, n := range p.nodes {
 		p.planNode(n, diffs[n])
+	}
+	for _, name := range p.erasable {
+		if p.node(name) == nil {
+			p.warn("erasing the disks of %q is allowed, but the cluster has no such node", name)
+		}
 	}
 	p.checkRemovals()
 	p.planEtcd()

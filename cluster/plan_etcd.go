@@ -17,7 +17,9 @@ const (
 	restoreStep   = "restore"
 )
 
-const restoreAdvice = `bring control planes back, or run "kubectl pve etcd restore"`
+func (c *Cluster) restoreAdvice() string {
+	return "bring control planes back, or restore a backup: " + c.opts.Commands.Plugin("etcd restore", "BACKUP")
+}
 
 func (p *planner) planEtcd() {
 	if !p.bootstrapped() {
@@ -26,7 +28,8 @@ func (p *planner) planEtcd() {
 	}
 	planes := controlPlanes(p.nodes)
 	if !slices.ContainsFunc(planes, func(n *node) bool { return n.exists() && !n.talos.EtcdEmpty }) {
-		p.refuse("", "no control plane has etcd's data any more, and bootstrapping again would give an empty cluster: run \"kubectl pve etcd restore\" with a backup, or destroy the cluster")
+		p.refuse("", "no control plane has etcd's data any more, and bootstrapping again would give an empty cluster: destroy the cluster, or restore a backup: %s",
+			p.opts.Commands.Plugin("etcd restore", "BACKUP"))
 		return
 	}
 	p.warnings = appendNew(p.warnings, p.strangers()...)
@@ -70,15 +73,15 @@ func (p *planner) checkRemovals() {
 		return
 	}
 	if p.kubeErr != nil {
-		p.refuse("", "%s cannot be removed safely while Kubernetes is down (%v): %s", names(going), p.kubeErr, restoreAdvice)
+		p.refuse("", "%s cannot be removed safely while Kubernetes is down (%v): %s", names(going), p.kubeErr, p.restoreAdvice())
 		return
 	}
 	joining := len(filter(controlPlanes(plannedNodes(p.plan.Steps, p.nodes, change.Create, change.Update)), func(n *node) bool { return !n.running }))
 	if planes := controlPlanes(deleted); len(planes) > 0 {
-		p.add(quorumWithout(p.members, p.nodes, joining, planes...))
+		p.add(p.quorumWithout(p.members, p.nodes, joining, planes...))
 	}
 	for _, n := range controlPlanes(replaced) {
-		p.add(quorumWithout(p.members, p.nodes, joining, n))
+		p.add(p.quorumWithout(p.members, p.nodes, joining, n))
 	}
 
 	var after []*node
@@ -88,14 +91,14 @@ func (p *planner) checkRemovals() {
 		}
 		after = append(after, n)
 	}
-	p.add(p.checkStranded(p.volumes, filter(p.nodes, (*node).exists), after))
+	p.add(p.checkStranded(p.localVolumes(p.volumes, p.datacenter), filter(p.nodes, (*node).exists), after))
 }
 
 // quorumWithout returns an error unless most of the members that remain are
 // healthy. Control planes that are about to join count as healthy members.
-func quorumWithout(members []talos.EtcdMember, nodes []*node, joining int, leaving ...*node) error {
+func (c *Cluster) quorumWithout(members []talos.EtcdMember, nodes []*node, joining int, leaving ...*node) error {
 	if len(members) == 0 {
-		return fmt.Errorf("%s cannot leave etcd while it has no quorum: %s", names(leaving), restoreAdvice)
+		return fmt.Errorf("%s cannot leave etcd while it has no quorum: %s", names(leaving), c.restoreAdvice())
 	}
 	voters, healthy := joining, joining
 	for _, member := range members {

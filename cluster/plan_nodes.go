@@ -28,8 +28,6 @@ func (p *planner) planNode(n *node, d nodeDiff) {
 		p.planCreate(n)
 	case n.want == nil:
 		p.planDelete(n)
-	case d.replace != "" && !n.at(marker.Leaving) && p.bootstrapped() && hasExtraDisks(n.vm):
-		p.refuse(n.want.Field, "%s must be made again because %s, which would erase its extra disks: undo that edit, or run \"kubectl pve node replace %s\"", n.name(), d.replace, n.name())
 	case d.replace != "":
 		p.planReplace(n, d.replace)
 	case n.at(marker.New):
@@ -38,10 +36,6 @@ func (p *planner) planNode(n *node, d nodeDiff) {
 	default:
 		p.planUpdate(n, d)
 	}
-}
-
-func hasExtraDisks(v *vm) bool {
-	return slices.ContainsFunc(v.Disks, func(d proxmox.Disk) bool { return strings.HasPrefix(d.Slot, "virtio") && d.Slot != diskSlot(0) })
 }
 
 func (p *planner) planCreate(n *node) {
@@ -109,12 +103,12 @@ func (p *planner) refuseImpostor(n *node, read *proxmox.VM) {
 }
 
 func (p *planner) planDelete(n *node) {
-	p.add(deletable(n.vm))
+	p.checkDeletion(n, "the file no longer has that node")
 	p.step(change.Step{Action: change.Delete, Kind: change.Node, Name: n.name(), Summary: n.vm.String() + ", with " + ownDisks(n.vm)})
 }
 
 func (p *planner) planReplace(n *node, reason string) {
-	p.add(deletable(n.vm))
+	p.checkDeletion(n, reason)
 	p.checkVacant(n)
 	p.step(change.Step{
 		Action: change.Replace, Kind: change.Node, Name: n.name(),
@@ -145,7 +139,7 @@ func (p *planner) planUpdate(n *node, d nodeDiff) {
 		// Its machine config can be read only once it runs.
 		step.Summary, step.Reboots = "start it, then bring it in line with the file", d.unseen
 	case n.talos.State == talos.Maintenance:
-		p.warn("%s has lost its machine config: run \"kubectl pve node replace %s\"", n.name(), n.name())
+		p.warn("%s has lost its machine config; run: %s", n.name(), p.opts.Commands.Plugin("node replace", n.name()))
 		return
 	case n.talos.State != talos.Configured:
 		p.warn("%s does not answer, so it cannot be compared with the file: %s", n.name(), n.talos.Reason)

@@ -48,10 +48,10 @@ func (p *planner) place(ctx context.Context, made []*node) {
 // rescuing pins new workers to hosts that hold volumes and have no node for
 // them, as after a replacement that was cut short.
 func (p *planner) rescuing(problem placement.Problem, made []*node) placement.Problem {
-	bare := p.bareHosts(p.volumes, filter(p.nodes, (*node).exists))
+	bare := p.bareHosts(p.localVolumes(p.volumes, p.datacenter), filter(p.nodes, (*node).exists))
 	problem.Groups = slices.Clone(problem.Groups)
 	for _, n := range made {
-		if len(bare) > 0 && !n.exists() && n.worker() && n.want.Host == "" {
+		if len(bare) > 0 && !n.exists() && n.worker() && n.want.Host == "" && p.pins[n.id] == "" {
 			group := &problem.Groups[slices.IndexFunc(problem.Groups, func(g placement.Group) bool { return g.Name == n.id.pool })]
 			group.Pins = maps.Clone(group.Pins)
 			group.Pins[n.want.Name], bare = bare[0], bare[1:]
@@ -198,6 +198,8 @@ func (p *planner) placementGroup(pool spec.ResolvedPool) placement.Group {
 		group.VMs = append(group.VMs, n.Name)
 		if n.Host != "" {
 			group.Pins[n.Name] = n.Host
+		} else if host := p.pins[member.id]; host != "" && !member.exists() {
+			group.Pins[n.Name] = host
 		}
 		// The nodes of a pool are of one size and on the same bridges.
 		group.Size = placement.Resources{CPU: n.CPU, Memory: n.Memory, Storage: map[string]int64{}}

@@ -126,7 +126,13 @@ func replaceDead(t *testing.T, r *rig) {
 	_, err := r.open(t).PlanReplace(t.Context(), "lab-cp-2")
 	wantError(t, err, "only 1 of etcd's 2 members would be healthy")
 
+	late := r.open(t)
+	stale, err := late.PlanReplace(t.Context(), "lab-cp-1")
+	must(t, err)
 	plan, result := r.carryOut(t, replacing("lab-cp-1"))
+	if _, err := late.Apply(t.Context(), stale); !errors.Is(err, cluster.ErrStalePlan) {
+		t.Errorf("a plan to replace the old VM gives %v", err)
+	}
 	same(t, "steps", []string{"create image talos@pve1", "replace node lab-cp-1"}, headlines(plan.Steps))
 	checkBackup(t, result)
 	r.checkQuorumKept(t)

@@ -98,12 +98,18 @@ func (r *run) recheckStranded(ctx context.Context, n *node) error {
 	if err != nil {
 		return err
 	}
+	if err := ownsNoVolume(n.vm, volumes); err != nil {
+		return err
+	}
+	if seen := r.seen.node(n.name()); len(ownData(n, volumes)) > len(ownData(seen, r.seen.volumes)) {
+		return fmt.Errorf("it has been given more data, which would be erased: %w", ErrStalePlan)
+	}
 	before := filter(r.nodes, (*node).exists)
 	after := filter(before, func(other *node) bool { return other != n })
 	if n.want != nil {
 		after = append(after, &node{want: n.want, host: r.work.destinations[n.id]})
 	}
-	return r.checkStranded(volumes, before, after)
+	return r.checkStranded(r.localVolumes(volumes, r.seen.datacenter), before, after)
 }
 
 func (r *run) cordon(ctx context.Context, n *node) error {
@@ -150,7 +156,7 @@ func (r *run) awaitDetached(ctx context.Context, n *node) error {
 			return err
 		}
 		if disks := claimDisks(v); len(disks) > 0 && n.running {
-			return fmt.Errorf("%s still has %s; \"kubectl pve doctor\" says why", v, list(disks))
+			return fmt.Errorf("%s still has %s; to see why, run: %s", v, list(disks), r.opts.Commands.Plugin("doctor"))
 		}
 		return nil
 	})

@@ -9,7 +9,7 @@ import (
 // node keeps its name and, unless the file now says otherwise, its host. Its
 // own disks are erased; the volumes of claims are not.
 func (c *Cluster) PlanReplace(ctx context.Context, name string) (*Plan, error) {
-	return c.newPlan(ctx, "", (*run).converge, func(p *planner) error {
+	return c.newPlan(ctx, "", (*run).converge, func(ctx context.Context, p *planner) error {
 		n := find(p.nodes, func(n *node) bool { return n.name() == name })
 		switch {
 		case n == nil:
@@ -22,6 +22,7 @@ func (c *Cluster) PlanReplace(ctx context.Context, name string) (*Plan, error) {
 		case !p.bootstrapped():
 			return fmt.Errorf("cluster %s is not up yet: run apply", c.file.Name)
 		}
+		p.erasable = []string{name}
 		if _, err := p.diffNode(placed(n)); err != nil {
 			return err
 		}
@@ -37,6 +38,7 @@ func (c *Cluster) PlanReplace(ctx context.Context, name string) (*Plan, error) {
 		} else {
 			p.planReplace(n, "as asked")
 		}
+		p.add(p.checkAddresses(ctx))
 		p.checkRemovals()
 		p.planEtcd()
 		return p.planDNS(ctx)

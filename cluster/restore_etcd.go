@@ -39,7 +39,7 @@ func (c *Cluster) PlanEtcdRestore(ctx context.Context, path string) (*Plan, erro
 	carryOut := func(r *run, ctx context.Context) error {
 		return withBackup(path, sum, func(backup io.Reader) error { return r.restoreEtcd(ctx, path, backup) })
 	}
-	return c.newPlan(ctx, "", carryOut, func(p *planner) error {
+	return c.newPlan(ctx, "", carryOut, func(ctx context.Context, p *planner) error {
 		if p.clusterID != secrets.ClusterID() {
 			return ErrStalePlan
 		}

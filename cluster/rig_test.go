@@ -43,7 +43,8 @@ type rig struct {
 	dir  string
 	env  map[string]string
 	// onEvent may be set before an apply.
-	onEvent progress.Func
+	onEvent    progress.Func
+	eraseDisks []string
 }
 
 func newRig(tb testing.TB, options sandbox.Options, shape sandbox.FileOptions) *rig {
@@ -112,7 +113,7 @@ func (r *rig) openWith(onEvent progress.Func) (*cluster.Cluster, error) {
 	return cluster.New(r.file, cluster.Options{
 		Lookup:  spec.Lookup{Dir: r.dir, Env: func(name string) (string, bool) { value, ok := r.env[name]; return value, ok }},
 		Proxmox: []proxmox.Option{proxmox.WithRetry(3, time.Millisecond)},
-		OnEvent: onEvent,
+		OnEvent: onEvent, EraseDisks: r.eraseDisks,
 	})
 }
 

@@ -30,6 +30,7 @@ func TestScalingAndChanging(t *testing.T) {
 	live(t, r,
 		chapter{"growing touches no other node", grow},
 		chapter{"labels, taints, tags and disks need no reboot", changeLive},
+		chapter{"no extra disk is erased unless its node is named", eraseExtraDisks},
 		chapter{"a VIP at which the API does not answer is a problem", misplaceVIP},
 		chapter{"files that are edited after the plan are not applied", editAfterPlan},
 		chapter{"drift is shown and mended", mendDrift},
@@ -185,6 +186,8 @@ func misspellOption(t *testing.T, r *rig) {
 }
 
 func renamePools(t *testing.T, r *rig) {
+	// From here on, the extra disks may go.
+	r.eraseDisks = []string{"lab-worker-1", "lab-worker-2", "lab-worker-3"}
 	defer func(before spec.ClusterSpec) { r.file.Spec = before }(r.file.Spec)
 	s := &r.file.Spec
 	s.Pools = slices.Clone(s.Pools)

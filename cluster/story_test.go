@@ -123,7 +123,7 @@ func (s story) killedApply(rt *rapid.T) {
 			cancel()
 		}
 	})
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrStalePlan) {
 		rt.Fatal(err)
 	}
 	s.Proxmox.Settle()

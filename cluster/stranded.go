@@ -17,11 +17,21 @@ type localVolume struct {
 	hosts         []string
 }
 
-func (c *Cluster) localVolumes(volumes []corev1.PersistentVolume) (local []localVolume) {
+func (c *Cluster) localVolumes(volumes []corev1.PersistentVolume, d *datacenter) (local []localVolume) {
 	for i := range volumes {
 		pv := &volumes[i]
 		handle, err := csi.HandleOf(pv)
-		if hosts := csi.Zones(pv); err == nil && handle.Region == c.file.Proxmox.Region && pv.Status.Phase == corev1.VolumeBound && len(hosts) > 0 {
+		if err != nil || handle.Region != c.file.Proxmox.Region || pv.Status.Phase != corev1.VolumeBound {
+			continue
+		}
+		// The handle says where the disk is, even if the volume has no node affinity.
+		hosts := csi.Zones(pv)
+		if storage, _ := d.storage(handle.Storage); !handle.Shared() && !storage.Shared {
+			hosts = []string{handle.Zone}
+		} else if len(hosts) == 0 {
+			hosts = storage.Hosts
+		}
+		if len(hosts) > 0 {
 			local = append(local, localVolume{pv.Spec.ClaimRef.Namespace + "/" + pv.Spec.ClaimRef.Name, pv.Spec.CSI.VolumeHandle, hosts})
 		}
 	}
@@ -36,8 +46,8 @@ func (c *Cluster) beside(v localVolume, nodes []*node) []*node {
 }
 
 // bareHosts lists the hosts that hold a volume and no node for its pods.
-func (c *Cluster) bareHosts(volumes []corev1.PersistentVolume, nodes []*node) (hosts []string) {
-	for _, v := range c.localVolumes(volumes) {
+func (c *Cluster) bareHosts(volumes []localVolume, nodes []*node) (hosts []string) {
+	for _, v := range volumes {
 		if len(c.beside(v, nodes)) == 0 {
 			hosts = appendNew(hosts, v.hosts[0])
 		}
@@ -46,9 +56,9 @@ func (c *Cluster) bareHosts(volumes []corev1.PersistentVolume, nodes []*node) (h
 }
 
 // checkStranded returns an error if a volume's pods may have a node before and none after.
-func (c *Cluster) checkStranded(volumes []corev1.PersistentVolume, before, after []*node) error {
+func (c *Cluster) checkStranded(volumes []localVolume, before, after []*node) error {
 	claims := map[string][]string{}
-	for _, v := range c.localVolumes(volumes) {
+	for _, v := range volumes {
 		// The same edit may take the pods off the control planes.
 		open := filter(controlPlanes(before), func(n *node) bool { return slices.Contains(v.hosts, n.host) && n.lacksControlPlaneTaint() })
 		if v.stranded(append(c.beside(v, before), open...), c.beside(v, after)) {

@@ -53,9 +53,13 @@ func TestWhichRemovalsStrandAVolume(t *testing.T) {
 		"a control plane that took pods goes":    {plane(), plane(reserved), true},
 		"a control plane that took none goes":    {plane(reserved), plane(reserved), false},
 	} {
-		err := c.checkStranded([]corev1.PersistentVolume{volume}, []*node{test.goes, test.stays}, []*node{test.stays})
-		if (err != nil) != test.stranded {
-			t.Errorf("%s: got %v", name, err)
+		handMade := volume
+		handMade.Spec.NodeAffinity = nil
+		for _, pv := range []corev1.PersistentVolume{volume, handMade} {
+			err := c.checkStranded(c.localVolumes([]corev1.PersistentVolume{pv}, &datacenter{}), []*node{test.goes, test.stays}, []*node{test.stays})
+			if (err != nil) != test.stranded {
+				t.Errorf("%s, with affinity %v: got %v", name, pv.Spec.NodeAffinity, err)
+			}
 		}
 	}
 }

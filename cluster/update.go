@@ -244,6 +244,7 @@ func (r *run) forgetConfig(ctx context.Context, n *node) error {
 func (r *run) recordConfig(ctx context.Context, n *node) error {
 	return r.edit(ctx, n, func(m *marker.Marker, _ proxmox.VMOptions) error {
 		m.Config = digest(n.talos.Config.Bytes())
+		m.Endpoint, m.Addresses = r.file.Kubernetes.Endpoint.URL(), r.claimedAddresses(n.want)
 		return nil
 	})
 }

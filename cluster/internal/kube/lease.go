@@ -115,6 +115,9 @@ func (l *Lease) Release(ctx context.Context) {
 	_ = l.update(context.WithoutCancel(ctx), func(current *coordinationv1.Lease) { current.Spec.HolderIdentity = nil })
 }
 
+// Abandon stops renewing the Lease, and leaves it to expire.
+func (l *Lease) Abandon() { l.stop() }
+
 func (l *Lease) update(ctx context.Context, change func(*coordinationv1.Lease)) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*renewEvery)
 	defer cancel()

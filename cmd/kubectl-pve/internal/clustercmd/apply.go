@@ -26,13 +26,14 @@ The kubeconfig flags are for a ProxmoxCSI file; a Cluster is reached with its ow
 		Args:    cobra.NoArgs,
 	}
 	file, kube, output := addSource(sh, cmd), connect.AddKubeFlags(cmd), shell.AddOutputFlag(cmd)
+	file.addEraseFlag()
 	exitCode := cmd.Flags().Bool("exit-code", false, "exit with 2 if there are changes")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		p, err := file.plan(cmd.Context(), kube)
 		if err != nil {
 			return err
 		}
-		if err := output.Print(sh.Out, p.Plan, func(w io.Writer) error { return printPlan(sh, w, p.Plan) }); err != nil {
+		if err := output.Print(sh.Out, p, func(w io.Writer) error { return printPlan(sh, w, p) }); err != nil {
 			return err
 		}
 		if *exitCode && len(p.Steps) > 0 {
@@ -59,6 +60,7 @@ The kubeconfig flags are for a ProxmoxCSI file; a Cluster is reached with its ow
 		Args:    cobra.NoArgs,
 	}
 	file, kube := addChanger(sh, cmd), connect.AddKubeFlags(cmd)
+	file.addEraseFlag()
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		p, err := file.plan(cmd.Context(), kube)
 		if err != nil {

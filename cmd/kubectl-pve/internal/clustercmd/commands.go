@@ -2,8 +2,10 @@
 package clustercmd
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -29,6 +31,8 @@ type source struct {
 	cmd     *cobra.Command
 	path    string
 	proxmox *connect.Proxmox
+	// eraseDisks is set only by commands that take the flag.
+	eraseDisks []string
 	// onEvent is set only while a progress display is up.
 	onEvent progress.Func
 }
@@ -45,6 +49,29 @@ func addOfflineSource(sh *shell.Shell, cmd *cobra.Command) *source {
 	shell.AddFileFlag(cmd, &s.path)
 	connect.Mark(cmd.Flag("filename"))
 	return s
+}
+
+func (s *source) addEraseFlag() {
+	s.cmd.Flags().StringSliceVar(&s.eraseDisks, "erase-disks", nil, "let the plan erase the extra disks of this `NODE`; repeat it for more")
+}
+
+// explain adds the flag that overrides a refusal to erase disks.
+func explain(err error) error {
+	var flags []string
+	var visit func(error)
+	visit = func(err error) {
+		if list, ok := err.(interface{ Unwrap() []error }); ok {
+			for _, one := range list.Unwrap() {
+				visit(one)
+			}
+		} else if refusal, ok := errors.AsType[*cluster.EraseError](err); ok {
+			flags = append(flags, "--erase-disks "+refusal.Node)
+		}
+	}
+	if visit(err); len(flags) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w\nundo that edit, or copy the data elsewhere and add %s", err, strings.Join(flags, " "))
 }
 
 func (s *source) read() (*spec.File, error) {
@@ -82,7 +109,7 @@ func (s *source) open(file *spec.Cluster) (*cluster.Cluster, error) {
 	}
 	return cluster.New(file, cluster.Options{
 		Lookup: s.lookup(), ChartCache: s.sh.ChartCache(), Proxmox: connect.ProxmoxOptions(s.sh), OnEvent: s.report,
-		Commands: connect.ClusterCommands(s.cmd, file.Metadata.Name),
+		Commands: connect.ClusterCommands(s.cmd, file.Metadata.Name), EraseDisks: s.eraseDisks,
 	})
 }
 

@@ -53,6 +53,7 @@ Control planes that are missing or dead are made again. Workers and the CSI driv
 	}
 	file := addChanger(sh, cmd)
 	file.askName = true
+	file.addEraseFlag()
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return file.run(cmd.Context(), "All that was changed in Kubernetes since the backup is lost.", func(c *cluster.Cluster) (*cluster.Plan, error) {
 			return c.PlanEtcdRestore(cmd.Context(), args[0])

@@ -12,6 +12,7 @@ import (
 	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/bars"
+	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/connect"
 	"github.com/kubepve/kubepve/internal/shell"
 )
 
@@ -27,7 +28,8 @@ var actions = []struct {
 }
 
 // printPlan writes the steps to w, and the warnings, which are no result, to standard error.
-func printPlan(sh *shell.Shell, w io.Writer, plan *cluster.Plan) error {
+func printPlan(sh *shell.Shell, w io.Writer, plan proposal) error {
+	printTarget(w, plan)
 	defer func() {
 		for _, warning := range plan.Warnings {
 			sh.Warn("%s", warning)
@@ -53,6 +55,14 @@ func printPlan(sh *shell.Shell, w io.Writer, plan *cluster.Plan) error {
 	}
 	_, err := fmt.Fprintf(w, "\n%s\n", sh.Paint(w, shell.Bold, plan.Cluster+": "+summarize(plan.Steps)+"."))
 	return err
+}
+
+func printTarget(w io.Writer, plan proposal) {
+	target := connect.Target{Context: plan.Context, Server: plan.Server}.String()
+	if plan.Context == "" {
+		target = "Cluster: " + plan.Cluster + ", server " + plan.Server
+	}
+	fmt.Fprintf(w, "%s\nProxmox: %s\n\n", target, strings.ReplaceAll(strings.Join(plan.Proxmox, ", "), "/api2/json", ""))
 }
 
 // widestName keeps one long path from pushing every summary off the screen.
@@ -148,7 +158,7 @@ func printKept(w io.Writer, kept []cluster.Kept) error {
 	return table.Flush()
 }
 
-func printResult(w io.Writer, plan *cluster.Plan, result *change.Result, took time.Duration, err error) {
+func (s *source) printResult(w io.Writer, plan *cluster.Plan, result *change.Result, took time.Duration, err error) {
 	fmt.Fprintln(w)
 	if result.Backup != "" {
 		fmt.Fprintln(w, "etcd was backed up to", result.Backup)
@@ -156,13 +166,13 @@ func printResult(w io.Writer, plan *cluster.Plan, result *change.Result, took ti
 	if err != nil {
 		fmt.Fprintf(w, "%s: stopped with %d of %d steps done.\n", plan.Cluster, len(result.Done), len(plan.Steps))
 		// Every command says this after Ctrl-C.
-		if !errors.Is(err, context.Canceled) {
+		if !errors.Is(err, context.Canceled) && !errors.Is(err, cluster.ErrStalePlan) {
 			fmt.Fprintln(w, "Running the same command again goes on from here.")
 		}
 		return
 	}
 	fmt.Fprintf(w, "%s: done in %s.\n", plan.Cluster, took.Round(100*time.Millisecond))
 	if slices.ContainsFunc(result.Done, func(s change.Step) bool { return s.Kind == change.Etcd && s.Action == change.Create }) {
-		fmt.Fprintln(w, `"kubectl pve kubeconfig -f FILE" prints its kubeconfig.`)
+		fmt.Fprintln(w, "To print its kubeconfig:", connect.ClusterCommands(s.cmd, plan.Cluster).Plugin("kubeconfig"))
 	}
 }

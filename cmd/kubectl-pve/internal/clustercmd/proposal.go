@@ -21,6 +21,9 @@ import (
 // proposal is a plan for either kind of file, and the way to carry it out.
 type proposal struct {
 	*cluster.Plan
+	// Context is empty for a Cluster file, which needs no kubeconfig.
+	Context string `json:"context,omitempty"`
+
 	apply func(context.Context) (*change.Result, error)
 	// again plans what a partial plan could not see.
 	again func(context.Context) (proposal, error)
@@ -32,7 +35,7 @@ func propose(c *cluster.Cluster, plan *cluster.Plan) proposal {
 		apply: func(ctx context.Context) (*change.Result, error) { return c.Apply(ctx, plan) },
 		again: func(ctx context.Context) (proposal, error) {
 			rest, err := c.Plan(ctx)
-			return propose(c, rest), err
+			return propose(c, rest), explain(err)
 		},
 	}
 }
@@ -53,7 +56,7 @@ func (s *source) plan(ctx context.Context, kube *connect.Kube) (proposal, error)
 		return proposal{}, err
 	}
 	plan, err := c.Plan(ctx)
-	return propose(c, plan), err
+	return propose(c, plan), explain(err)
 }
 
 func (s *source) planExisting(ctx context.Context, file *spec.ProxmoxCSI, kube *connect.Kube) (proposal, error) {
@@ -61,6 +64,9 @@ func (s *source) planExisting(ctx context.Context, file *spec.ProxmoxCSI, kube *
 		return proposal{}, err
 	}
 	if err := shell.Unused(s.cmd, "with a ProxmoxCSI file, which names the driver's namespace", "namespace"); err != nil {
+		return proposal{}, err
+	}
+	if err := shell.Unused(s.cmd, "with a ProxmoxCSI file, which has no nodes", "erase-disks"); err != nil {
 		return proposal{}, err
 	}
 	target, err := kube.Cluster(s.sh)
@@ -79,8 +85,9 @@ func (s *source) planExisting(ctx context.Context, file *spec.ProxmoxCSI, kube *
 		return proposal{}, err
 	}
 	return proposal{
-		Plan:  &cluster.Plan{Cluster: plan.Cluster, Steps: plan.Steps, Warnings: plan.Warnings},
-		apply: func(ctx context.Context) (*change.Result, error) { return c.Apply(ctx, plan) },
+		Plan:    &cluster.Plan{Cluster: plan.Cluster, Server: target.Server, Proxmox: file.Spec.Proxmox.Endpoints, Steps: plan.Steps, Warnings: plan.Warnings},
+		Context: target.Context,
+		apply:   func(ctx context.Context) (*change.Result, error) { return c.Apply(ctx, plan) },
 	}, nil
 }
 
@@ -115,7 +122,7 @@ func (c *changer) run(ctx context.Context, question string, plan func(*cluster.C
 	}
 	planned, err := plan(target)
 	if err != nil {
-		return err
+		return explain(err)
 	}
 	return c.carryOut(ctx, propose(target, planned), question)
 }
@@ -144,7 +151,7 @@ func (c *changer) askAndApply(ctx context.Context, p proposal, question string) 
 	if c.output.Structured() {
 		shown = c.sh.Err
 	}
-	if err := printPlan(c.sh, shown, p.Plan); err != nil {
+	if err := printPlan(c.sh, shown, p); err != nil {
 		return nil, err
 	}
 	if len(p.Steps) == 0 {
@@ -160,7 +167,7 @@ func (c *changer) askAndApply(ctx context.Context, p proposal, question string) 
 		result, err = p.apply(ctx)
 		return err
 	})
-	printResult(shown, p.Plan, result, time.Since(start), err)
+	c.printResult(shown, p.Plan, result, time.Since(start), err)
 	return result, err
 }
 
