@@ -24,7 +24,7 @@ resume() {
 }
 
 answer='ok -2 0 0'
-if read -r _; then
+if read -r first && [ "$first" = pausing ]; then
 	read -r began _ </proc/uptime
 	late=
 	if read -r _; then timeout -s KILL "$max_pause" head -n 1 >/dev/null || late=yes; fi 2>/dev/null
