@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/words"
+	"github.com/kubepve/kubepve/topology"
 )
 
 func (s *survey) nodePlugins() []program {
@@ -97,7 +98,7 @@ func checkDriverRegion(e *examination) {
 		kind, name = "Deployment", driver.Controller
 	}
 	for _, region := range slices.Sorted(maps.Keys(volumes)) {
-		nodes := slices.DeleteFunc(slices.Clone(e.nodes), func(n *node) bool { return n.claimedRegion() != region })
+		nodes := slices.DeleteFunc(slices.Clone(e.nodes), func(n *node) bool { return topology.NodeRegion(n.Node) != region })
 		e.found(Finding{
 			Severity: Error, Subject: region, Summary: "the driver's config lacks a region that is in use, so it can attach no volume there",
 			Evidence: []string{

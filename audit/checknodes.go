@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/topology"
 )
 
 var errNoRegion = errors.New("the region is not known, since nothing names it")
@@ -85,7 +86,7 @@ func (s *survey) knowsRegion(n *node) bool {
 		_, known := driver.Config.Region(s.region)
 		return known
 	}
-	return n.claimedRegion() == s.region || slices.ContainsFunc(s.volumes, func(v *volume) bool { return v.handle.Region == s.region })
+	return topology.NodeRegion(n.Node) == s.region || slices.ContainsFunc(s.volumes, func(v *volume) bool { return v.handle.Region == s.region })
 }
 
 func checkProviderIDs(e *examination) {

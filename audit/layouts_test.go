@@ -195,7 +195,7 @@ func TestAGhostIsNotDetachedUnlessEveryConditionHolds(t *testing.T) {
 
 func TestARegionThatNothingElseNamesIsWrittenToNoNode(t *testing.T) {
 	report := diagnose(t, smallWorld(t), audit.WithRegion("lba"))
-	says(t, report.Findings, "should be lba")
+	says(t, report.NotChecked, `given as "lba"`)
 	equal(t, report.Repairs(), nil)
 }
 
@@ -249,7 +249,7 @@ func (s someSnapshots) List(context.Context, snapshot.Selection) ([]snapshot.Sna
 }
 
 func (someSnapshots) Pools(context.Context, snapshot.Selection) ([]snapshot.Pool, error) {
-	return []snapshot.Pool{{Host: "pve1", Storage: "lvm", MetadataFree: 0.05}, {Host: "pve2", Storage: "lvm", MetadataFree: 1}}, nil
+	return []snapshot.Pool{{Host: "pve1", Storage: "lvm", ThinMetadataFree: 0.05}, {Host: "pve2", Storage: "lvm", ThinMetadataFree: 1}}, nil
 }
 
 func TestSnapshotsAreJudgedOnlyWhereTheyCouldBeRead(t *testing.T) {

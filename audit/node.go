@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // node is a Node joined with its VM.
@@ -31,20 +32,43 @@ type node struct {
 	awaited int
 }
 
-func (s *survey) joinNodes() {
-	byUUID := map[string][]*proxmox.VM{}
-	for _, vm := range s.readVMs() {
-		if vm.UUID != "" && !vm.Template {
-			byUUID[vm.UUID] = append(byUUID[vm.UUID], vm)
+// site lists the VMs that could be a Node's, those that cannot be read included.
+func (s *survey) site() topology.Site {
+	site := topology.Site{Region: s.givenRegion, Hidden: cmp.Or(s.unreadVMs()...)}
+	for _, guest := range s.guests {
+		r := s.vms[guest.VMID]
+		if r == nil || errors.Is(r.err, proxmox.ErrNotFound) || guest.Template {
+			continue
+		}
+		vm := topology.VM{ID: guest.VMID, Host: guest.Host, Name: guest.Name, Stopped: guest.State == proxmox.Stopped, Unread: r.err}
+		if r.err == nil {
+			vm.Name, vm.UUID = r.value.Name, r.value.UUID
+		}
+		site.VMs = append(site.VMs, vm)
+	}
+	for vmid, free := range s.free {
+		if !free.value {
+			site.VMs = append(site.VMs, topology.VM{ID: vmid, Unread: cmp.Or(free.err, fmt.Errorf("VM %d is hidden from the token", vmid))})
 		}
 	}
+	return site
+}
+
+func (s *survey) joinNodes(site topology.Site) {
 	s.byName, s.byVMID = map[string]*node{}, map[int]*node{}
-	unread := s.unreadVMs()
 	for i := range s.kubeNodes {
 		n := &node{Node: &s.kubeNodes[i]}
 		n.claimed, _ = csi.NodeVMID(n.Node)
 		n.limit = csi.NodeAttachmentLimit(n.Labels)
-		n.vm, n.unknown = s.findVM(n, byUUID[n.uuid()], unread)
+		switch m, err := site.Match(n.Node); {
+		case errors.Is(err, topology.ErrNoVM):
+		case err == nil && m.VM.Unread == nil:
+			n.vm = s.vms[m.VM.ID].value
+		case err == nil || errors.Is(err, site.Hidden):
+			n.unknown = cmp.Or(m.VM.Unread, site.Hidden)
+		default:
+			n.unknown = fmt.Errorf("node %s: %w", n.Name, err)
+		}
 		s.nodes, s.byName[n.Name] = append(s.nodes, n), n
 		if n.vm != nil && (s.byVMID[n.vm.Ref.VMID] == nil || n.isProved()) {
 			s.byVMID[n.vm.Ref.VMID] = n
@@ -61,49 +85,7 @@ func (s *survey) joinNodes() {
 	}
 }
 
-// findVM believes the SMBIOS UUID, which the guest reads from its own hardware,
-// over the provider ID, which somebody typed.
-func (s *survey) findVM(n *node, sameUUID []*proxmox.VM, unread []error) (*proxmox.VM, error) {
-	// A VM restored from a backup has the UUID of its original.
-	if len(sameUUID) > 1 {
-		sameUUID = slices.DeleteFunc(slices.Clone(sameUUID), func(vm *proxmox.VM) bool {
-			guest, _ := s.guest(vm.Ref.VMID)
-			return vm.Ref.VMID != n.claimed && (n.claimed != 0 || guest.State == proxmox.Stopped)
-		})
-		if len(sameUUID) != 1 {
-			return nil, fmt.Errorf("several VMs have the SMBIOS UUID of node %s", n.Name)
-		}
-	}
-	claimed, region := s.vms[n.claimed], n.claimedRegion()
-	// The VM that it names may have the same UUID, and be out of sight.
-	if claimed != nil && claimed.err != nil && !errors.Is(claimed.err, proxmox.ErrNotFound) {
-		return nil, claimed.err
-	}
-	if free := s.free[n.claimed]; free != nil && !free.value && cmp.Or(region, s.region) == s.region {
-		return nil, cmp.Or(free.err, fmt.Errorf("VM %d of node %s is hidden from the token", n.claimed, n.Name))
-	}
-	switch {
-	case len(sameUUID) == 1:
-		return sameUUID[0], nil
-	case region != "" && s.region != "" && region != s.region:
-		return nil, fmt.Errorf("some nodes are in the region %s", region)
-	case claimed != nil:
-		return claimed.value, nil
-	case n.claimed == 0 && len(unread) > 0:
-		return nil, unread[0]
-	}
-	return nil, nil
-}
-
 func (n *node) uuid() string { return strings.ToLower(n.Status.NodeInfo.SystemUUID) }
-
-func (n *node) claimedRegion() string {
-	region, _, err := csi.ParseProviderID(n.Spec.ProviderID)
-	if err != nil {
-		region, _ = csi.NodeTopology(n.Labels)
-	}
-	return region
-}
 
 // isProved reports whether the VM is the Node's beyond doubt.
 func (n *node) isProved() bool {

@@ -3,6 +3,7 @@ package audit_test
 import (
 	"bytes"
 	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
@@ -75,7 +76,7 @@ func TestTheDoctorDoesNotReassureFalsely(t *testing.T) {
 		"an expired CA": {func(w *world) {
 			public, private, _ := ed25519.GenerateKey(nil)
 			ca := &x509.Certificate{NotAfter: time.Now().Add(-time.Hour)}
-			w.ca = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(nil, ca, ca, public, private))})
+			w.ca = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, ca, ca, public, private))})
 		}, []string{"certificate-expiry:kubernetes"}, "is valid until"},
 		"a schedule that outgrows the volume group": {func(w *world) { w.schedule(70, 14) }, []string{"volume-group-metadata:pve1/pve"}, "and so needs 980"},
 		"a schedule that fits":                      {func(w *world) { w.schedule(70, 5) }, nil, ""},

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -19,6 +17,7 @@ import (
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // survey is all that one call has read. The checks only look at it.
@@ -112,7 +111,11 @@ func (c *Client) survey(ctx context.Context, scope scope) (*survey, error) {
 	if setup.Wait(); err != nil {
 		return nil, err
 	}
-	if err := s.settleRegion(); err != nil {
+	var config *csi.Config
+	if s.driver.value != nil {
+		config = &s.driver.value.Config
+	}
+	if s.givenRegion, err = topology.Region(c.region, config, topology.Volumes(s.pvs)); err != nil {
 		return nil, err
 	}
 	s.readHosts(ctx)
@@ -127,8 +130,13 @@ func (c *Client) survey(ctx context.Context, scope scope) (*survey, error) {
 		return nil, err
 	}
 	slow.Wait()
-	s.correctRegion()
-	s.joinNodes()
+	site := s.site()
+	s.region = site.RegionInUse(s.kubeNodes, topology.Volumes(s.pvs))
+	if err := s.regionMismatch(); err != nil && c.snapshots != nil {
+		s.snapshots = reading[[]snapshot.Snapshot]{err: err}
+	}
+	site.Region = s.region
+	s.joinNodes(site)
 	s.joinVolumes()
 	return s, ctx.Err()
 }
@@ -180,68 +188,6 @@ func (s *survey) readAttachments(ctx context.Context) error {
 			return a.Spec.Attacher != csi.DriverName || a.Spec.Source.PersistentVolumeName == nil
 		})
 	})()
-}
-
-// settleRegion does without a given region only where there is no choice.
-func (s *survey) settleRegion() error {
-	if s.region = s.client.region; s.region != "" {
-		return nil
-	}
-	regions := map[string]bool{}
-	if driver := s.driver.value; driver != nil {
-		for _, connection := range driver.Config.Clusters {
-			regions[connection.Region] = true
-		}
-	} else {
-		for i := range s.pvs {
-			if handle, err := csi.HandleOf(&s.pvs[i]); err == nil {
-				regions[handle.Region] = true
-			}
-		}
-	}
-	names := slices.Sorted(maps.Keys(regions))
-	if len(names) > 1 {
-		return fmt.Errorf("the cluster spans the regions %s; say with --region which one this Proxmox cluster is", strings.Join(names, ", "))
-	}
-	s.region = strings.Join(names, "")
-	return nil
-}
-
-// correctRegion believes the Nodes that run in this Proxmox cluster, and their
-// volumes, over a given region that none of them has. Otherwise one typo would
-// make every Node look wrong.
-func (s *survey) correctRegion() {
-	s.givenRegion = s.region
-	hasVolumes, isHere := map[string]bool{}, map[string]bool{}
-	for i := range s.pvs {
-		if handle, err := csi.HandleOf(&s.pvs[i]); err == nil {
-			hasVolumes[handle.Region] = true
-		}
-	}
-	for _, vm := range s.readVMs() {
-		isHere[vm.UUID] = vm.UUID != ""
-	}
-	used, labelled := map[string]bool{}, false
-	for _, n := range s.kubeNodes {
-		if !isHere[strings.ToLower(n.Status.NodeInfo.SystemUUID)] {
-			continue
-		}
-		label, _ := csi.NodeTopology(n.Labels)
-		labelled = labelled || label == s.region
-		if region, _, err := csi.ParseProviderID(n.Spec.ProviderID); err == nil {
-			used[region] = true
-		} else if hasVolumes[label] {
-			used[label] = true
-		}
-	}
-	for region := range used {
-		if len(used) == 1 && !hasVolumes[s.region] && (hasVolumes[region] || !labelled) {
-			s.region = region
-		}
-	}
-	if s.regionMismatch() != nil && s.client.snapshots != nil {
-		s.snapshots = reading[[]snapshot.Snapshot]{err: s.regionMismatch()}
-	}
 }
 
 // regionMismatch is nil unless the given region was overruled.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // place is a storage as one host sees it.
@@ -126,12 +127,7 @@ func (s *survey) namedVMIDs() []int {
 		}
 	}
 	if s.scope.setup {
-		vmids = append(vmids, s.ownerVMID())
-		for i := range s.pvs {
-			if handle, err := csi.HandleOf(&s.pvs[i]); err == nil && handle.Owner() != 0 {
-				vmids = append(vmids, handle.Owner())
-			}
-		}
+		vmids = slices.Concat(vmids, []int{s.ownerVMID()}, topology.Owners(topology.Volumes(s.pvs)))
 	}
 	return vmids
 }
@@ -161,9 +157,9 @@ func (s *survey) storagesOf(chosen func(region string) bool) map[string]bool {
 			named[name] = true
 		}
 	}
-	for i := range s.pvs {
-		if handle, err := csi.HandleOf(&s.pvs[i]); err == nil && chosen(handle.Region) {
-			named[handle.Storage] = true
+	for _, v := range topology.Volumes(s.pvs) {
+		if chosen(v.Region) {
+			named[v.Storage] = true
 		}
 	}
 	return named

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // volume is a PersistentVolume of the driver, joined with all that refers to it.
@@ -60,12 +62,7 @@ type diskKey struct {
 func (v *volume) id() proxmox.VolumeID { return proxmox.VolumeID(v.handle.VolumeID()) }
 
 // name is the claim's where there is one, since that is what people know.
-func (v *volume) name() string {
-	if ref := v.pv.Spec.ClaimRef; ref != nil && v.pv.Status.Phase == corev1.VolumeBound {
-		return ref.Namespace + "/" + ref.Name
-	}
-	return v.pv.Name
-}
+func (v *volume) name() string { return cmp.Or(topology.Volume{PV: v.pv}.Claim(), v.pv.Name) }
 
 func (s *survey) joinVolumes() {
 	byPV, byDisk := map[string]*volume{}, map[diskKey][]*volume{}
@@ -100,7 +97,7 @@ func (s *survey) joinClaims(byPV map[string]*volume) {
 	pods := s.podsByClaim()
 	for i := range s.claims {
 		claim := &s.claims[i]
-		if v := byPV[claim.Spec.VolumeName]; v != nil && v.pv.Spec.ClaimRef != nil && v.pv.Spec.ClaimRef.UID == claim.UID {
+		if v := byPV[claim.Spec.VolumeName]; v != nil && topology.Bound(claim, v.pv) {
 			v.claim, v.pods = claim, pods[claimKey(claim)]
 		}
 	}

@@ -65,7 +65,7 @@ func TestOneErrorListsEveryProblemWithItsLine(t *testing.T) {
 
 	err := r.refuses(t,
 		at("isoStorage")+"spec.proxmox.isoStorage: storage local-lvm is disabled or does not hold iso",
-		at("dada")+"spec.storageClasses[0].storage: Proxmox has no storage dada",
+		at("dada")+"spec.storageClasses[0].storage: Proxmox has no enabled storage dada",
 		at("vmbr7"), "no online host has bridge vmbr7; there are vmbr0, vmbr1",
 		at("pve9"), "Proxmox has no host pve9",
 		"lacks VM.PowerMgmt on /vms", "lacks Permissions.Modify on /", "lacks Sys.AccessNetwork on /nodes",

@@ -170,6 +170,8 @@ func changeWithReboot(t *testing.T, r *rig) {
 	for _, name := range r.nodeNames(t) {
 		same(t, name+" is cordoned", name == "lab-worker-2", r.node(t, name).Spec.Unschedulable)
 	}
+	_, err = r.kube().Client.CoreV1().Nodes().Patch(t.Context(), "lab-worker-2", types.MergePatchType, []byte(`{"spec":{"unschedulable":false}}`), metav1.PatchOptions{})
+	must(t, err)
 }
 
 func misspellOption(t *testing.T, r *rig) {

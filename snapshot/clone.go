@@ -109,10 +109,9 @@ func (s *survey) ownerVMID(ctx context.Context) int {
 		return driver.Config.OwnerVMID
 	}
 	owner, newest := csi.DefaultOwnerVMID, time.Time{}
-	for _, pv := range s.volumes {
-		handle, err := csi.HandleOf(pv)
-		if err == nil && handle.ForPV(pv.Name, handle.Owner()) == handle && pv.CreationTimestamp.After(newest) {
-			owner, newest = handle.Owner(), pv.CreationTimestamp.Time
+	for _, v := range s.disks {
+		if v.ForPV(v.PV.Name, v.Owner()) == v.Handle && v.PV.CreationTimestamp.After(newest) {
+			owner, newest = v.Owner(), v.PV.CreationTimestamp.Time
 		}
 	}
 	return owner

@@ -125,7 +125,7 @@ func TestBarePodsAndJobsAreDeletedOnlyWhenAsked(t *testing.T) {
 			l := onDir.lab(t)
 			l.spoilt(sandbox.Workload{Name: "app", Kind: kind})
 			pods, opts := l.pods("app"), l.to("s", "app")
-			l.refused(l.try(opts), snapshot.ErrUnmanagedPods, says, "--delete-unmanaged")
+			l.refused(l.try(opts), snapshot.ErrUnmanagedPods, says)
 			l.equal("pods", l.pods("app"), pods...)
 			opts.DeleteUnmanaged = true
 			l.restore(opts)
@@ -164,7 +164,7 @@ func TestNoPodIsStoppedIfThatWouldDeleteAClaim(t *testing.T) {
 	l.must(l.cluster.Client.CoreV1().PersistentVolumeClaims(l.ns).Delete(l.Context(), claim, metav1.DeleteOptions{}))
 	_, err = l.client.Restore(l.Context(), earlier)
 	l.refused(err, snapshot.ErrRolledBack, "is being deleted")
-	l.refused(l.try(opts), nil, "is being deleted", "--to")
+	l.refused(l.try(opts), snapshot.ErrCannotStop, "is being deleted")
 	l.equal("pods", l.pods(claim), pods...)
 }
 

@@ -1,11 +1,11 @@
 package snapshot
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/kubepve/kubepve/snapshot/internal/offline"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // Errors from the host, such as a full pool, match those of package storage.
@@ -14,7 +14,7 @@ var (
 	// unfinished restore.
 	ErrNotFound = storage.ErrNotFound
 	// ErrNoRegion means that the volumes do not tell the region. See [WithRegion].
-	ErrNoRegion = errors.New("say which region this Proxmox cluster is")
+	ErrNoRegion = topology.ErrNoRegion
 	// ErrBusy means that the claim has another operation that is unfinished.
 	ErrBusy = offline.ErrBusy
 	// ErrTakenOver means that another run went on with this operation, and that

@@ -229,10 +229,10 @@ func (s *survey) attribute(p *pool, stored storage.Snapshot, pv *corev1.Persiste
 
 func (s *survey) volumesByHandle() map[csi.Handle]*corev1.PersistentVolume {
 	volumes := map[csi.Handle]*corev1.PersistentVolume{}
-	for _, pv := range s.volumes {
+	for _, v := range s.disks {
 		// A disk that was adopted anew may still have its Released PV too.
-		if handle, err := csi.HandleOf(pv); err == nil && (volumes[handle] == nil || pv.Status.Phase == corev1.VolumeBound) {
-			volumes[handle] = pv
+		if volumes[v.Handle] == nil || v.Claim() != "" {
+			volumes[v.Handle] = v.PV
 		}
 	}
 	return volumes

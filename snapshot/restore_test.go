@@ -136,7 +136,7 @@ func TestPodsThatStayUnreadyAreExplainedAndBlockNothing(t *testing.T) {
 
 	opts.Timeout = time.Second
 	result, err := restoreWith(l.Context(), l.client, opts)
-	l.refused(err, nil, "the snapshot is restored", "CrashLoopBackOff", "kubectl pve restore app -n "+l.ns+" --undo")
+	l.refused(err, nil, "the data is restored", "CrashLoopBackOff", "kubectl pve restore app -n "+l.ns+" --undo")
 	if _, ok := errors.AsType[*snapshot.NotReadyError](err); !ok || len(result.Volumes) != 1 {
 		t.Errorf("got %+v with %T, want the volume with a NotReadyError", result, err)
 	}

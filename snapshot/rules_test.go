@@ -47,10 +47,10 @@ func TestChoosingASnapshot(t *testing.T) {
 		"nothing before":                  {before, []string{"01-05T03"}, "not found; its newest are 01-05T03"},
 		"undo is the newest copy":         {undo, []string{"u01-01T03 u01-02T03 01-03T03"}, "u01-02T03 []"},
 		"undo is never a mixed copy":      {undo, []string{"u01-01T03 m01-02T03"}, "u01-01T03 []"},
-		"nothing to undo":                 {undo, []string{""}, "an undo copy: not found"},
+		"nothing to undo":                 {undo, []string{""}, "has no snapshots"},
 		"the newest whole set":            {latest, []string{"01-01T03 01-02T03", "01-01T03"}, "01-01T03 [some of the claims have a newer"},
 		"no whole set":                    {latest, []string{"01-01T03", "01-02T03"}, "one at a time"},
-		"one claim lacks it":              {RestoreOptions{Snapshot: "01-01T03"}, []string{"01-01T03", "01-02T03"}, "--exclude-claim"},
+		"one claim lacks it":              {RestoreOptions{Snapshot: "01-01T03"}, []string{"01-01T03", "01-02T03"}, "exclude it"},
 		"undo never skips a restore":      {undo, []string{"u01-01T03", "u01-01T03 u01-02T03"}, "not last restored together"},
 	} {
 		snapshots := map[string][]storage.Snapshot{}

@@ -185,10 +185,10 @@ func TestWithKRBDOnlyWhatStopsNoPodIsPlanned(t *testing.T) {
 
 	l.snap("s", "app")
 	_, err = l.client.PlanCreate(l.Context(), snapshot.CreateOptions{Selection: l.choose("app"), Quiesce: true, MinFree: -1})
-	l.refused(err, storage.ErrUnsupported, "krbd", "without --quiesce")
+	l.refused(err, storage.ErrUnsupported, "krbd", "while the pods run")
 	opts := l.to("s", "app")
 	_, err = l.client.PlanRestore(l.Context(), opts)
-	l.refused(err, storage.ErrUnsupported, "krbd", "--to")
+	l.refused(err, storage.ErrUnsupported, "krbd", "to a new claim")
 	opts.To = "beside"
 	l.restore(opts)
 	l.holds("good", "beside")
@@ -230,7 +230,7 @@ stringData: {encryption-passphrase: example}
 	if len(listed) != 1 || listed[0].Claim != "app" || !listed[0].Orphaned {
 		t.Fatalf("got %+v, want the orphaned snapshot of app", listed)
 	}
-	l.refused(l.try(l.to("s", "app")), snapshot.ErrNotFound, "--to")
+	l.refused(l.try(l.to("s", "app")), snapshot.ErrNotFound, "to a new claim")
 
 	beside.To = "app"
 	l.restore(beside)

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +14,7 @@ import (
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // survey is what one call has read of Kubernetes and Proxmox, in a fixed number
@@ -28,6 +27,7 @@ type survey struct {
 	region    string
 	claims    map[string]*corev1.PersistentVolumeClaim // by key
 	volumes   map[string]*corev1.PersistentVolume      // by name
+	disks     []topology.Volume                        // those of volumes that are the driver's
 	journals  map[string]*journal.Journal              // by key
 	// badJournals says, by key, why a journal cannot be read. Its claim is left alone.
 	badJournals map[string]error
@@ -56,7 +56,7 @@ func (c *Client) survey(ctx context.Context, selection Selection) (*survey, erro
 		return nil, err
 	}
 	s := &survey{
-		client: c, selection: selection, region: c.region,
+		client: c, selection: selection,
 		claims:   map[string]*corev1.PersistentVolumeClaim{},
 		volumes:  map[string]*corev1.PersistentVolume{},
 		journals: map[string]*journal.Journal{},
@@ -71,7 +71,7 @@ func (c *Client) survey(ctx context.Context, selection Selection) (*survey, erro
 	if err := reads.Wait(); err != nil {
 		return nil, err
 	}
-	return s, s.settleRegion()
+	return s, nil
 }
 
 func (s *survey) readClaims(ctx context.Context, namespace string) error {
@@ -90,7 +90,9 @@ func (s *survey) readClaims(ctx context.Context, namespace string) error {
 	for i, pv := range volumes.Items {
 		s.volumes[pv.Name] = &volumes.Items[i]
 	}
-	return nil
+	s.disks = topology.Volumes(volumes.Items)
+	s.region, err = topology.Region(s.client.region, nil, s.disks)
+	return err
 }
 
 func (s *survey) readJournals(ctx context.Context, namespace string) error {
@@ -102,41 +104,17 @@ func (s *survey) readJournals(ctx context.Context, namespace string) error {
 	return err
 }
 
-// settleRegion makes do without a given region only if there is no choice.
-func (s *survey) settleRegion() error {
-	if s.region != "" {
-		return nil
-	}
-	regions := map[string]bool{}
-	for _, pv := range s.volumes {
-		if handle, err := csi.HandleOf(pv); err == nil {
-			regions[handle.Region], s.region = true, handle.Region
-		}
-	}
-	if len(regions) > 1 {
-		return fmt.Errorf("the volumes are in the regions %s; %w",
-			strings.Join(slices.Sorted(maps.Keys(regions)), ", "), ErrNoRegion)
-	}
-	return nil
-}
-
 func (s *survey) warn(format string, args ...any) {
 	if warning := fmt.Sprintf(format, args...); !slices.Contains(s.warnings, warning) {
 		s.warnings = append(s.warnings, warning)
 	}
 }
 
-// volumeOf trusts only a binding that both sides agree on: anyone who may write
-// a claim can put another's volume in its spec.
 func (s *survey) volumeOf(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
-	if claim == nil {
+	if claim == nil || !topology.Bound(claim, s.volumes[claim.Spec.VolumeName]) {
 		return nil
 	}
-	pv := s.volumes[claim.Spec.VolumeName]
-	if pv == nil || pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != claim.UID {
-		return nil
-	}
-	return pv
+	return s.volumes[claim.Spec.VolumeName]
 }
 
 func (s *survey) otherDriver(claim string) bool {

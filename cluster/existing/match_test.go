@@ -8,7 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/topology"
 )
 
 func nodeOf(name, uuid, providerID, annotation string) corev1.Node {
@@ -18,65 +20,26 @@ func nodeOf(name, uuid, providerID, annotation string) corev1.Node {
 	return node
 }
 
-var lab = inventory{region: "lab", vms: []vm{
-	{100, "pve1", "a", "aaaa"},
-	{101, "pve2", "b", "bbbb"}, {102, "pve2", "b-restored", "bbbb"},
-	{103, "pve1", "twin", ""}, {104, "pve2", "twin", ""},
-	{105, "pve1", "old", ""},
-}}
-
-func TestANodeIsMatchedOnEvidenceAndNeverByAGuess(t *testing.T) {
+func TestOnlyANodeWhoseVMIsCertainIsLabelled(t *testing.T) {
+	a := nodeOf("a", "aaaa", "", "")
 	for _, c := range []struct {
-		node  corev1.Node
-		blind bool
-		want  string
+		nodes  []corev1.Node
+		hidden error
+		want   string
 	}{
-		{nodeOf("x", "aaaa", "proxmox://lab/100", ""), false, "100 by provider ID"},
-		{nodeOf("twin", "", "", "104"), false, "104 by annotation"},
-		{nodeOf("x", "AAAA", "k3s://x", ""), true, "100 by SMBIOS UUID"},
-		{nodeOf("x", "aaaa", "", "999"), false, "100 by SMBIOS UUID"},
-		{nodeOf("a", "", "", ""), false, "100 by name"},
-		{nodeOf("old", "cccc", "", ""), false, "105 by name"},
-
-		{nodeOf("a", "", "", ""), true, "unmatched: no VM is known"},
-		{nodeOf("a", "cccc", "", ""), false, "unmatched: VM 100 has its name, but another SMBIOS UUID"},
-		{nodeOf("old", "aaaa", "", ""), true, "unmatched: VM 105 has its name, and no SMBIOS UUID"},
-		{nodeOf("x", "aaaa", "", "999"), true, "unmatched: its annotation"},
-		{nodeOf("ol", "", "", ""), false, "unmatched: no VM is known"},
-		{nodeOf("a", "cccc", "proxmox://other/100", ""), false, "unmatched: its provider ID is in another region"},
-		{nodeOf("a", "", "proxmox://lab/999", ""), false, "unmatched: its provider ID names VM 999"},
-
-		{nodeOf("a", "aaaa", "proxmox://other/100", ""), false, `error: its provider ID is in region "other"`},
-		{nodeOf("a", "aaaa", "proxmox://lab/101", ""), false, "error: its provider ID names VM 101, whose SMBIOS UUID is bbbb"},
-		{nodeOf("b", "bbbb", "", ""), false, "error: VMs 101 and 102 both have its SMBIOS UUID"},
-		{nodeOf("twin", "", "", ""), false, "error: VMs 103 and 104 both have its name"},
+		{[]corev1.Node{a, nodeOf("metal", "ffff", "", "")}, nil, "1 [node metal is left as it is"},
+		{[]corev1.Node{nodeOf("a", "aaaa", "", "999")}, nil, "1 [] <nil>"},
+		{[]corev1.Node{nodeOf("a", "aaaa", "", "999")}, errors.New("a host is offline"), "a host is offline"},
+		{[]corev1.Node{nodeOf("metal", "ffff", "", "")}, nil, "is it the right cluster?"},
+		{[]corev1.Node{a, nodeOf("renamed", "aaaa", "", "")}, nil, "both it and node a are VM 100"},
+		{[]corev1.Node{nodeOf("a", "aaaa", "proxmox://other/100", "")}, nil, "set spec.proxmox.region"},
+		{[]corev1.Node{nodeOf("a", "aaaa", "proxmox://lab/101", "")}, nil, "correct that first"},
+		{[]corev1.Node{nodeOf("b", "bbbb", "", "")}, nil, "kubectl annotate node b"},
 	} {
-		inv := lab
-		if c.blind {
-			inv.blind = "a host is offline"
-		}
-		found, by, err := inv.match(&c.node)
-		got := fmt.Sprint(found.id, " by ", by)
-		if _, unmatched := errors.AsType[unmatchedError](err); unmatched {
-			got = "unmatched: " + err.Error()
-		} else if err != nil {
-			got = "error: " + err.Error()
-		}
-		if !strings.HasPrefix(got, c.want) {
+		site := topology.Site{Region: "lab", Hidden: c.hidden, VMs: []topology.VM{{ID: 100, UUID: "aaaa"}, {ID: 101, UUID: "bbbb"}, {ID: 102, UUID: "bbbb"}}}
+		all, warnings, err := matchAll(site, c.nodes, cmdline.Builder{})
+		if got := fmt.Sprint(len(all), warnings, err); !strings.Contains(got, c.want) {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
-	}
-}
-
-func TestBareMetalIsLeftAloneButSomeNodeMustMatch(t *testing.T) {
-	a, metal := nodeOf("a", "aaaa", "", ""), nodeOf("metal", "ffff", "", "")
-	if matched, warnings, err := lab.matchAll([]corev1.Node{a, metal}); len(matched) != 1 || len(warnings) != 1 || err != nil {
-		t.Errorf("one of two: %v, %q, %v", matched, warnings, err)
-	}
-	if _, _, err := lab.matchAll([]corev1.Node{metal}); !strings.Contains(fmt.Sprint(err), "is it the right cluster?") {
-		t.Errorf("none: %v", err)
-	}
-	if _, _, err := lab.matchAll([]corev1.Node{a, nodeOf("renamed", "aaaa", "", "")}); !strings.Contains(fmt.Sprint(err), "both it and node a are VM 100") {
-		t.Errorf("two Nodes of one VM: %v", err)
 	}
 }

@@ -1,6 +1,7 @@
 package existing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // planNodes plans each Node's labels.
@@ -27,11 +29,11 @@ func (p *planner) planNodes(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("listing the Nodes: %w", err)
 	}
-	inv, err := p.inventory(ctx)
+	site, err := p.readVMs(ctx)
 	if err != nil {
 		return err
 	}
-	p.matched, p.warnings, err = inv.matchAll(nodes.Items)
+	p.matched, p.warnings, err = matchAll(site, nodes.Items, p.opts.Commands)
 	if err := errors.Join(err, p.checkRegion(ctx)); err != nil {
 		return err
 	}
@@ -50,11 +52,11 @@ func (p *planner) planNodes(ctx context.Context) error {
 		for i := range diff.Fields {
 			_, diff.Fields[i].Path, _ = strings.Cut(diff.Fields[i].Path, "metadata.")
 		}
-		summary := fmt.Sprintf("VM %d on %s, by its %s", n.vm.id, n.vm.host, n.by)
+		summary := fmt.Sprintf("VM %d on %s, by its %s", n.VM.ID, n.VM.Host, n.By)
 		p.add(change.Step{Action: change.Update, Kind: change.Node, Name: n.node.Name, Summary: summary, Fields: diff.Fields}, func(ctx context.Context, onEvent progress.Func) error {
 			err := p.objects.ApplyObjects(ctx, object, delivery.Tools)
 			if err == nil {
-				onEvent.Report(n.node.Name, progress.Done, "labelled as VM %d on %s", n.vm.id, n.vm.host)
+				onEvent.Report(n.node.Name, progress.Done, "labelled as VM %d on %s", n.VM.ID, n.VM.Host)
 			}
 			return err
 		})
@@ -63,16 +65,16 @@ func (p *planner) planNodes(ctx context.Context) error {
 }
 
 // labelled returns the part of a Node that is ours.
-func (p *planner) labelled(n placed) *unstructured.Unstructured {
+func (p *planner) labelled(n matched) *unstructured.Unstructured {
 	region := p.file.Proxmox.Region
-	labels := csi.NodeLabels{Region: region, Zone: n.vm.host, AttachmentLimit: p.file.AttachmentLimit}.Map()
+	labels := csi.NodeLabels{Region: region, Zone: n.VM.Host, AttachmentLimit: p.file.AttachmentLimit}.Map()
 	// The driver prefers these, so where somebody has set them they must be true too.
-	for label, value := range map[string]string{csi.LabelRegionOverride: region, csi.LabelZoneOverride: n.vm.host} {
+	for label, value := range map[string]string{csi.LabelRegionOverride: region, csi.LabelZoneOverride: n.VM.Host} {
 		if n.node.Labels[label] != "" {
 			labels[label] = value
 		}
 	}
-	maps.Copy(labels, p.file.LabelsFor(n.node.Name, n.vm.host))
+	maps.Copy(labels, p.file.LabelsFor(n.node.Name, n.VM.Host))
 
 	object := &unstructured.Unstructured{}
 	object.SetAPIVersion("v1")
@@ -82,7 +84,7 @@ func (p *planner) labelled(n placed) *unstructured.Unstructured {
 	object.SetLabels(labels)
 	if _, _, err := csi.ParseProviderID(n.node.Spec.ProviderID); err != nil {
 		// The driver's own search finds only a VM that is named after its Node.
-		object.SetAnnotations(map[string]string{csi.AnnotationVMID: strconv.Itoa(n.vm.id)})
+		object.SetAnnotations(map[string]string{csi.AnnotationVMID: strconv.Itoa(n.VM.ID)})
 	}
 	return object
 }
@@ -102,48 +104,45 @@ func (p *planner) checkRegion(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("listing PersistentVolumes: %w", err)
 	}
-	for _, pv := range volumes.Items {
-		if handle, err := csi.HandleOf(&pv); err == nil && slices.Contains(left, handle.Region) {
+	for _, v := range topology.Volumes(volumes.Items) {
+		if slices.Contains(left, v.Region) {
 			return &spec.Error{Problems: []spec.Problem{p.file.Problem("spec.proxmox.region",
-				"the nodes and PersistentVolume %s are in region %q, and in another no node could use it", pv.Name, handle.Region)}}
+				"the nodes and PersistentVolume %s are in region %q, and in another no node could use it", v.PV.Name, v.Region)}}
 		}
 	}
 	return nil
 }
 
-// inventory reads every VM's config, since no list has the SMBIOS UUID and the
+// readVMs reads every VM's config, since no list has the SMBIOS UUID and the
 // cluster's own lags behind in names.
-func (p *planner) inventory(ctx context.Context) (inventory, error) {
-	inv := inventory{region: p.file.Proxmox.Region, commands: p.opts.Commands}
+func (p *planner) readVMs(ctx context.Context) (topology.Site, error) {
 	guests := slices.DeleteFunc(slices.Clone(p.site.Guests), func(g proxmox.Guest) bool { return g.Container || g.Template })
-	inv.vms = make([]vm, len(guests))
-	unread := make([]bool, len(guests))
+	site := topology.Site{Region: p.file.Proxmox.Region, VMs: make([]topology.VM, len(guests))}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(16)
 	for i, guest := range guests {
-		inv.vms[i] = vm{id: guest.VMID, host: guest.Host, name: guest.Name}
-		if unread[i] = !slices.ContainsFunc(p.site.Hosts, func(h proxmox.Host) bool { return h.Name == guest.Host && h.Online }); unread[i] {
+		vm := &site.VMs[i]
+		*vm = topology.VM{ID: guest.VMID, Host: guest.Host, Name: guest.Name, Unread: fmt.Errorf("VM %d on %s could not be read", guest.VMID, guest.Host)}
+		if !slices.ContainsFunc(p.site.Hosts, func(h proxmox.Host) bool { return h.Name == guest.Host && h.Online }) {
 			continue
 		}
 		group.Go(func() error {
 			config, err := p.pve.VM(ctx, guest.Ref())
-			if unread[i] = errors.Is(err, proxmox.ErrNotFound) || errors.Is(err, proxmox.ErrNotVisible); unread[i] {
+			if errors.Is(err, proxmox.ErrNotFound) || errors.Is(err, proxmox.ErrNotVisible) {
 				return nil // it has just gone, or moved
 			}
 			if err == nil {
-				inv.vms[i].name, inv.vms[i].uuid = config.Name, config.UUID
+				vm.Name, vm.UUID, vm.Unread = config.Name, config.UUID, nil
 			}
 			return err
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return inv, err
-	}
-	if i := slices.Index(unread, true); i >= 0 {
-		inv.blind = fmt.Sprintf("VM %d on %s could not be read", guests[i].VMID, guests[i].Host)
-	}
+	err := group.Wait()
 	if !p.site.Permissions.Everywhere("/vms", "VM.Audit") {
-		inv.blind = fmt.Sprintf("token %s lacks VM.Audit on all of /vms", p.pve.TokenID())
+		site.Hidden = fmt.Errorf("token %s lacks VM.Audit on all of /vms", p.pve.TokenID())
 	}
-	return inv, nil
+	for _, vm := range site.VMs {
+		site.Hidden = cmp.Or(site.Hidden, vm.Unread)
+	}
+	return site, err
 }

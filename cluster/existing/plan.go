@@ -140,7 +140,7 @@ func (c *clients) apply(ctx context.Context, approved []change.Step, result *cha
 type planner struct {
 	*clients
 	site    services.Site
-	matched []placed
+	matched []matched
 
 	tasks    []services.Task
 	warnings []string

@@ -29,7 +29,7 @@ func (p *planner) planPlugins(ctx context.Context) error {
 	limit := p.file.AttachmentLimit
 	for _, node := range registered.Items {
 		have := reportedLimit(&node)
-		if limit == 0 || have == 0 || have == limit || !slices.ContainsFunc(p.matched, func(n placed) bool { return n.node.Name == node.Name }) {
+		if limit == 0 || have == 0 || have == limit || !slices.ContainsFunc(p.matched, func(n matched) bool { return n.node.Name == node.Name }) {
 			continue
 		}
 		p.add(change.Step{

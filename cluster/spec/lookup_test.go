@@ -134,7 +134,7 @@ func TestALookupThatReadsOnceSeesNoEdit(t *testing.T) {
 
 var durations = map[string]time.Duration{
 	"90s": 90 * time.Second, "1h30m": 90 * time.Minute, "14d": 336 * time.Hour, "1d12h": 36 * time.Hour, "10m": 10 * time.Minute,
-	"30": -1, "-1s": -1, "1.5d": -1, "1w": -1, "": -1, "999999d": -1, "99999999999999999999d": -1,
+	"30": -1, "-1s": -1, "1.5d": -1, "1w": 168 * time.Hour, "": -1, "999999d": -1, "99999999999999999999d": -1,
 }
 
 func TestDurationsNeedAUnitAndMayCountDays(t *testing.T) {

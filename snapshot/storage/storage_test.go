@@ -98,7 +98,7 @@ func TestASnapshotThatWasRenamedIsNoLongerOurs(t *testing.T) {
 func TestTheFloorHoldsForDataAndMetadata(t *testing.T) {
 	for space, want := range map[storage.Space]string{
 		{Total: 100 << 30, Free: 10 << 30, MetadataFree: 0.1}:  "",
-		{Total: 100 << 30, Free: 9 << 30, MetadataFree: 1}:     "9.0 of 100.0 GiB are free, and the floor is 10%",
+		{Total: 100 << 30, Free: 9 << 30, MetadataFree: 1}:     "9.0% of 100 GiB is free, and the floor is 10%",
 		{Total: 100 << 30, Free: 90 << 30, MetadataFree: 0.05}: "5.0% of the pool's metadata is free",
 	} {
 		if err := space.Check(0.1); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {

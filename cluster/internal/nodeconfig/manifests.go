@@ -11,7 +11,8 @@ import (
 	"github.com/kubepve/kubepve/talos"
 )
 
-const adminBinding = "kubepve-oidc-admins"
+// AdminBinding names the manifest, and the object, that makes OIDC groups administrators.
+const AdminBinding = "kubepve-oidc-admins"
 
 // Manifests returns the file's own inline manifests, after the binding of its
 // OIDC administrators. [Config] includes them. Talos creates their objects and
@@ -23,7 +24,7 @@ func Manifests(file *spec.Resolved, lookup spec.Lookup) ([]talos.Manifest, error
 	// of the file takes its rights away.
 	if oidc := file.Kubernetes.OIDC; oidc != nil {
 		binding, err := bindAdmins(oidc)
-		manifests, errs = append(manifests, talos.Manifest{Name: adminBinding, Contents: string(binding)}), append(errs, err)
+		manifests, errs = append(manifests, talos.Manifest{Name: AdminBinding, Contents: string(binding)}), append(errs, err)
 	}
 	for i, manifest := range file.Kubernetes.InlineManifests {
 		contents, err := manifest.Read(lookup)
@@ -45,7 +46,7 @@ func bindAdmins(oidc *spec.OIDC) ([]byte, error) {
 	return yaml.Marshal(map[string]any{
 		"apiVersion": rbacv1.SchemeGroupVersion.String(),
 		"kind":       "ClusterRoleBinding",
-		"metadata":   map[string]string{"name": adminBinding},
+		"metadata":   map[string]string{"name": AdminBinding},
 		"roleRef":    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: "cluster-admin"},
 		"subjects":   subjects,
 	})

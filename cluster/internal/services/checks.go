@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
@@ -16,35 +14,8 @@ import (
 	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/topology"
 )
-
-// volume is a PersistentVolume of the driver.
-type volume struct {
-	name string
-	csi.Handle
-}
-
-func volumesOf(pvs []corev1.PersistentVolume) (volumes []volume) {
-	for i := range pvs {
-		if handle, err := csi.HandleOf(&pvs[i]); err == nil {
-			volumes = append(volumes, volume{pvs[i].Name, handle})
-		}
-	}
-	return volumes
-}
-
-// VolumeOwners returns every VMID that a volume's handle names, sorted. Proxmox
-// takes a guest with one of them for the owner of that disk, and erases both together.
-func VolumeOwners(pvs []corev1.PersistentVolume) []int {
-	var owners []int
-	for _, v := range volumesOf(pvs) {
-		if v.Owner() != 0 {
-			owners = append(owners, v.Owner())
-		}
-	}
-	slices.Sort(owners)
-	return slices.Compact(owners)
-}
 
 // ownerVMID returns the VMID that will own new volumes.
 func ownerVMID(f *File, o *Observed) int {
@@ -58,25 +29,25 @@ func ownerVMID(f *File, o *Observed) int {
 // erasing them with a guest.
 func (p *planner) checkOwnerVMID() {
 	field, wanted := p.file.driverField+".ownerVMID", ownerVMID(p.file, p.Observed)
-	guestOf := func(v volume) int {
+	guestOf := func(v topology.Volume) int {
 		return slices.IndexFunc(p.site.Guests, func(g proxmox.Guest) bool { return g.VMID == v.Owner() })
 	}
 	// The driver gives a replicated volume to a VM of its own, named after it.
-	volumes := slices.DeleteFunc(slices.Clone(p.volumes), func(v volume) bool {
+	volumes := slices.DeleteFunc(slices.Clone(p.volumes), func(v topology.Volume) bool {
 		i := guestOf(v)
 		return i >= 0 && v.PVName() != "" && p.site.Guests[i].Name == v.PVName()
 	})
-	inUse := slices.ContainsFunc(volumes, func(v volume) bool { return v.Owner() == wanted })
+	inUse := slices.ContainsFunc(volumes, func(v topology.Volume) bool { return v.Owner() == wanted })
 
 	current := cmp.Or(p.driver.running, p.driver.stored)
-	if i := slices.IndexFunc(volumes, func(v volume) bool {
+	if i := slices.IndexFunc(volumes, func(v topology.Volume) bool {
 		if current == nil { // the names of its disks are all that is left of the config
 			return !inUse && v.PVName() != "" && p.file.writesConfig()
 		}
 		return current.ownerVMID != wanted && v.Owner() == current.ownerVMID
 	}); i >= 0 {
 		p.refuse(field, "it would be %d, but PersistentVolume %s belongs to %d, and the driver cannot delete a volume of another owner: keep %[3]d while there are such volumes",
-			wanted, volumes[i].name, volumes[i].Owner())
+			wanted, volumes[i].PV.Name, volumes[i].Owner())
 		return
 	}
 	if wanted != p.file.driver.OwnerVMID && p.file.driver.OwnerVMID != csi.DefaultOwnerVMID {
@@ -90,7 +61,7 @@ func (p *planner) checkOwnerVMID() {
 	owned := map[int][]string{}
 	for _, v := range volumes {
 		if v.Region == p.file.region && (guestOf(v) >= 0 || p.ownerTaken && v.Owner() == wanted) {
-			owned[v.Owner()] = append(owned[v.Owner()], v.name)
+			owned[v.Owner()] = append(owned[v.Owner()], v.PV.Name)
 		}
 	}
 	for _, vmid := range slices.Sorted(maps.Keys(owned)) {
@@ -103,9 +74,9 @@ func (p *planner) checkConfig() {
 	f := p.file
 	if f.writesConfig() {
 		rewritten := slices.ContainsFunc(p.tokens, func(s change.Step) bool { return s.Name == addons.DriverCredential })
-		if i := slices.IndexFunc(p.volumes, func(v volume) bool { return v.Region != f.region }); rewritten && i >= 0 {
+		if i := slices.IndexFunc(p.volumes, func(v topology.Volume) bool { return v.Region != f.region }); rewritten && i >= 0 {
 			p.refuse("spec.proxmox.region", "it is %q, but PersistentVolume %s is in %q and could no longer be attached: set it to %[3]s",
-				f.region, p.volumes[i].name, p.volumes[i].Region)
+				f.region, p.volumes[i].PV.Name, p.volumes[i].Region)
 		}
 		return
 	}

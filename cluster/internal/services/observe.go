@@ -17,6 +17,7 @@ import (
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot/fence"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // Site is what the caller has read of Proxmox.
@@ -49,7 +50,7 @@ type Observed struct {
 	kubeUp   bool
 
 	driver  driverState
-	volumes []volume
+	volumes []topology.Volume
 	// ownerTaken is set if a guest has the VMID that owns new volumes.
 	ownerTaken bool
 
@@ -98,7 +99,7 @@ func (s *session) readVolumes(ctx context.Context, o *Observed) error {
 	if err != nil {
 		return fmt.Errorf("listing PersistentVolumes: %w", err)
 	}
-	o.volumes = volumesOf(list.Items)
+	o.volumes = topology.Volumes(list.Items)
 	return nil
 }
 

@@ -3,11 +3,11 @@ package services
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
@@ -16,6 +16,7 @@ import (
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/topology"
 )
 
 func must[T any](value T, err error) T {
@@ -60,7 +61,7 @@ func running(handles ...string) *Observed {
 	config := &driverConfig{ownerVMID: 9999, regions: []string{"lab"}}
 	o.driver = driverState{systemUID: "0123456789abcdef", installed: true, running: config, stored: config}
 	for i, handle := range handles {
-		o.volumes = append(o.volumes, volume{fmt.Sprint("pv", i), must(csi.ParseHandle(handle))})
+		o.volumes = append(o.volumes, topology.Volume{PV: &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("pv", i)}}, Handle: must(csi.ParseHandle(handle))})
 	}
 	return o
 }
@@ -134,15 +135,6 @@ func TestTheOwnerOfVolumesIsGuarded(t *testing.T) {
 	o := running(usual)
 	o.driver.stored = &driverConfig{ownerVMID: 8888, regions: []string{"lab"}}
 	check(t, fileOf(spec.KindProxmoxCSI, "driverToken: {existingSecret: mine}", ""), o, "error: it would be 8888")
-
-	var pvs []corev1.PersistentVolume
-	for _, handle := range []string{usual, replica, byHand, usual} {
-		source := corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csi.DriverName, VolumeHandle: handle}}
-		pvs = append(pvs, corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: source}})
-	}
-	if got := VolumeOwners(pvs); !slices.Equal(got, []int{105, 9999, 10000}) {
-		t.Errorf("the owners are %v", got)
-	}
 }
 
 func TestNoFileTakesTheDriverOfAnother(t *testing.T) {

@@ -21,6 +21,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/credentials"
 	"github.com/kubepve/kubepve/cluster/internal/delivery"
+	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/csi"
@@ -48,8 +49,8 @@ type File struct {
 	encryption   *spec.Encryption
 	snapshots    *spec.Snapshots
 
-	fence     bool
-	manifests []*unstructured.Unstructured
+	fence             bool
+	manifests, admins []*unstructured.Unstructured
 	// objectKind is the kind of the steps for objects that are no add-on's.
 	objectKind change.Kind
 
@@ -74,7 +75,11 @@ func ForCluster(file *spec.Resolved, set addons.Set, manifests []talos.Manifest,
 		if err != nil {
 			return nil, file.Problem("spec.kubernetes.inlineManifests", "%s: %v", manifest.Name, err)
 		}
-		f.manifests = append(f.manifests, objects...)
+		if manifest.Name == nodeconfig.AdminBinding {
+			f.admins = objects
+		} else {
+			f.manifests = append(f.manifests, objects...)
+		}
 	}
 	return f, nil
 }
@@ -108,6 +113,7 @@ type objectGroup struct {
 func (f *File) objectGroups() []objectGroup {
 	return []objectGroup{
 		{"manifests", "the objects of the inline manifests", f.manifests, delivery.Everyone},
+		{"oidc-admins", "the binding of the OIDC administrators", f.admins, delivery.Tools},
 		{"restore-access", "the ServiceAccount for restores", f.Addons.Snapshots.Access, delivery.Tools},
 		{"snapshot-schedule", "the CronJobs that take and prune snapshots", f.Addons.Snapshots.Schedule, delivery.Tools},
 	}

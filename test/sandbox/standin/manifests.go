@@ -101,7 +101,7 @@ func create(ctx context.Context, client dynamic.Interface, mapper meta.RESTMappe
 	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
 		namespace = cmp.Or(object.GetNamespace(), metav1.NamespaceDefault)
 	}
-	_, err = client.Resource(mapping.Resource).Namespace(namespace).Create(ctx, object, metav1.CreateOptions{})
+	_, err = client.Resource(mapping.Resource).Namespace(namespace).Create(ctx, object, metav1.CreateOptions{FieldManager: "talos"})
 	return err
 }
 

@@ -18,7 +18,7 @@ func TestAVolumeComesBackAndTheRestoreCanBeUndone(t *testing.T) {
 
 	u.refused("snapshot create statefulset/db -n $NS --quiesce --min-free 0", "Stop 2 pods", "--yes")
 	u.run("snapshot create statefulset/db -n $NS --quiesce --min-free 0 --name before --yes", "of 2 claims is quiesced")
-	u.run("snapshot list -n $NS", "CLAIM", "NAME", "AGE", "SIZE", "STORAGE", "data-db-0", "data-db-1", "before", "512Mi")
+	u.run("snapshot list -n $NS", "CLAIM", "NAME", "AGE", "SIZE", "STORAGE", "data-db-0", "data-db-1", "before", "512 MiB")
 
 	u.write("data-db-1", "evil")
 	u.run("restore data-db-1 -n $NS --snapshot before --dry-run", "to snapshot before", "db-1 (statefulset/db)")
@@ -51,7 +51,7 @@ func TestWhatADeletedClaimLeavesCanBeFoundRestoredAndFreed(t *testing.T) {
 
 	u.run("restore a -n $NS --snapshot s --to a --dry-run", "Create claim "+u.namespace+"/a from snapshot s")
 	u.start(claim)
-	u.refused("restore a -n $NS --snapshot s --yes", "its volume has no snapshots", `"snapshot list" shows what restore --to can bring back`)
+	u.refused("restore a -n $NS --snapshot s --yes", "has no snapshots", "--to restores to a new claim")
 	u.run("snapshot delete a -n $NS --yes --name "+restored.Volumes[0].UndoCopy, "Deleted 1 snapshot, and kept 1")
 }
 

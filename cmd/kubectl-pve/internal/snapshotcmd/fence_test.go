@@ -171,6 +171,8 @@ func TestTheCronJobsCommandLineWorksUnderItsRole(t *testing.T) {
 	u.must(os.Link(filepath.Join(hosts, "known_hosts"), filepath.Join(secret, "known_hosts")))
 	container := job.Spec.JobTemplate.Spec.Template.Spec.Containers[0]
 	line := strings.ReplaceAll(strings.Join(container.Args, " "), container.VolumeMounts[0].MountPath, secret) + " --min-free 0"
+	// The job logs in as root, and the sandbox's hosts have another account.
+	line = strings.Replace(line, "--ssh-user=root", "--ssh-user=proxmox", 1)
 
 	account := u.as("snapshot")
 	account.run("snapshot create a -n $NS --min-free 0 --name before-upgrade")
