@@ -136,7 +136,7 @@ func TestAnotherRegionIsNotCheckedAndNeverTakenForThisOne(t *testing.T) {
 	w.nodes[3].Spec.ProviderID, w.nodes[3].Status.NodeInfo.SystemUUID = csi.ProviderID("far", 100), "another"
 	w.addVolume("there", csi.Handle{Region: "far", Zone: "pve1", Storage: "lvm", Disk: "vm-9999-pvc-there"})
 	w.use("there", 3)
-	says(t, second(w.client().Doctor(t.Context(), audit.DoctorOptions{})), "regions far, lab", "--region")
+	says(t, second(w.client().Doctor(t.Context(), audit.DoctorOptions{})), "regions far, lab", "say which region")
 	report := diagnose(t, w, audit.WithRegion("lab"))
 	equal(t, report.Healthy(), true)
 	says(t, report.NotChecked, "some volumes are in the region far", "some nodes are in the region far")

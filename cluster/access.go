@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/kubepve/kubepve/cluster/internal/desired"
+	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/talos"
 )
 
@@ -14,11 +16,7 @@ func (c *Cluster) Kubeconfig() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.kubeconfig(secrets)
-}
-
-func (c *Cluster) kubeconfig(secrets *talos.Secrets) ([]byte, error) {
-	return secrets.Kubeconfig(talos.KubeconfigOptions{Cluster: c.file.Name, Server: c.file.Kubernetes.Endpoint.URL()})
+	return (&desired.Cluster{File: c.file}).Kubeconfig(secrets)
 }
 
 // Talosconfig returns an administrator's talosconfig that is good for a year.
@@ -32,7 +30,7 @@ func (c *Cluster) Talosconfig(ctx context.Context) ([]byte, error) {
 	var endpoints []string
 	planes := c.file.ControlPlanes()
 	for _, want := range planes {
-		if static := staticAddresses(&node{want: &want}); len(static) > 0 {
+		if static := state.StaticAddresses(&state.Node{Want: &want}); len(static) > 0 {
 			endpoints = append(endpoints, static[0].String())
 		}
 	}
@@ -46,14 +44,15 @@ func (c *Cluster) Talosconfig(ctx context.Context) ([]byte, error) {
 }
 
 func (c *Cluster) findControlPlanes(ctx context.Context) (addresses []string, err error) {
-	clients, o, err := c.look(ctx)
+	s, err := c.look(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer clients.close()
-	for _, n := range controlPlanes(o.nodes) {
-		if n.address.IsValid() {
-			addresses = append(addresses, n.address.String())
+	defer s.Close()
+	o := s.seen
+	for _, n := range state.ControlPlanes(o.Nodes) {
+		if n.Address.IsValid() {
+			addresses = append(addresses, n.Address.String())
 		}
 	}
 	if len(addresses) == 0 {

@@ -4,17 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"sync"
-
-	"github.com/google/uuid"
 
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/kube"
-	"github.com/kubepve/kubepve/internal/wait"
+	"github.com/kubepve/kubepve/cluster/internal/nodeops"
+	"github.com/kubepve/kubepve/cluster/internal/plan"
+	"github.com/kubepve/kubepve/cluster/internal/services"
+	"github.com/kubepve/kubepve/cluster/internal/state"
+	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/progress"
 )
+
+// ErrStalePlan is wrapped by the error of an Apply whose plan was edited, or
+// that found the cluster so changed that it would have had to do something else.
+var ErrStalePlan = change.ErrStalePlan
 
 // Apply carries out a plan that this Cluster made. The result is never nil, and
 // after an error says what was changed before it.
@@ -22,205 +26,214 @@ import (
 // Apply takes the cluster's Lease and plans again. If that shows more to do than
 // the plan does, or if the plan was edited, it changes nothing and returns
 // [ErrStalePlan]. Steps that turn out to be done already count as done.
-func (c *Cluster) Apply(ctx context.Context, plan *Plan) (*change.Result, error) {
-	result := &change.Result{Done: []change.Step{}}
-	if plan == nil || plan.work == nil || plan.work.of != c {
-		return result, errors.New("the plan was not made by this Cluster")
+func (c *Cluster) Apply(ctx context.Context, p *Plan) (*change.Result, error) {
+	nothing := &change.Result{Done: []change.Step{}}
+	if p == nil || p.made == nil || p.made.by != c {
+		return nothing, errors.New("the plan was not made by this Cluster")
 	}
-	if err := change.Unedited(plan.Steps, plan.work.steps); err != nil || len(plan.Steps) == 0 {
-		return result, err
+	if err := change.Unedited(p.Steps, p.made.plan.Steps); err != nil || len(p.Steps) == 0 {
+		return nothing, err
 	}
-	clients, err := plan.work.inputs.connect(ctx)
+	pinned := p.made.session.cluster
+	clients, err := pinned.connect(ctx, p.made.session.Want.ID)
 	if err != nil {
-		return result, err
+		return nothing, err
 	}
-	defer clients.close()
-	clients.clusterID = plan.work.clusterID
+	defer clients.Close()
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	r := &run{clients: clients, work: plan.work, abort: cancel, result: result}
-	defer r.release(ctx)
-	err = r.carryOut(ctx)
+	r := &run{cluster: pinned, request: p.made.request, ops: nodeops.New(clients, nodeops.Options{OnEvent: c.onEvent, OnLeaseLost: cancel, Waits: c.waits})}
+	defer r.ops.Lease.Release(ctx)
+	err = r.apply(ctx, p.made)
 	if cause := context.Cause(ctx); err != nil && errors.Is(cause, kube.ErrLeaseLost) {
 		err = cause
 	}
+	result := r.ops.Record.Result()
 	for _, step := range result.Unfinished {
-		r.onEvent.Report(step.Name, progress.Failed, "not finished")
+		c.onEvent.Report(step.Name, progress.Failed, "not finished")
 	}
 	return result, err
 }
 
-func (r *run) carryOut(ctx context.Context) error {
-	if _, missing := r.planned(change.Secrets, r.secretsPath()); !missing && r.work.secrets != nil {
-		if err := r.useSecrets(r.work.secrets); err != nil {
-			return err
-		}
-		r.route(r.work.seen.nodes, nil)
-	}
-	fresh, err := r.replan(ctx)
-	if err != nil {
-		return err
-	}
-	steps, done, err := r.work.approves(fresh.work)
-	if err != nil {
-		return err
-	}
-	r.work, r.seen, r.result.Done = fresh.work, fresh.work.seen, append(r.result.Done, done...)
-	r.work.steps = steps
-	for _, n := range r.seen.nodes {
-		r.nodes = append(r.nodes, new(*n))
-	}
-	if err := r.openSecrets(); err != nil || len(steps) == 0 {
-		return err
-	}
-	return r.work.carryOut(r, ctx)
-}
-
 // run is one Apply.
 type run struct {
-	*clients
-	work *work
-	// seen is what the plan was made from, and is never changed.
-	seen *observation
-	// nodes is kept up to date. A goroutine changes only the node that it works on.
-	nodes []*node
-	// networked is set once there is a pod network, without which no Node is Ready.
-	networked bool
-
-	abort context.CancelCauseFunc
-	onces sync.Map
-
-	leaseMu sync.Mutex
-	lease   *kube.Lease
-
-	resultMu sync.Mutex
-	result   *change.Result
+	request
+	cluster  *Cluster
+	ops      *nodeops.Cluster
+	services []services.Task
+	// nodes has the nodes by the names that their steps have.
+	nodes map[string]*state.Node
 }
 
-func (r *run) openSecrets() (err error) {
-	secrets := r.work.secrets
-	if secrets == nil {
+// apply takes the Lease, plans again, and runs the tasks if they were approved.
+func (r *run) apply(ctx context.Context, approved *made) error {
+	ops := r.ops
+	if err := r.reach(approved.session); err != nil {
+		return err
+	}
+	if err := ops.Lease.HoldIfUp(ctx); err != nil {
+		return err
+	}
+	s, fresh, err := r.cluster.makePlan(ctx, r.request, approved.plan.Hosts)
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%w: %w", ErrStalePlan, err)
+	} else if err != nil {
+		return err
+	}
+	fresh, done, err := approved.plan.Approve(fresh)
+	if err != nil {
+		return err
+	}
+	if err := r.reach(s); err != nil {
+		return err
+	}
+	ops.Use(s.seen)
+	ops.Record.Did(done...)
+	ops.Record.Expect(fresh.Steps...)
+	ops.Hosts, ops.MayReboot, r.nodes, r.services = fresh.Hosts, map[state.ID]bool{}, map[string]*state.Node{}, s.services
+	for _, n := range ops.Nodes {
+		r.nodes[n.Name()] = n
+	}
+	for _, n := range r.nodesOf(lists.Filter(fresh.Steps, func(s change.Step) bool { return s.Reboots })) {
+		ops.MayReboot[n.ID] = true
+	}
+	if s.seen.KubeErr == nil {
+		if err := ops.Lease.Hold(ctx); err != nil {
+			return err
+		}
+	}
+	for _, task := range fresh.Tasks {
+		if err := r.do(ctx, task); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// reach connects to the nodes that a session saw, if the cluster has its secrets.
+func (r *run) reach(s *session) error {
+	if s.Want.Secrets == nil || s.newSecrets {
 		return nil
 	}
-	if _, planned := r.planned(change.Secrets, r.secretsPath()); planned {
-		r.begin(change.Secrets, r.secretsPath())
-		if secrets, err = r.createSecrets(); err != nil {
-			return err
-		}
-		r.finish(change.Secrets, r.secretsPath())
-		r.onEvent.Report("secrets", progress.Done, "saved in %s", r.secretsPath())
-	}
-	r.ignoreCredentials()
-	if r.secrets == nil {
-		if err := r.useSecrets(secrets); err != nil {
+	if r.ops.Talos == nil {
+		r.cluster.ignoreCredentials()
+		if err := r.ops.UseSecrets(s.Want.Secrets); err != nil {
 			return err
 		}
 	}
-	r.route(r.nodes, nil)
-	r.networked = slices.ContainsFunc(r.nodes, (*node).ready)
+	r.ops.Route(s.seen.Nodes, nil)
 	return nil
 }
 
-func isStep(kind change.Kind, name string) func(change.Step) bool {
-	return func(s change.Step) bool { return s.Kind == kind && s.Name == name }
-}
-
-func (r *run) planned(kind change.Kind, name string) (change.Step, bool) {
-	if i := slices.IndexFunc(r.work.steps, isStep(kind, name)); i >= 0 {
-		return r.work.steps[i], true
+func (r *run) do(ctx context.Context, task plan.Task) error {
+	ops, nodes := r.ops, r.nodesOf(task.Steps)
+	has := func(kind change.Kind, name string) bool {
+		return slices.ContainsFunc(task.Steps, change.Step{Kind: kind, Name: name}.SameObject)
 	}
-	return change.Step{}, false
-}
-
-func (r *run) stepsOf(kind change.Kind) []change.Step {
-	return filter(r.work.steps, func(s change.Step) bool { return s.Kind == kind })
-}
-
-func (r *run) nodesTo(actions ...change.Action) []*node {
-	return plannedNodes(r.work.steps, r.nodes, actions...)
-}
-
-func (r *run) begin(kind change.Kind, name string) {
-	r.resultMu.Lock()
-	defer r.resultMu.Unlock()
-	step, planned := r.planned(kind, name)
-	if planned && !slices.ContainsFunc(slices.Concat(r.result.Done, r.result.Unfinished), isStep(kind, name)) {
-		r.result.Unfinished = append(r.result.Unfinished, step)
-	}
-}
-
-func (r *run) finish(kind change.Kind, name string) {
-	r.begin(kind, name)
-	r.resultMu.Lock()
-	defer r.resultMu.Unlock()
-	if i := slices.IndexFunc(r.result.Unfinished, isStep(kind, name)); i >= 0 {
-		r.result.Done = append(r.result.Done, r.result.Unfinished[i])
-		r.result.Unfinished = slices.Delete(r.result.Unfinished, i, i+1)
-	}
-}
-
-// do runs one whole step.
-func (r *run) do(kind change.Kind, name, outcome string, step func() error) error {
-	r.begin(kind, name)
-	if err := step(); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	r.finish(kind, name)
-	r.onEvent.Report(name, progress.Done, "%s", outcome)
-	return nil
-}
-
-func (r *run) report(n *node, format string, args ...any) {
-	r.onEvent.Report(n.name(), progress.Working, format, args...)
-}
-
-func (c *Cluster) taskContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, c.file.Timeouts.Task.Std())
-}
-
-// hold returns nil once this run is sure to hold the cluster's Lease.
-func (r *run) hold(ctx context.Context) (err error) {
-	r.leaseMu.Lock()
-	defer r.leaseMu.Unlock()
-	timeout := r.file.Timeouts.Ready.Std()
-	if r.lease != nil {
-		return wait.For(ctx, timeout, "the cluster's Lease to be renewed", func(ctx context.Context) error {
-			err := r.lease.Renew(ctx)
-			if errors.Is(err, kube.ErrLeaseLost) {
-				return wait.Final(err)
-			}
+	switch task.Op {
+	case plan.CreateSecrets:
+		return r.createSecrets(task.Steps[0])
+	case plan.DeleteISOs:
+		isos := lists.Filter(ops.Want.StaleCidata(ops.Seen), func(iso state.HostedCidata) bool { return has(change.Image, iso.String()) })
+		return oneByOne(ctx, isos, ops.VMs.DeleteUnusedCidata)
+	case plan.DeleteTwins:
+		twins := lists.Filter(ops.Seen.Twins, func(twin *state.VM) bool { return has(change.Node, twin.TwinName()) })
+		return oneByOne(ctx, twins, ops.VMs.DeleteTwin)
+	case plan.Remove:
+		return ops.Life.Remove(ctx, nodes)
+	case plan.BringUp:
+		return ops.Life.BringUp(ctx, nodes, has(change.Etcd, state.BootstrapStep))
+	case plan.Join:
+		if err := ops.Health.AwaitAPI(ctx); err != nil {
 			return err
-		})
+		}
+		return ops.Life.Join(ctx, nodes)
+	case plan.AwaitReady:
+		return ops.Health.AwaitReady(ctx, nodes)
+	case plan.Finish:
+		return ops.Life.Finish(ctx, nodes)
+	case plan.Update:
+		return ops.Updates.Roll(ctx, nodes)
+	case plan.Resume:
+		return ops.Updates.Resume(ctx, nodes)
+	case plan.UpgradeKubernetes:
+		return ops.Updates.UpgradeKubernetes(ctx)
+	case plan.ApplyTokens:
+		return r.applyServices(ctx, has)
+	case plan.ApplyAddons:
+		if err := ops.Lease.Hold(ctx); err != nil {
+			return err
+		}
+		ops.Networked = ops.Networked || ops.Want.BringsNetwork()
+		return r.applyServices(ctx, has)
+	case plan.PointDNS:
+		err := ops.DNS.Point(ctx, ops.Nodes)
+		if err == nil {
+			ops.Record.Did(task.Steps...)
+		}
+		return err
+	case plan.CheckVIP:
+		return ops.Health.AwaitVIP(ctx)
+	case plan.RestoreEtcd:
+		dead := lists.Filter(task.Steps, func(s change.Step) bool { return s.Action == change.Delete || s.Action == change.Replace })
+		return ops.Etcd.Restore(ctx, r.backup, r.backupSum, r.nodesOf(dead))
+	case plan.ShutDown:
+		return ops.Life.ShutDown(ctx, nodes)
+	case plan.RemoveDNS:
+		return ops.DNS.Remove(ctx)
+	case plan.DeleteVMs:
+		return ops.Life.DeleteVMs(ctx, nodes)
+	case plan.ConfirmDestroyed:
+		return ops.Life.ConfirmDestroyed(ctx)
 	}
-	machine, _ := os.Hostname()
-	waited := false
-	r.lease, err = kube.AcquireLease(ctx, r.kube, kube.LeaseOptions{
-		Holder:  fmt.Sprintf("%s/%d/%s", machine, os.Getpid(), uuid.NewString()[:8]),
-		Timeout: timeout,
-		OnLost:  r.abort,
-		OnWait: func(holder string) {
-			waited = true
-			r.onEvent.Report("lease", progress.Working, "waiting for %s to finish, or to fall silent", holder)
-		},
-	})
-	if waited && err == nil {
-		r.onEvent.Report("lease", progress.Done, "held")
-	}
-	return err
+	return fmt.Errorf("there is no way to %s", task.Op)
 }
 
-func (r *run) release(ctx context.Context) {
-	if r.lease != nil {
-		r.lease.Release(ctx)
-		r.lease = nil
+func (r *run) nodesOf(steps []change.Step) (nodes []*state.Node) {
+	for _, step := range steps {
+		if n := r.nodes[step.Name]; n != nil && step.Kind == change.Node {
+			nodes = append(nodes, n)
+		}
 	}
+	return nodes
 }
 
-// abandon stops renewing the Lease without freeing it, so that no run gets in while the API goes down.
-func (r *run) abandon() {
-	if r.lease != nil {
-		r.lease.Abandon()
-		r.lease = nil
+func oneByOne[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
+	for _, item := range items {
+		if err := do(ctx, item); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+func (r *run) createSecrets(step change.Step) error {
+	r.ops.Record.Begin(step.Kind, step.Name)
+	r.cluster.ignoreCredentials()
+	secrets, err := r.cluster.createSecrets()
+	if err != nil {
+		return err
+	}
+	r.ops.Record.Did(step)
+	r.ops.OnEvent.Report("secrets", progress.Done, "saved in %s", step.Name)
+	return r.ops.UseSecrets(secrets)
+}
+
+// applyServices runs those of the services' tasks whose steps are all chosen.
+func (r *run) applyServices(ctx context.Context, chosen func(change.Kind, string) bool) error {
+	for _, task := range r.services {
+		if slices.ContainsFunc(task.Steps, func(s change.Step) bool { return !chosen(s.Kind, s.Name) }) {
+			continue
+		}
+		for _, step := range task.Steps {
+			r.ops.Record.Begin(step.Kind, step.Name)
+		}
+		done, err := task.Do(ctx, r.cluster.serviceClients(r.ops.Clients, r.ops.Lease.Held()))
+		if r.ops.Record.Did(done...); err != nil {
+			return err
+		}
+		r.ops.Record.Did(task.Steps...) // with those that another run has taken
+	}
+	return nil
 }

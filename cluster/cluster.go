@@ -17,6 +17,8 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
+	"github.com/kubepve/kubepve/cluster/internal/nodeops"
+	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/internal/chart"
@@ -61,6 +63,7 @@ type Cluster struct {
 	charts  *chart.Loader
 	factory *talos.Factory
 	onEvent progress.Func
+	waits   nodeops.Waits
 }
 
 // New checks a file, and lists all that is wrong with it in a [*spec.Error].
@@ -75,17 +78,18 @@ func New(file *spec.Cluster, opts Options) (*Cluster, error) {
 		opts:    opts,
 		charts:  &chart.Loader{CacheDir: opts.ChartCache},
 		onEvent: opts.OnEvent.Serialized(),
+		waits:   nodeops.DefaultWaits,
 	}
-	found := findings{locate: resolved.Problem}
+	found := state.Findings{Locate: resolved.Problem}
 	if err := talos.CheckVersions(resolved.Talos.Version.String(), resolved.Kubernetes.Version.String()); err != nil {
-		found.refuse("spec.kubernetes.version", "%v", err)
+		found.Refuse("spec.kubernetes.version", "%v", err)
 	}
 	if c.factory, err = talos.NewFactory(resolved.Talos.FactoryURL); err != nil {
-		found.refuse("spec.talos.factoryURL", "%v", err)
+		found.Refuse("spec.talos.factoryURL", "%v", err)
 	}
 	c.addons, err = addons.ForCluster(resolved, addons.Options{Lookup: opts.Lookup})
-	found.add(err)
-	if err := found.err(); err != nil {
+	found.Add(err)
+	if err := found.Err(); err != nil {
 		return nil, err
 	}
 	return c, nil

@@ -122,7 +122,7 @@ func TestTheCloudIntegrationExample(t *testing.T) {
 	}
 	same(t, "timeout and forceStop of each shutdown", []string{"180 1"}, shutdowns)
 	same(t, "machines that powered off by themselves", 5, len(r.did(talostest.PoweredOff)))
-	must(t, r.applyUntil(t.Context(), "starting"))
+	must(t, r.applyUntil(t.Context(), cluster.StepStart, ""))
 	same(t, "the card of a node made again", before, r.vm(t, "a-controlplane-example-com").Config["net0"])
 }
 

@@ -181,7 +181,7 @@ func TestANewNodeThatHaltsIsMendedByTheNextApply(t *testing.T) {
 			t.Error(err)
 		}
 	}})
-	must(t, r.applyUntil(t.Context(), "waiting for its address"))
+	must(t, r.applyUntil(t.Context(), cluster.StepAddress, ""))
 	eventually(t, "the machine to halt", func(context.Context) error {
 		if info := r.Machine(100).Info(); info.Phase != talostest.Halted {
 			return errors.New(string(info.Phase))
@@ -200,7 +200,7 @@ func TestTheConfigGoesOnlyToTheVMWithTheRightUUID(t *testing.T) {
 	// Another cluster's node waits in maintenance mode at the same address.
 	squatter := victim.another(t, sandbox.FileOptions{Name: "dev", ControlPlanes: 1, Workers: -1})
 	squatter.pool("cp").Networks = victim.pool("cp").Networks
-	must(t, squatter.applyUntil(t.Context(), "waiting for its address"))
+	must(t, squatter.applyUntil(t.Context(), cluster.StepAddress, ""))
 	eventually(t, "maintenance mode", func(context.Context) error {
 		if info := victim.Machine(100).Info(); info.Phase != talostest.Maintenance {
 			return errors.New(string(info.Phase))

@@ -2,14 +2,14 @@ package cluster
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
-	"slices"
 
 	"github.com/kubepve/kubepve/cluster/change"
-	"github.com/kubepve/kubepve/cluster/internal/marker"
-	"github.com/kubepve/kubepve/internal/rights"
+	"github.com/kubepve/kubepve/cluster/internal/guard"
+	"github.com/kubepve/kubepve/cluster/internal/plan"
+	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/placement"
-	"github.com/kubepve/kubepve/talos"
 )
 
 // Plan is a list of changes, for [Cluster.Apply] to carry out. It holds no
@@ -30,47 +30,41 @@ type Plan struct {
 	// Kept lists what destroying the cluster leaves behind.
 	Kept []Kept `json:"kept,omitempty"`
 
-	work *work
+	made *made
 }
 
-// work is the part of a plan that Apply goes by.
-type work struct {
-	request
-	partial bool
-	of      *Cluster
-	// inputs is of, with the files and variables as the plan read them.
-	inputs    *Cluster
-	steps     []change.Step
-	seen      *observation
-	secrets   *talos.Secrets
-	clusterID string
-	// destinations has the host of each node that is to be made.
-	destinations map[nodeID]string
-}
+// Kept is something that outlives a cluster. It has a Kind and a Name, which is a Proxmox
+// volume ID or a path, and where they are known a Host and a Claim.
+type Kept = plan.Kept
+
+// The kinds of [Kept]: the disk of a claim, a boot image, and the secrets file.
+const (
+	KeptVolume  = plan.KeptVolume
+	KeptImage   = plan.KeptImage
+	KeptSecrets = plan.KeptSecrets
+)
+
+// EraseError refuses a plan that would erase the Data of a Node that
+// [Options.EraseDisks] does not name. Its Reason says why the VM would be deleted.
+type EraseError = guard.EraseError
 
 // request is what a plan was asked for, so that Apply can ask again.
 type request struct {
-	givenID  string
-	decide   func(context.Context, *planner) error
-	carryOut func(*run, context.Context) error
-	// hosts holds new nodes to the hosts that an approved plan gave them.
-	hosts map[nodeID]string
+	clusterID string
+	// decide reads what else the plan needs into in.Seen, and calls the planner.
+	decide func(ctx context.Context, s *session, in plan.Input) (*plan.Plan, error)
+	// backup and backupSum are those of an etcd restore.
+	backup    string
+	backupSum [sha256.Size]byte
 }
 
-// planner decides what to do about an observation.
-type planner struct {
-	*clients
-	*observation
-	findings
-	plan         Plan
-	destinations map[nodeID]string
-	// standIn is set when the secrets are not the ones that Apply will make.
-	standIn bool
-	// downloads lists the hosts that are to fetch the boot image.
-	downloads []string
-	// erasable lists the nodes whose data may go with their VMs.
-	erasable []string
-	pins     map[nodeID]string
+// made is what a plan was made by and from.
+type made struct {
+	request
+	by *Cluster
+	// session is closed. Its cluster has the files and variables as the plan read them.
+	session *session
+	plan    *plan.Plan
 }
 
 // Plan compares the file with what exists, and changes nothing.
@@ -80,120 +74,104 @@ type planner struct {
 // [*placement.Refusal] if there is no room, and an [*EraseError] for each node
 // whose data would be lost.
 func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
-	return c.newPlan(ctx, "", (*run).converge, func(ctx context.Context, p *planner) error {
-		if err := p.ensureSecrets(); err != nil {
-			return err
+	return c.newPlan(ctx, request{decide: func(ctx context.Context, s *session, in plan.Input) (*plan.Plan, error) {
+		if err := s.ensureSecrets(); err != nil {
+			return nil, err
 		}
-		diffs, err := p.diffNodes(ctx)
-		if err != nil {
-			return err
+		if err := s.Compare(ctx, s.seen, s.seen.Nodes[:len(c.file.Nodes)]); err != nil {
+			return nil, err
 		}
-		p.decide(ctx, diffs)
-		p.add(p.checkAddresses(ctx))
-		p.planServices(ctx)
-		p.plan.Partial = slices.ContainsFunc(p.nodes, p.needsSecondLook)
-		if p.plan.Partial && len(p.plan.Steps) == 0 {
-			return fmt.Errorf("the cluster cannot be compared with its file: %w; see: %s", p.kubeErr, c.opts.Commands.Plugin("status"))
-		}
-		return nil
-	})
+		s.ReadDNS(ctx, s.seen, false)
+		s.seen.Found.Add(s.planServices(ctx))
+		in.NewSecrets = s.newSecrets
+		return plan.Apply(ctx, in)
+	}})
 }
 
-func (p *planner) needsSecondLook(n *node) bool {
-	switch {
-	case n.want == nil:
-		return false
-	case n.at(marker.New):
-		// An earlier run may have installed an older file's Talos, which is upgraded once the node has joined.
-		return n.vm.committed() && (!isConfigured(n) || !p.runsImage(n))
-	}
-	return n.at(marker.Joined) && (p.kubeErr != nil || !n.running)
+// PlanReplace plans to make one node again, whether it is healthy or dead. The
+// node keeps its name and, unless the file now says otherwise, its host. Its
+// own disks are erased; the volumes of claims are not.
+func (c *Cluster) PlanReplace(ctx context.Context, name string) (*Plan, error) {
+	return c.newPlan(ctx, request{decide: func(ctx context.Context, s *session, in plan.Input) (*plan.Plan, error) {
+		if n := s.seen.Node(name); n != nil && n.Want != nil && s.seen.Bootstrapped() {
+			if err := s.Compare(ctx, s.seen, []*state.Node{n}); err != nil {
+				return nil, err
+			}
+			s.ReadDNS(ctx, s.seen, false)
+		}
+		return plan.Replace(ctx, in, name)
+	}})
 }
 
-// newPlan observes the cluster and has decide fill in the plan.
-func (c *Cluster) newPlan(ctx context.Context, clusterID string, carryOut func(*run, context.Context) error, decide func(context.Context, *planner) error) (*Plan, error) {
-	plan, err := c.pinned().makePlan(ctx, request{givenID: clusterID, carryOut: carryOut, decide: decide})
-	if err == nil {
-		plan.work.of = c
-	}
-	return plan, err
+// DestroyOptions configures [Cluster.PlanDestroy].
+type DestroyOptions struct {
+	// ClusterID stands in for a secrets file that is lost. The error about the
+	// missing file gives it.
+	ClusterID string
 }
 
-func (c *Cluster) makePlan(ctx context.Context, asked request) (*Plan, error) {
-	clients, err := c.connect(ctx)
+// PlanDestroy plans to remove what is provably this cluster's: its VMs with
+// their own disks, its cidata, its tokens and its DNS records. The disks of
+// claims stay, and are listed in the plan's Kept.
+func (c *Cluster) PlanDestroy(ctx context.Context, opts DestroyOptions) (*Plan, error) {
+	return c.newPlan(ctx, request{clusterID: opts.ClusterID, decide: func(ctx context.Context, s *session, in plan.Input) (*plan.Plan, error) {
+		if s.Want.ID != "" {
+			s.seen.Found.Add(s.planRevoke(ctx))
+			s.ReadDNS(ctx, s.seen, true)
+		}
+		return plan.Destroy(in)
+	}})
+}
+
+// PlanEtcdRestore plans to put Kubernetes back to a backup. It erases /var,
+// where etcd is, on every control plane, and makes those that are missing or
+// dead again. Workers and the driver's volumes are not touched.
+//
+// It refuses a file that is damaged ([talos.ErrBadSnapshot]) or of another
+// cluster ([talos.ErrForeignSnapshot]). Apply refuses one that has changed since.
+func (c *Cluster) PlanEtcdRestore(ctx context.Context, path string) (*Plan, error) {
+	secrets, err := c.requireSecrets()
 	if err != nil {
 		return nil, err
 	}
-	defer clients.close()
-	clients.clusterID = asked.givenID
-	p := &planner{clients: clients, findings: findings{locate: c.file.Problem}, erasable: c.opts.EraseDisks, pins: asked.hosts}
-	p.plan = Plan{Cluster: c.file.Name, Server: c.file.Kubernetes.Endpoint.URL(), Proxmox: clients.pve.Endpoints(), Steps: []change.Step{}}
-	if p.observation, err = clients.observe(ctx, &p.findings); err != nil {
-		return nil, err
-	}
-	// With a false picture of the nodes, whatever else was found would mislead.
-	if len(p.problems) > 0 {
-		p.checkResources()
-		if p.poorSight {
-			p.requireAll(slices.Concat(p.nodeRights(), []rights.Grant{rights.Download("")}, rights.Tokens()))
-		}
-		return nil, p.err()
-	}
-	p.add(asked.decide(ctx, p))
-	if len(p.plan.Steps) > 0 {
-		p.checkRights()
-	}
-	if err := p.err(); err != nil {
-		return nil, err
-	}
-	p.plan.Warnings = p.warnings
-	p.plan.work = &work{
-		inputs: c, steps: change.Clone(p.plan.Steps), seen: p.observation, secrets: p.secrets, clusterID: p.clusterID,
-		destinations: p.destinations, request: asked, partial: p.plan.Partial,
-	}
-	return &p.plan, nil
-}
-
-func (p *planner) step(step change.Step) { p.plan.Steps = append(p.plan.Steps, step) }
-
-// ensureSecrets gives a new cluster stand-ins for its secrets, so that its
-// machine configs can be checked before anything is created.
-func (p *planner) ensureSecrets() error {
-	if p.secrets != nil {
-		return nil
-	}
-	secrets, err := throwawaySecrets()
+	sum, err := secrets.CheckEtcdSnapshot(path)
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("cannot restore %s from %s: %w", c.file.Name, path, err)
 	}
-	p.standIn = true
-	p.step(change.Step{Action: change.Create, Kind: change.Secrets, Name: p.secretsPath(), Summary: "the keys to the cluster; back this file up"})
-	return p.useSecrets(secrets)
+	return c.newPlan(ctx, request{backup: path, backupSum: sum, decide: func(ctx context.Context, s *session, in plan.Input) (*plan.Plan, error) {
+		if s.Want.ID != secrets.ClusterID() {
+			return nil, fmt.Errorf("%s has changed: %w", s.Want.SecretsPath(), ErrStalePlan)
+		}
+		if s.seen.KubeErr == nil {
+			s.seen.Found.Add(s.CheckNoVolumeRestore(ctx))
+		}
+		return plan.EtcdRestore(ctx, in, path)
+	}})
 }
 
-// decide turns the differences into steps. It reads nothing.
-func (p *planner) decide(ctx context.Context, diffs map[*node]nodeDiff) {
-	for _, warning := range p.file.Warnings() {
-		p.warn("%v", warning)
+func (c *Cluster) newPlan(ctx context.Context, asked request) (*Plan, error) {
+	s, planned, err := c.pinned().makePlan(ctx, asked, nil)
+	if err != nil {
+		return nil, err
 	}
-	made := filter(p.nodes, func(n *node) bool { return n.want != nil && (!n.exists() || diffs[n].replace != "") })
-	if p.checkResources() {
-		p.place(ctx, made)
+	return &Plan{
+		Cluster: c.file.Name, Server: c.file.Kubernetes.Endpoint.URL(), Proxmox: s.PVE.Endpoints(),
+		Steps: change.Clone(planned.Steps), Warnings: planned.Warnings, Partial: planned.Partial, Placement: planned.Placement, Kept: planned.Kept,
+		made: &made{asked, c, s, planned},
+	}, nil
+}
+
+// makePlan observes the cluster and plans. New nodes that hosts names stay on those hosts.
+func (c *Cluster) makePlan(ctx context.Context, asked request, hosts map[state.ID]string) (*session, *plan.Plan, error) {
+	s, err := c.observe(ctx, asked.clusterID)
+	if err != nil {
+		return nil, nil, err
 	}
-	if len(made) > 0 {
-		p.checkJoiningTalos()
+	defer s.Close()
+	in := plan.Input{Want: s.Want, Seen: s.seen, EraseDisks: c.opts.EraseDisks, Hosts: hosts}
+	if err := plan.Usable(in); err != nil {
+		return nil, nil, err
 	}
-	p.planImages(made)
-	p.planLeftovers()
-	for _, n := range p.nodes {
-		p.planNode(n, diffs[n])
-	}
-	for _, name := range p.erasable {
-		if p.node(name) == nil {
-			p.warn("erasing the disks of %q is allowed, but the cluster has no such node", name)
-		}
-	}
-	p.checkRemovals()
-	p.planEtcd()
-	p.planKubernetesUpgrade(diffs)
+	planned, err := asked.decide(ctx, s, in)
+	return s, planned, err
 }

@@ -72,7 +72,7 @@ func breakAPIServer(t *testing.T, r *rig) {
 	defer cancel()
 	// Long enough for a roll that did not wait to have reached the next node.
 	_, result, err := r.try(ctx, (*cluster.Cluster).Plan, func(e progress.Event) {
-		if e.Message == "waiting for it to be healthy" {
+		if e.Step == cluster.StepHealth {
 			time.AfterFunc(2*time.Second, cancel)
 		}
 	})
@@ -92,7 +92,7 @@ func upgrade(t *testing.T, r *rig) {
 	r.onEvent = func(e progress.Event) {
 		if what, ok := strings.CutPrefix(e.Message, "upgrading "); ok && e.Subject != "kubernetes" {
 			order = append(order, strings.Fields(what)[0])
-		} else if strings.HasPrefix(e.Message, "backed up") {
+		} else if e.Step == cluster.StepBackUp {
 			order = append(order, "backup")
 		}
 	}
@@ -157,7 +157,7 @@ func replaceWorker(t *testing.T, r *rig) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	_, _, err := r.try(ctx, replacing("lab-worker-1"), func(e progress.Event) {
-		if strings.HasPrefix(e.Message, "deleting") {
+		if e.Step == cluster.StepDelete {
 			same(t, "the claim's slot as the VM is deleted", "", r.vm(t, "lab-worker-1").Config["scsi1"])
 			cancel()
 		}

@@ -26,6 +26,7 @@ import (
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/talos"
+	"github.com/kubepve/kubepve/talos/talostest"
 	"github.com/kubepve/kubepve/test/sandbox"
 	"github.com/kubepve/kubepve/test/testenv"
 )
@@ -110,11 +111,15 @@ func (r *rig) open(tb testing.TB) *cluster.Cluster {
 }
 
 func (r *rig) openWith(onEvent progress.Func) (*cluster.Cluster, error) {
-	return cluster.New(r.file, cluster.Options{
+	c, err := cluster.New(r.file, cluster.Options{
 		Lookup:  spec.Lookup{Dir: r.dir, Env: func(name string) (string, bool) { value, ok := r.env[name]; return value, ok }},
 		Proxmox: []proxmox.Option{proxmox.WithRetry(3, time.Millisecond)},
 		OnEvent: onEvent, EraseDisks: r.eraseDisks,
 	})
+	if err == nil {
+		c.Hurry()
+	}
+	return c, err
 }
 
 func (r *rig) plan(tb testing.TB) *cluster.Plan {
@@ -150,11 +155,32 @@ func (r *rig) try(ctx context.Context, makePlan planFunc, onEvent progress.Func)
 	return plan, result, err
 }
 
-// carryOut plans and applies, and checks that every step is reported done.
+// carryOut plans and applies. It checks that exactly the plan's steps are reported
+// done, and that no VM or machine config was touched that the plan does not name.
 func (r *rig) carryOut(tb testing.TB, makePlan planFunc) (*cluster.Plan, *change.Result) {
 	tb.Helper()
+	before, events := r.Proxmox.Guests(), len(r.Talos.History().Events)
 	plan, result, err := r.try(tb.Context(), makePlan, r.onEvent)
 	must(tb, err)
+	named := func(node string) bool {
+		return slices.ContainsFunc(plan.Steps, func(s change.Step) bool {
+			return s.Kind == change.Kubernetes || strings.Contains(s.Name+" "+s.Summary, node)
+		})
+	}
+	after := r.Proxmox.Guests()
+	for _, was := range before {
+		kept := slices.ContainsFunc(after, func(is proxmoxtest.Guest) bool {
+			return is.VMID == was.VMID && is.Running == was.Running && is.Config["description"] == was.Config["description"] && is.Config["memory"] == was.Config["memory"]
+		})
+		if !kept && !named(was.Config["name"]) {
+			tb.Errorf("VM %d (%s) was changed, and has no step", was.VMID, was.Config["name"])
+		}
+	}
+	for _, event := range r.Talos.History().Events[events:] {
+		if (event.Kind == talostest.Applied || event.Kind == talostest.Rebooted) && !named(event.Machine) {
+			tb.Errorf("%s was %s, and has no step", event.Machine, event.Kind)
+		}
+	}
 	same(tb, "steps done", slices.Sorted(slices.Values(headlines(plan.Steps))), slices.Sorted(slices.Values(headlines(result.Done))))
 	return plan, result
 }
@@ -175,13 +201,13 @@ func replacing(name string) planFunc {
 	return func(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) { return c.PlanReplace(ctx, name) }
 }
 
-// applyUntil ends an apply at the first event with the text, and fails if there is none.
-func (r *rig) applyUntil(ctx context.Context, text string) error {
+// applyUntil ends an apply at the first event of a step, about a subject unless that is "".
+func (r *rig) applyUntil(ctx context.Context, step progress.Step, subject string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	reached := false
 	_, _, err := r.try(ctx, (*cluster.Cluster).Plan, func(e progress.Event) {
-		if strings.Contains(e.String(), text) {
+		if e.Step == step && (subject == "" || e.Subject == subject) {
 			reached = true
 			cancel()
 		}
@@ -189,12 +215,12 @@ func (r *rig) applyUntil(ctx context.Context, text string) error {
 	if reached {
 		return nil
 	}
-	return errors.Join(errors.New("the apply never said "+text), err)
+	return errors.Join(fmt.Errorf("the apply never came to the step %s", step), err)
 }
 
 // bootstrap goes as far as an apply can in a sandbox without Kubernetes.
 func (r *rig) bootstrap(ctx context.Context) error {
-	return r.applyUntil(ctx, "waiting for the API server")
+	return r.applyUntil(ctx, cluster.StepAPI, "")
 }
 
 func (r *rig) status(tb testing.TB) *cluster.Status {

@@ -146,11 +146,11 @@ func changeWithReboot(t *testing.T, r *rig) {
 	for _, step := range r.plan(t).Steps {
 		same(t, step.Name+" reboots", true, step.Reboots)
 	}
-	must(t, r.applyUntil(t.Context(), "lab-cp-2: starting"))
+	must(t, r.applyUntil(t.Context(), cluster.StepStart, "lab-cp-2"))
 
 	down, most := 0, 0
 	r.onEvent = func(e progress.Event) {
-		if strings.Contains(e.Subject, "worker") && e.Message == "draining" {
+		if strings.Contains(e.Subject, "worker") && e.Step == cluster.StepDrain {
 			down++
 		} else if strings.Contains(e.Subject, "worker") && e.State == progress.Done {
 			down--
@@ -243,7 +243,7 @@ spec:
 		return err
 	})
 	r.pool("worker").Count = 2
-	must(t, r.applyUntil(ctx, "default/cache"))
+	must(t, r.applyUntil(ctx, cluster.StepDrainBlocked, ""))
 	same(t, "the VM runs", true, r.vm(t, "lab-worker-3").Running)
 	same(t, "it is cordoned", false, r.node(t, "lab-worker-3").Spec.Unschedulable)
 
@@ -268,7 +268,7 @@ func breakWorker(t *testing.T, r *rig) {
 	})
 	// On the second run its config is the file's, and it is still not healthy.
 	for range 2 {
-		must(t, r.applyUntil(t.Context(), "lab-worker-1: waiting for it to be healthy"))
+		must(t, r.applyUntil(t.Context(), cluster.StepHealth, "lab-worker-1"))
 		same(t, "configs applied", []string{"lab-worker-1"}, r.did(talostest.Applied))
 	}
 	r.Talos.SetIntercept(nil)
@@ -337,7 +337,7 @@ func shareLease(t *testing.T, r *rig) {
 	for range 2 {
 		applies.Go(func() error {
 			_, _, err := r.try(t.Context(), (*cluster.Cluster).Plan, func(e progress.Event) {
-				if strings.HasPrefix(e.Message, "waiting for laptop") {
+				if e.Step == cluster.StepLock && strings.Contains(e.Message, "laptop") {
 					waits.Add(1)
 				}
 			})

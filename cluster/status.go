@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -10,7 +9,9 @@ import (
 	"time"
 
 	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/cluster/internal/observe"
 	"github.com/kubepve/kubepve/cluster/internal/services"
+	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/cluster/spec"
 )
 
@@ -48,91 +49,76 @@ type NodeStatus struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// look observes a cluster for a call that needs no plan.
-func (c *Cluster) look(ctx context.Context) (*clients, *observation, error) {
-	clients, err := c.connect(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	found := findings{locate: c.file.Problem}
-	o, err := clients.observe(ctx, &found)
-	if err = errors.Join(err, found.err()); err != nil {
-		clients.close()
-		return nil, nil, err
-	}
-	o.remarks = found.warnings
-	return clients, o, nil
-}
-
 // Status reads the cluster. One that is unhealthy, or not there, is no error.
 func (c *Cluster) Status(ctx context.Context) (*Status, error) {
-	clients, o, err := c.look(ctx)
+	s, err := c.look(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer clients.close()
-	status := &Status{Cluster: c.file.Name, ID: clients.clusterID, Endpoint: c.file.Kubernetes.Endpoint.URL(), Nodes: make([]NodeStatus, len(o.nodes)), Warnings: o.remarks}
-	err = each(ctx, o.nodes, func(ctx context.Context, n *node) error {
-		status.Nodes[slices.Index(o.nodes, n)] = clients.nodeStatus(ctx, o, n)
+	defer s.Close()
+	o := s.seen
+	status := &Status{Cluster: c.file.Name, ID: s.Want.ID, Endpoint: c.file.Kubernetes.Endpoint.URL(), Nodes: make([]NodeStatus, len(o.Nodes)), Warnings: o.Found.Warnings}
+	err = observe.Each(ctx, o.Nodes, func(ctx context.Context, n *state.Node) error {
+		status.Nodes[slices.Index(o.Nodes, n)] = s.nodeStatus(ctx, o, n)
 		return ctx.Err()
 	})
 	if err != nil {
 		return nil, err
 	}
-	if clients.secrets != nil {
-		status.checkExpiry(clients.secrets.Expiries(), time.Now())
+	if s.Want.Secrets != nil {
+		status.checkExpiry(s.Want.Secrets.Expiries(), time.Now())
 	}
-	if o.kubeErr != nil {
-		status.Problems = append(status.Problems, o.kubeErr.Error())
+	if o.KubeErr != nil {
+		status.Problems = append(status.Problems, o.KubeErr.Error())
 	} else {
-		if status.Addons, err = clients.addonStatus(ctx); err != nil {
+		if status.Addons, err = s.addonStatus(ctx); err != nil {
 			status.Problems = append(status.Problems, fmt.Sprint("reading the add-ons: ", err))
 		}
-		status.Problems = append(status.Problems, clients.systemProblems(ctx)...)
-		if err := clients.checkVIP(ctx); err != nil {
+		status.Problems = append(status.Problems, s.systemProblems(ctx)...)
+		if err := s.CheckVIP(ctx); err != nil {
 			status.Problems = append(status.Problems, err.Error())
 		}
 	}
-	status.Problems = append(status.Problems, o.clusterProblems()...)
+	status.Problems = append(status.Problems, clusterProblems(o)...)
 	status.Healthy = len(status.Problems) == 0 &&
 		!slices.ContainsFunc(status.Nodes, func(n NodeStatus) bool { return n.Problem != "" }) &&
 		!slices.ContainsFunc(status.Addons, func(a addons.Status) bool { return !a.Ready })
 	return status, nil
 }
 
-func (c *clients) nodeStatus(ctx context.Context, o *observation, n *node) NodeStatus {
+func (c *session) nodeStatus(ctx context.Context, o *state.Cluster, n *state.Node) NodeStatus {
 	s := NodeStatus{
-		Name: n.name(), Pool: n.id.pool, Role: spec.Worker, Host: n.host, Address: n.address,
-		Talos: n.talos.Image.Version, EtcdMember: memberOf(o.members, n) != nil,
+		Name: n.Name(), Pool: n.ID.Pool, Role: spec.Worker, Host: n.Host, Address: n.Address,
+		Talos: n.Talos.Image.Version, EtcdMember: state.MemberOf(o.Members, n) != nil,
 	}
-	if n.controlPlane() {
+	if n.ControlPlane() {
 		s.Role = spec.ControlPlane
 	}
-	if static := staticAddresses(n); !s.Address.IsValid() && len(static) > 0 {
+	if static := state.StaticAddresses(n); !s.Address.IsValid() && len(static) > 0 {
 		s.Address = static[0]
 	}
-	if n.kube != nil {
-		s.Kubernetes, s.Cordoned = n.kube.Status.NodeInfo.KubeletVersion, n.kube.Spec.Unschedulable
+	if n.Kube != nil {
+		s.Kubernetes, s.Cordoned = n.Kube.Status.NodeInfo.KubeletVersion, n.Kube.Spec.Unschedulable
 	}
-	if n.exists() {
-		s.VMID = n.vmid()
+	if n.Exists() {
+		s.VMID = n.VMID()
 	}
-	if n.running {
-		s.Addresses, _ = c.addresses(ctx, n)
+	if n.Running {
+		s.Addresses, _ = c.Addresses(ctx, n)
 	}
-	problems := o.nodeProblems(n)
-	err := o.whyNotReady(n)
+	problems := nodeProblems(o, n)
+	err := whyNotReady(o, n)
 	if s.Ready = err == nil; !s.Ready {
 		problems = slices.Insert(problems, 0, err.Error())
-	} else if n.controlPlane() {
+	} else if n.ControlPlane() {
 		problems = append(problems, c.controlPlaneProblems(ctx, n)...)
 	}
 	s.Problem = strings.Join(problems, "; ")
 	return s
 }
 
-func (c *clients) addonStatus(ctx context.Context) ([]addons.Status, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*askTimeout)
+func (c *session) addonStatus(ctx context.Context) ([]addons.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*observe.AskTimeout)
 	defer cancel()
-	return services.Status(ctx, c.services(true), c.addons)
+	return services.Status(ctx, c.cluster.serviceClients(c.Clients, true), c.Want.Addons)
 }

@@ -6,29 +6,30 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/talos"
 )
 
 func TestAReadyNodeCanStillHaveProblems(t *testing.T) {
-	for want, spoil := range map[string]func(*node){
-		"cordoned": func(n *node) { n.kube.Spec.Unschedulable = true },
-		"cordoned by an apply that has not finished": func(n *node) {
-			n.kube.Spec.Unschedulable, n.kube.Annotations = true, map[string]string{"kubepve.dev/was-unschedulable": "false"}
+	for want, spoil := range map[string]func(*state.Node){
+		"cordoned": func(n *state.Node) { n.Kube.Spec.Unschedulable = true },
+		"cordoned by an apply that has not finished": func(n *state.Node) {
+			n.Kube.Spec.Unschedulable, n.Kube.Annotations = true, map[string]string{"kubepve.dev/was-unschedulable": "false"}
 		},
-		"DiskPressure": func(n *node) {
-			n.kube.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeDiskPressure, Status: "True"}, {Type: corev1.NodePIDPressure, Status: "False"}}
+		"DiskPressure": func(n *state.Node) {
+			n.Kube.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeDiskPressure, Status: "True"}, {Type: corev1.NodePIDPressure, Status: "False"}}
 		},
-		"tainted out of service": func(n *node) { n.kube.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}} },
-		"ext-nut is failed": func(n *node) {
-			n.talos.Services = append(n.talos.Services, talos.Service{Name: "ext-nut", State: "Failed"}, talos.Service{Name: "ext-once", State: "Finished"})
+		"tainted out of service": func(n *state.Node) { n.Kube.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}} },
+		"ext-nut is failed": func(n *state.Node) {
+			n.Talos.Services = append(n.Talos.Services, talos.Service{Name: "ext-nut", State: "Failed"}, talos.Service{Name: "ext-once", State: "Finished"})
 		},
-		"its cidata ISO is missing, so its VM cannot start again": func(n *node) { n.cidataLost = true },
+		"its cidata ISO is missing, so its VM cannot start again": func(n *state.Node) { n.CidataLost = true },
 	} {
-		n := &node{kube: &corev1.Node{}, talos: talos.Status{
+		n := &state.Node{Kube: &corev1.Node{}, Talos: talos.Status{
 			State: talos.Configured, Stage: "running", Services: []talos.Service{{Name: "apid", Healthy: true}, {Name: "kubelet", Healthy: true}},
 		}}
 		spoil(n)
-		if diff := cmp.Diff([]string{want}, new(observation).nodeProblems(n)); diff != "" {
+		if diff := cmp.Diff([]string{want}, nodeProblems(new(state.Cluster), n)); diff != "" {
 			t.Error(diff)
 		}
 	}

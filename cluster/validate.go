@@ -8,8 +8,11 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/kubepve/kubepve/cluster/internal/desired"
 	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
+	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/talos"
 )
 
@@ -18,28 +21,28 @@ import (
 // no network and no secret, so it suits CI. It returns the file's warnings,
 // also when it fails.
 func (c *Cluster) Validate() (warnings []string, err error) {
-	found := findings{locate: c.file.Problem}
+	found := state.Findings{Locate: c.file.Problem}
 	for _, warning := range c.file.Warnings() {
-		found.warn("%v", warning)
+		found.Warn("%v", warning)
 	}
-	found.warnings = appendNew(found.warnings, c.addons.Warnings...)
+	found.Warnings = lists.AppendNew(found.Warnings, c.addons.Warnings...)
 	throwaway, err := throwawaySecrets()
 	if err != nil {
-		return found.warnings, err
+		return found.Warnings, err
 	}
 	// Nodes of one pool with the same patches differ in nothing that could make a config invalid.
 	checked := map[string]bool{}
 	for _, n := range c.file.Nodes {
 		if variant := fmt.Sprint(n.Pool, n.Patches); !checked[variant] {
 			checked[variant] = true
-			host := cmp.Or(n.Host, unplaced)
+			host := cmp.Or(n.Host, desired.Unplaced)
 			_, err := nodeconfig.Config(c.file, withoutSecrets(n.OnHost(host)), nodeconfig.Inputs{
 				Secrets: throwaway, Host: host, Lookup: c.opts.Lookup, Addons: c.addons.Machine,
 			})
-			found.add(err)
+			found.Add(err)
 		}
 	}
-	return found.warnings, found.err()
+	return found.Warnings, found.Err()
 }
 
 // throwawaySecrets makes a bundle as Talos 1.6 did. Later ones have an RSA key,

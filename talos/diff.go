@@ -32,6 +32,13 @@ type FieldChange struct {
 	Reboot bool   `json:"reboot,omitempty"`
 }
 
+// The paths of settings that a node takes at once, and that running pods and Services do not follow.
+const (
+	PathPodSubnets     = "cluster.network.podSubnets"
+	PathServiceSubnets = "cluster.network.serviceSubnets"
+	PathEndpoint       = "cluster.controlPlane.endpoint"
+)
+
 func (c FieldChange) String() string {
 	return fmt.Sprintf("%s: %s -> %s", c.Path, cmp.Or(c.From, "(none)"), cmp.Or(c.To, "(none)"))
 }

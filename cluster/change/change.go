@@ -60,8 +60,12 @@ func (s Step) String() string {
 	return string(s.Action) + " " + string(s.Kind) + " " + s.Name
 }
 
+// SameObject reports whether two steps are about one object.
+func (s Step) SameObject(other Step) bool { return s.Kind == other.Kind && s.Name == other.Name }
+
 // Result says how far an Apply came.
 type Result struct {
+	// Done also lists what no plan could foresee, such as a DNS record that followed a new lease.
 	Done []Step `json:"done"`
 	// Unfinished steps were begun. The next plan picks them up.
 	Unfinished []Step `json:"unfinished,omitempty"`

@@ -54,9 +54,7 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	plan := &Plan{Cluster: c.file.Name, Server: c.config.Host, Proxmox: clients.pve.Endpoints(), Steps: []change.Step{}}
-	for _, task := range p.tasks {
-		plan.Steps = append(plan.Steps, task.Steps...)
-	}
+	plan.Steps = append(plan.Steps, services.Steps(p.tasks)...)
 	for _, warning := range c.file.Warnings() {
 		plan.Warnings = append(plan.Warnings, warning.Error())
 	}

@@ -32,10 +32,9 @@ type Planned struct {
 	Warnings       []string
 }
 
-// Steps returns the steps of all tasks.
-func (p *Planned) Steps() []change.Step {
-	var steps []change.Step
-	for _, task := range slices.Concat(p.Tokens, p.Addons) {
+// Steps returns the steps of tasks.
+func Steps(tasks []Task) (steps []change.Step) {
+	for _, task := range tasks {
 		steps = append(steps, task.Steps...)
 	}
 	return steps

@@ -3,6 +3,7 @@ package services
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -206,7 +207,7 @@ func TestTokensComeFirstAndAreRevokedLast(t *testing.T) {
 
 		o.volumes = nil
 		want := fmt.Sprintf("[replace token csi update addon proxmox-csi-plugin create %s restore-fence delete token old]", f.objectKind)
-		if got := fmt.Sprint(must(Plan(f, o)).Steps()); got != want {
+		if got := fmt.Sprint(Steps(slices.Concat(must(Plan(f, o)).Tokens, must(Plan(f, o)).Addons))); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 		o.site.Permissions = nil

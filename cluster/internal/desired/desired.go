@@ -1,0 +1,123 @@
+// Package desired works out what a cluster file asks of each VM and node, and how
+// an observed node differs from that. It contacts nothing.
+package desired
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/cluster/internal/kube"
+	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
+	"github.com/kubepve/kubepve/cluster/internal/state"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/cmdline"
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/lists"
+	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/talos"
+)
+
+// Cluster is a cluster file with all that its nodes' settings depend on.
+type Cluster struct {
+	File     *spec.Resolved
+	Addons   addons.Set
+	Lookup   spec.Lookup
+	Commands cmdline.Builder
+	Factory  *talos.Factory
+	// Manifests returns the add-ons that Talos installs.
+	Manifests func() ([]talos.Manifest, error)
+
+	// ID says which VMs are this cluster's. It comes from Secrets, which is nil until there are some.
+	ID      string
+	Secrets *talos.Secrets
+}
+
+// SecretsPath returns where the secrets bundle is, or is to be.
+func (c *Cluster) SecretsPath() string { return c.Lookup.Path(c.File.Secrets.File) }
+
+func (c *Cluster) Kubeconfig(secrets *talos.Secrets) ([]byte, error) {
+	return secrets.Kubeconfig(talos.KubeconfigOptions{Cluster: c.File.Name, Server: c.File.Kubernetes.Endpoint.URL()})
+}
+
+// BringsNetwork reports whether the cluster brings its own pod network and
+// cloud controller, or must wait for GitOps to.
+func (c *Cluster) BringsNetwork() bool {
+	_, cilium := c.Addons.Find(addons.Cilium)
+	return (cilium || !c.Addons.Machine.NoCNI) && !slices.ContainsFunc(c.Addons.Addons, func(a addons.Addon) bool {
+		return a.Name != addons.CSI && a.Delivery == spec.DeliveryExternal
+	})
+}
+
+// MachineConfig returns a node's config. A version left empty is the file's.
+func (c *Cluster) MachineConfig(n *state.Node, versions talos.KubernetesVersions) (talos.Config, error) {
+	manifests, err := c.Manifests()
+	if err != nil {
+		return talos.Config{}, err
+	}
+	return nodeconfig.Config(c.File, *n.Want, nodeconfig.Inputs{
+		Secrets: c.Secrets, Host: n.Host, Lookup: c.Lookup,
+		Addons: c.Addons.Machine, Manifests: manifests, Kubernetes: versions,
+	})
+}
+
+func (c *Cluster) Marks(n *state.Node) kube.Marks {
+	want := n.Want.OnHost(n.Host)
+	// The cloud controller sets these only once, and a VM can be migrated.
+	marks := kube.Marks{Labels: map[string]string{csi.LabelRegion: c.File.Proxmox.Region, csi.LabelZone: n.Host}}
+	maps.Copy(marks.Labels, c.Addons.Machine.NodeLabels)
+	maps.Copy(marks.Labels, want.Labels)
+	for _, taint := range want.Taints {
+		marks.Taints = append(marks.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)})
+	}
+	return marks
+}
+
+// Unplaced stands for the host of a node that has none yet.
+const Unplaced = "unplaced"
+
+// Placed returns n, or a copy with a stand-in host, so that its config can be worked out.
+func Placed(n *state.Node) *state.Node {
+	if n.Host != "" {
+		return n
+	}
+	stand := *n
+	stand.Host = cmp.Or(n.Want.Host, Unplaced)
+	return &stand
+}
+
+// StorageUse is one place where the file names a storage.
+type StorageUse struct{ Storage, Content, Field string }
+
+func (c *Cluster) StorageUses() []StorageUse {
+	uses := []StorageUse{{c.File.Proxmox.ISOStorage, proxmox.ContentISO, "spec.proxmox.isoStorage"}}
+	if iso := proxmox.VolumeID(c.File.Talos.ISO); iso != "" {
+		uses = append(uses, StorageUse{iso.Storage(), proxmox.ContentISO, "spec.talos.iso"})
+	}
+	for _, n := range c.File.Nodes {
+		for _, disk := range n.Disks {
+			uses = lists.AppendNew(uses, StorageUse{disk.Storage, proxmox.ContentImages, disk.Field})
+		}
+	}
+	for i, class := range c.File.StorageClasses {
+		uses = append(uses, StorageUse{class.Storage, proxmox.ContentImages, fmt.Sprintf("spec.storageClasses[%d].storage", i)})
+	}
+	return uses
+}
+
+// BootImage returns the ISO that a new node boots from.
+func (c *Cluster) BootImage() proxmox.VolumeID {
+	return cmp.Or(proxmox.VolumeID(c.File.Talos.ISO), proxmox.ISOVolume(c.File.Proxmox.ISOStorage, nodeconfig.Image(c.File).FileName()))
+}
+
+// ImageSite names the copy of the boot image that a host uses: its own, or the one on a shared storage.
+func (c *Cluster) ImageSite(d *state.Datacenter, host string) string {
+	if storage, _ := d.Storage(c.File.Proxmox.ISOStorage); storage.Shared {
+		return storage.Name
+	}
+	return host
+}

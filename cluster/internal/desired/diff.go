@@ -1,0 +1,118 @@
+package desired
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/kube"
+	"github.com/kubepve/kubepve/cluster/internal/marker"
+	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
+	"github.com/kubepve/kubepve/cluster/internal/state"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/talos"
+)
+
+// Diff compares a node with the file.
+func (c *Cluster) Diff(n *state.Node) (d state.Diff, err error) {
+	final, err := c.MachineConfig(n, talos.KubernetesVersions{})
+	if err == nil {
+		d, err = c.DiffWithoutTalos(n)
+	}
+	if d.Final = final; err != nil || n.VM == nil || d.Replace != "" {
+		return d, err
+	}
+	d.Config = final
+	if state.IsConfigured(n) {
+		err = c.diffTalos(n, &d)
+		return d, err
+	}
+	d.Unseen = n.VM.Marker.Config != Digest(final.Bytes())
+	return d, nil
+}
+
+// DiffWithoutTalos compares a node's VM and its Node, and not what runs in the VM.
+func (c *Cluster) DiffWithoutTalos(n *state.Node) (d state.Diff, err error) {
+	if n.VM == nil {
+		return d, nil
+	}
+	if d.Replace = replaceReason(n); d.Replace != "" {
+		return d, nil
+	}
+	d.VM, err = c.DiffVM(n)
+	d.Fields = slices.Clone(d.VM.Fields)
+	if n.Kube != nil {
+		d.Fields = append(d.Fields, c.Marks(n).Diff(n.Kube)...)
+	}
+	if kube.Cordoned(n.Kube) {
+		d.Fields = append(d.Fields, change.Field{Path: "cordon", From: "left by an apply that was cut short"})
+	}
+	return d, err
+}
+
+func (c *Cluster) diffTalos(n *state.Node, d *state.Diff) (err error) {
+	have, want := n.Talos.Image, nodeconfig.Image(c.File)
+	if have.Version != want.Version {
+		d.Fields = append(d.Fields, change.Field{Path: "talos.version", From: have.Version, To: want.Version})
+	}
+	if have.Schematic != want.Schematic && c.File.Talos.Installer == "" {
+		d.Fields = append(d.Fields, c.schematicChange(n))
+	}
+	d.Upgrade = !c.RunsImage(n)
+	d.Unconfirmed = n.VM.Marker.Config != Digest(n.Talos.Config.Bytes())
+
+	if running := n.Talos.Config.Kubernetes(); running != d.Final.Kubernetes() {
+		if d.Config, err = c.MachineConfig(n, running); err != nil {
+			return err
+		}
+	}
+	if d.Changes, err = talos.Diff(n.Talos.Config, d.Config); err != nil {
+		return fmt.Errorf("comparing the machine config of %s: %w", n.Name(), err)
+	}
+	drift := n.VM.Marker.Config == Digest(d.Config.Bytes())
+	for _, field := range d.Changes.Changes {
+		d.Fields = append(d.Fields, change.Field{Path: field.Path, From: field.From, To: field.To, Drift: drift})
+	}
+	return nil
+}
+
+// RunsImage reports whether a node runs the file's Talos. Of an installer of
+// the user's own, only the version is known.
+func (c *Cluster) RunsImage(n *state.Node) bool {
+	have, want := n.Talos.Image, nodeconfig.Image(c.File)
+	return have.Version == want.Version && (have.Schematic == want.Schematic || c.File.Talos.Installer != "")
+}
+
+func replaceReason(n *state.Node) string {
+	m := n.VM.Marker
+	boot, _ := n.VM.Disk(state.DiskSlot(0))
+	switch storage := n.Want.Disks[0].Storage; {
+	case m.Stage == marker.Leaving:
+		return "its removal was cut short"
+	case m.Node != n.Want.Name:
+		return "its name changes to " + n.Want.Name
+	case m.ControlPlane != (n.Want.Role == spec.ControlPlane):
+		return "its role changes to " + string(n.Want.Role)
+	case m.BootStorage != storage && boot.Volume.Storage() != storage:
+		return "its boot disk moves to " + storage
+	}
+	return ""
+}
+
+// schematicChange says what differs in a node's image, in the file's terms where it has them.
+func (c *Cluster) schematicChange(n *state.Node) change.Field {
+	if own := c.File.Talos.Schematic; own != "" {
+		return change.Field{Path: "talos.schematic", From: n.Talos.Image.Schematic, To: own}
+	}
+	var extensions []string
+	for _, name := range c.File.Talos.Extensions {
+		extensions = append(extensions, path.Base(name))
+	}
+	if from, to := state.List(n.Talos.Extensions), state.List(extensions); from != to {
+		return change.Field{Path: "talos.extensions", From: from, To: to}
+	}
+	return change.Field{Path: "talos.kernelArgs", From: "others", To: cmp.Or(strings.Join(c.File.Talos.KernelArgs, " "), "none")}
+}

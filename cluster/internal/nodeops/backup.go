@@ -1,0 +1,72 @@
+package nodeops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"time"
+
+	"github.com/kubepve/kubepve/cluster/internal/state"
+	"github.com/kubepve/kubepve/internal/atomicfile"
+	"github.com/kubepve/kubepve/internal/gitignore"
+	"github.com/kubepve/kubepve/internal/lists"
+	"github.com/kubepve/kubepve/progress"
+)
+
+// Backup is a snapshot of etcd in a file, and the node that it was taken from.
+type Backup struct {
+	Path string
+	Size int64
+	Node string
+}
+
+// BackUpOnce takes one backup in a run, before the first step that could harm etcd.
+func (o Etcd) BackUpOnce(ctx context.Context) error {
+	return o.once("backup", func() error {
+		if err := o.ProbeAll(ctx, state.ControlPlanes(o.Nodes)); err != nil {
+			return err
+		}
+		backup, err := o.BackUp(ctx, o.Nodes, "")
+		o.Record.result.Backup = backup.Path
+		return err
+	})
+}
+
+func (o Etcd) BackUp(ctx context.Context, nodes []*state.Node, path string) (Backup, error) {
+	source := lists.Find(state.ControlPlanes(nodes), (*state.Node).EtcdHealthy)
+	if source == nil {
+		return Backup{}, errors.New("etcd cannot be backed up, because it is healthy on no control plane")
+	}
+	if path == "" {
+		name := fmt.Sprintf("%s-%s-%s.snapshot", o.File.Name, o.Want.ID, time.Now().UTC().Format("20060102T150405.000Z"))
+		path = filepath.Join(o.Want.Lookup.Path(o.File.Etcd.BackupDir), name)
+	}
+	o.OnEvent.In(StepBackUp).Report("etcd", progress.Working, "backing up from %s", source.Name())
+	ctx, cancel := context.WithTimeout(ctx, o.File.Timeouts.Image.Std())
+	defer cancel()
+	backup := Backup{Path: path, Node: source.Name()}
+	err := ignoreBackup(path)
+	if err == nil {
+		err = atomicfile.Create(path, func(file io.Writer) (err error) {
+			backup.Size, err = o.Talos.EtcdSnapshot(ctx, source.Target(), file)
+			return err
+		})
+	}
+	if err != nil {
+		return Backup{}, fmt.Errorf("backing etcd up to %s: %w", path, err)
+	}
+	o.OnEvent.Report("etcd", progress.Done, "backed up to %s", path)
+	return backup, nil
+}
+
+// ignoreBackup ignores a whole directory only if it has the default name: any
+// other may hold the user's own files.
+func ignoreBackup(path string) error {
+	dir := filepath.Dir(path)
+	if filepath.Ext(dir) == ".etcd-backups" {
+		return gitignore.Dir(dir)
+	}
+	return gitignore.Files(dir, filepath.Base(path))
+}

@@ -1,0 +1,218 @@
+package nodeops
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/desired"
+	"github.com/kubepve/kubepve/cluster/internal/marker"
+	"github.com/kubepve/kubepve/cluster/internal/state"
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/lists"
+	"github.com/kubepve/kubepve/internal/wait"
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/talos"
+)
+
+// BringUp makes sure that nodes have a running VM with Talos installed, and
+// bootstraps etcd if asked.
+func (o Life) BringUp(ctx context.Context, nodes []*state.Node, bootstrap bool) error {
+	if err := o.provision(ctx, nodes); err != nil {
+		return err
+	}
+	workers, booting, planes := lists.Filter(nodes, (*state.Node).Worker), state.ControlPlanes(nodes), state.ControlPlanes(o.Nodes)
+	group, groupCtx := errgroup.WithContext(ctx)
+	// A worker answers only once a control plane has signed its certificate,
+	// which may take the bootstrap. So the two must not wait for each other.
+	group.Go(func() error { return together(groupCtx, workers, o.boot) })
+	group.Go(func() error {
+		if err := together(groupCtx, booting, o.boot); err != nil || !bootstrap {
+			return err
+		}
+		return o.Etcd.bootstrap(groupCtx, planes)
+	})
+	return group.Wait()
+}
+
+// provision creates the VMs that are missing while their hosts download the image.
+func (o Life) provision(ctx context.Context, nodes []*state.Node) error {
+	fresh := lists.Filter(nodes, func(n *state.Node) bool { return n.VM == nil || n.At(marker.New) })
+	if len(fresh) == 0 {
+		return nil
+	}
+	// First, so that a factory that refuses the schematic leaves no VM behind.
+	if err := o.Images.register(ctx); err != nil {
+		return err
+	}
+	var group errgroup.Group
+	for _, n := range fresh {
+		host := cmp.Or(n.Host, o.Hosts[n.ID])
+		group.Go(func() error { return o.Images.fetch(ctx, host) })
+	}
+	group.Go(func() error { return o.VMs.create(ctx, fresh) })
+	return group.Wait()
+}
+
+// boot takes a node from wherever it is to a running, configured Talos.
+func (o Life) boot(ctx context.Context, n *state.Node) error {
+	o.Record.Begin(change.Node, n.Name())
+	if err := o.VMs.reread(ctx, n); err != nil {
+		return err
+	}
+	if !n.At(marker.New) {
+		if !n.Running {
+			if err := o.VMs.PowerOn(ctx, n); err != nil {
+				return err
+			}
+		}
+		return o.Health.awaitTalos(ctx, n)
+	}
+	// Another run may have put the VM on another host than this plan did.
+	if err := o.Images.fetch(ctx, n.Host); err != nil {
+		return err
+	}
+	// An edit of the file may be the cure for a node that did not come up.
+	if d, err := o.Want.DiffVM(n); err != nil {
+		return err
+	} else if d.PowerCycle && n.Running {
+		if err := o.VMs.PowerOff(ctx, n); err != nil {
+			return err
+		}
+	}
+	start := o.VMs.PowerOn
+	if n.Running {
+		start = o.VMs.reconcile
+	}
+	if err := start(ctx, n); err != nil {
+		return err
+	}
+	return o.install(ctx, n)
+}
+
+func (o Life) bootTimeout(n *state.Node) time.Duration {
+	if n.Worker() && o.Seen.KubeErr != nil {
+		return o.File.Timeouts.Boot.Std() + o.File.Timeouts.Ready.Std()
+	}
+	return o.File.Timeouts.Boot.Std()
+}
+
+// install gives a new node its config, and waits until it runs from its disk.
+func (o Life) install(ctx context.Context, n *state.Node) error {
+	config, err := o.Want.MachineConfig(n, o.Seen.JoinVersions())
+	if err != nil {
+		return err
+	}
+	o.report(n, StepAddress, "waiting for its address")
+	sent := false
+	err = o.Health.await(ctx, n, o.File.Timeouts.Boot.Std()+o.bootTimeout(n), "Talos to be installed", func(ctx context.Context) error {
+		if n.Talos.State != talos.Maintenance {
+			return state.CheckConfigured(n)
+		}
+		if !sent {
+			o.report(n, StepInstall, "installing Talos at %s", n.Address)
+			if err := o.Talos.Install(ctx, n.Target(), config); errors.Is(err, talos.ErrInvalidConfig) {
+				return wait.Final(err)
+			} else if err != nil {
+				return err
+			}
+			sent = true
+		}
+		return fmt.Errorf("it is in maintenance mode; can it pull %s, and is %s its boot disk? Its console in Proxmox says more",
+			config.InstallerImage(), o.File.Talos.InstallDisk)
+	})
+	if err != nil {
+		return err
+	}
+	// A node that an earlier run installed may have an older file's config.
+	if diff, err := talos.Diff(n.Talos.Config, config); err != nil || len(diff.Changes) == 0 || !o.Want.RunsImage(n) {
+		return err
+	}
+	o.report(n, StepConfigure, "applying its new config")
+	result, err := o.Talos.Apply(ctx, n.Target(), config, talos.ApplyOptions{Mode: talos.ApplyAuto})
+	if err != nil || !result.Reboot {
+		return err
+	}
+	return o.Health.awaitBoot(ctx, n, n.Talos.BootID)
+}
+
+// Join waits until new nodes are in etcd and Kubernetes, and records that.
+func (o Life) Join(ctx context.Context, nodes []*state.Node) error {
+	if err := o.Etcd.awaitMembers(ctx, state.ControlPlanes(nodes)); err != nil {
+		return err
+	}
+	return together(ctx, nodes, func(ctx context.Context, n *state.Node) error {
+		o.report(n, StepJoin, "waiting for its kubelet to register")
+		err := o.Health.await(ctx, n, o.File.Timeouts.Ready.Std(), "it to join Kubernetes", func(ctx context.Context) (err error) {
+			if n.Kube, err = o.Kube.Node(ctx, n.Name()); err != nil {
+				return err
+			}
+			if err := n.Registered(); err != nil {
+				return err
+			}
+			return o.Kube.Mark(ctx, n.Name(), o.Want.Marks(n))
+		})
+		if err != nil {
+			return err
+		}
+		o.report(n, StepJoin, "joined")
+		return o.VMs.EditMarker(ctx, n, func(m *marker.Marker, set proxmox.VMOptions) error {
+			if m.Stage == marker.New {
+				m.Stage, m.Config = marker.Joined, desired.Digest(n.Talos.Config.Bytes())
+			}
+			// An image left in the drive would keep the VM from starting once it is deleted.
+			if state.Media(n.VM.VM, state.ImageSlot) != "" {
+				set[state.ImageSlot] = state.EmptyDrive
+			}
+			return nil
+		})
+	})
+}
+
+// removeLeftovers removes the etcd member, the attachments and the Node of a VM that
+// somebody deleted. Each is named by its ID, so a newer one is safe.
+func (o Life) removeLeftovers(ctx context.Context, n *state.Node) error {
+	if member := state.MemberOf(o.Seen.Members, n); member != nil && !n.Remade {
+		o.report(n, StepLeave, "removing its old etcd member")
+		if err := o.Etcd.removeMember(ctx, n, member.ID); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := o.taskContext(ctx)
+	defer cancel()
+	if o.Lease.Held() {
+		// Kubernetes would take the volumes to be attached to the new VM of the same name.
+		if err := o.Kube.DeleteAttachments(ctx, n.Name(), csi.DriverName); err != nil {
+			return fmt.Errorf("releasing the volumes of %s: %w", n.Name(), err)
+		}
+	}
+	if n.Kube == nil {
+		return nil
+	}
+	err := o.Kube.DeleteNode(ctx, n.Kube)
+	n.Kube = nil
+	return err
+}
+
+// Finish waits until new nodes are Ready, where anything would make them so, and ends their steps.
+func (o Life) Finish(ctx context.Context, nodes []*state.Node) error {
+	if err := o.Health.AwaitReady(ctx, nodes); err != nil {
+		return err
+	}
+	outcome := "Ready"
+	if !o.Networked {
+		outcome = "joined; it will be Ready once the cluster has a pod network and a cloud controller"
+	}
+	for _, n := range nodes {
+		// The step of a node that was renamed has its old name.
+		o.Record.Finish(change.Node, lists.Find(o.Seen.Nodes, func(seen *state.Node) bool { return seen.ID == n.ID }).Name())
+		o.OnEvent.Report(n.Name(), progress.Done, "%s", outcome)
+	}
+	return nil
+}

@@ -1,0 +1,208 @@
+package plan
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/desired"
+	"github.com/kubepve/kubepve/cluster/internal/guard"
+	"github.com/kubepve/kubepve/cluster/internal/marker"
+	"github.com/kubepve/kubepve/cluster/internal/state"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/lists"
+	"github.com/kubepve/kubepve/internal/words"
+	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/talos"
+)
+
+func (p *planner) planNode(n *state.Node, d state.Diff) {
+	if n.VM != nil && n.VM.Marker.Region != p.file.Proxmox.Region {
+		p.Refuse("spec.proxmox.region", "the cluster was made in region %s, which its provider IDs and volumes name: it cannot change", n.VM.Marker.Region)
+	}
+	switch {
+	case n.Unread != nil:
+		p.Warn("%s is left as it is, because its host %s is offline", n.Name(), n.Host)
+	case n.VM == nil:
+		p.planCreate(n)
+	case n.Want == nil:
+		p.planDelete(n)
+	case d.Replace != "":
+		p.planReplace(n, d.Replace)
+	case n.At(marker.New):
+		p.checkAddressFree(n)
+		p.step(change.Step{Action: change.Create, Kind: change.Node, Name: n.Name(), Summary: "finish bringing up " + n.VM.String()})
+	default:
+		p.planUpdate(n, d)
+	}
+}
+
+func (p *planner) planCreate(n *state.Node) {
+	p.checkVacant(n)
+	summary := p.describeNew(n)
+	if n.Kube != nil || state.MemberOf(p.Members, n) != nil {
+		summary += "; its old VM is gone"
+	}
+	p.step(change.Step{Action: change.Create, Kind: change.Node, Name: n.Name(), Summary: summary})
+}
+
+func (p *planner) describeNew(n *state.Node) string {
+	role := "worker"
+	if n.Want.Role == spec.ControlPlane {
+		role = "control plane"
+	}
+	var disks []string
+	for _, disk := range n.Want.Disks {
+		disks = append(disks, fmt.Sprintf("%s on %s", spec.Size(disk.Size), disk.Storage))
+	}
+	return fmt.Sprintf("%s on %s: %d vCPU, %s, %s, %s", role, p.plan.Hosts[n.ID], n.Want.CPU, spec.Size(n.Want.Memory), strings.Join(disks, " + "), desired.DescribeNetwork(n.Want))
+}
+
+// checkVacant makes sure that nothing else is, or passes for, a node that is to be made.
+func (p *planner) checkVacant(n *state.Node) {
+	for _, read := range p.Foreign {
+		for _, nic := range read.NICs {
+			if slices.ContainsFunc(n.Want.NICs, func(want spec.NIC) bool { return strings.EqualFold(want.MAC, nic.MAC) }) {
+				p.refuseUnmarked(n, read)
+			}
+		}
+	}
+	if n.VM == nil && n.Ready() {
+		if _, ours := csi.NodeVMID(n.Kube); !ours {
+			p.Refuse(n.Want.Field, "Kubernetes has a Ready Node %s that is no VM of this cluster: give the new node another name", n.Name())
+		}
+	}
+	if old := lists.Find(p.Nodes, func(old *state.Node) bool { return old != n && old.VM != nil && old.Name() == n.Want.Name }); old != nil {
+		p.Refuse(n.Want.Field, "%s would take the name that %s still has: free it in one apply, and add the node in the next", n.Want.Name, old.VM)
+	}
+	p.checkAddressFree(n)
+}
+
+// checkAddressFree refuses to hand an address on, since nodes change one at a time.
+func (p *planner) checkAddressFree(n *state.Node) {
+	holds := func(other *state.Node) bool {
+		return other != n && other.VM != nil && other.Address != n.Address && slices.Contains(state.StaticAddresses(n), other.Address)
+	}
+	if holder := lists.Find(p.Nodes, holds); holder != nil {
+		p.Refuse(n.Want.Field, "%s would take the address %s, which %s still has: use addresses that no node has, or free it in an apply of its own",
+			n.Want.Name, holder.Address, holder.Name())
+	}
+}
+
+func (p *planner) refuseUnmarked(n *state.Node, read *proxmox.VM) {
+	advice := "delete that VM, or change its MAC address"
+	// Its cidata shows that it is the node, and that somebody has rewritten its notes.
+	if iso, ours := p.want.ParseCidata(state.Media(read, state.CidataSlot)); ours && iso.VMID == read.Ref.VMID {
+		m := p.want.NewMarker(n.Want, read.Ref.VMID, read.UUID)
+		m.Stage = marker.Joined
+		lines := strings.Split(m.Describe(""), "\n")
+		advice = "if it is that node, put this line back in its notes: " + lines[len(lines)-1]
+	}
+	p.Refuse("", "%s has the MAC address of %s but not its marker: %s", read.Ref, n.Want.Name, advice)
+}
+
+func (p *planner) planDelete(n *state.Node) {
+	p.checkDeletion(n, "the file no longer has that node")
+	p.step(change.Step{Action: change.Delete, Kind: change.Node, Name: n.Name(), Summary: n.VM.String() + ", with " + ownDisks(n.VM)})
+}
+
+func (p *planner) planReplace(n *state.Node, reason string) {
+	p.checkDeletion(n, reason)
+	p.checkVacant(n)
+	p.step(change.Step{
+		Action: change.Replace, Kind: change.Node, Name: n.Name(),
+		Summary: fmt.Sprintf("%s: deletes %s, with %s, and makes a %s", reason, n.VM, ownDisks(n.VM), p.describeNew(n)),
+	})
+}
+
+// checkDeletion guards every step that deletes a node's VM.
+func (p *planner) checkDeletion(n *state.Node, reason string) {
+	p.Add(guard.Deletable(n.VM))
+	p.Add(guard.OwnsNoVolume(n.VM, p.Volumes))
+	if data := guard.OwnData(n, p.Volumes); len(data) > 0 && !slices.Contains(p.in.EraseDisks, n.Name()) {
+		p.Add(&guard.EraseError{Node: n.Name(), Reason: reason, Data: data})
+	}
+}
+
+func ownDisks(v *state.VM) string {
+	var disks []string
+	for _, disk := range v.Disks {
+		if !disk.CDROM && disk.Volume.Owner() == v.Ref.VMID {
+			disks = append(disks, string(disk.Volume))
+		}
+	}
+	return "its disks (" + state.List(disks) + ")"
+}
+
+func (p *planner) planUpdate(n *state.Node, d state.Diff) {
+	for _, warning := range d.VM.Warnings {
+		p.Warn("%s", warning)
+	}
+	p.checkAddressFree(n)
+	p.checkClusterNetwork(d)
+	step := change.Step{Action: change.Update, Kind: change.Node, Name: n.Name(), Fields: d.Fields, Reboots: d.Reboots() || d.Unseen}
+	switch {
+	case !n.Running:
+		step.Fields = append(step.Fields, change.Field{Path: "vm.power", From: "stopped", To: "running"})
+		// Its machine config can be read only once it runs.
+		step.Summary, step.Reboots = "start it, then bring it in line with the file", d.Unseen
+	case n.Talos.State == talos.Maintenance:
+		p.Warn("%s has lost its machine config; run: %s", n.Name(), p.want.Commands.Plugin("node replace", n.Name()))
+		return
+	case n.Talos.State != talos.Configured:
+		p.Warn("%s does not answer, so it cannot be compared with the file: %s", n.Name(), n.Talos.Reason)
+		if d.Unseen {
+			step.Summary = "wait for it, then bring it in line with the file"
+		}
+	case d.Upgrade:
+		p.checkTalosUpgrade(n)
+		if n.ControlPlane() && len(p.file.ControlPlanes()) == 2 {
+			p.Refuse("spec.talos.version", "Talos does not upgrade one of two control planes, since etcd would stop: add a third, or go down to one")
+		}
+	}
+	if p.MustRegister(n) {
+		step.Summary, step.Reboots = "reboot it, so that it registers again: "+n.Registered().Error(), true
+	} else if d.Unconfirmed && len(step.Fields) == 0 {
+		step.Summary = "wait for it to be healthy with the config that it has"
+	}
+	if len(step.Fields) == 0 && step.Summary == "" {
+		return
+	}
+	if members := len(state.ControlPlanes(p.Nodes)); step.Reboots && n.ControlPlane() && members < 3 {
+		p.Warn("with %s, the Kubernetes API is down while one reboots", words.Count(members, "control plane"))
+	}
+	p.step(step)
+}
+
+// checkClusterNetwork looks for edits that Talos takes at once, and that the
+// running pods and Services do not follow.
+func (p *planner) checkClusterNetwork(d state.Diff) {
+	primary := func(subnets string) string { return strings.Split(strings.Trim(subnets, "[]"), ", ")[0] }
+	for _, f := range lists.Filter(d.Fields, func(f change.Field) bool { return !f.Drift }) {
+		switch f.Path {
+		case talos.PathPodSubnets, talos.PathServiceSubnets:
+			field := "spec.kubernetes" + path.Ext(f.Path)
+			if primary(f.From) != primary(f.To) {
+				p.Refuse(field, "the first must stay %s, since the cluster's Nodes and Services cannot move", primary(f.From))
+			} else {
+				p.Warn("%v", p.file.Problem(field, "the Nodes and Services that exist keep the subnets that they have, until they are made again"))
+			}
+		case talos.PathEndpoint:
+			p.Warn("the endpoint is also the issuer of service account tokens, so running pods lose access to the API until their tokens are renewed: " +
+				"restart them afterwards, and print a new kubeconfig")
+		}
+	}
+}
+
+// planLeftovers clears away what runs that were cut short left behind.
+func (p *planner) planLeftovers() {
+	for _, twin := range p.Twins {
+		p.step(change.Step{Action: change.Delete, Kind: change.Node, Name: twin.TwinName(), Summary: "a second " + twin.Marker.Node + " that never started"})
+	}
+	for _, iso := range p.want.StaleCidata(&p.Cluster) {
+		p.step(change.Step{Action: change.Delete, Kind: change.Image, Name: iso.String(), Summary: "no VM uses it"})
+	}
+}

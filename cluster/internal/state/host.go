@@ -1,0 +1,54 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/kubepve/kubepve/internal/lists"
+	"github.com/kubepve/kubepve/proxmox"
+)
+
+// Datacenter is what Proxmox offers.
+type Datacenter struct {
+	// TokenID is the operator's token, and Permissions are what it holds.
+	TokenID     string
+	Version     proxmox.Version
+	Quorate     bool
+	Permissions proxmox.Permissions
+	Storages    []proxmox.Storage
+	Hosts       []*Host
+}
+
+func (d *Datacenter) Host(name string) *Host {
+	return lists.Find(d.Hosts, func(h *Host) bool { return h.Name == name })
+}
+
+func (d *Datacenter) Storage(name string) (proxmox.Storage, bool) {
+	i := slices.IndexFunc(d.Storages, func(s proxmox.Storage) bool { return s.Name == name })
+	if i < 0 {
+		return proxmox.Storage{}, false
+	}
+	return d.Storages[i], true
+}
+
+// Host is a Proxmox host. Only its name is known unless it is online.
+type Host struct {
+	proxmox.Host
+	Guests   []proxmox.Guest
+	Storages []proxmox.StorageStatus
+	Bridges  []string
+	// Volumes lists the storages that the file names, by storage.
+	Volumes map[string][]proxmox.Volume
+}
+
+// Storage returns the status of a storage that the host can use now.
+func (h *Host) Storage(name string) (proxmox.StorageStatus, bool) {
+	i := slices.IndexFunc(h.Storages, func(s proxmox.StorageStatus) bool { return s.Name == name && s.Active })
+	if i < 0 {
+		return proxmox.StorageStatus{}, false
+	}
+	return h.Storages[i], true
+}
+
+func (h *Host) Holds(id proxmox.VolumeID) bool {
+	return slices.ContainsFunc(h.Volumes[id.Storage()], func(v proxmox.Volume) bool { return v.ID == id })
+}

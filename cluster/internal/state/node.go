@@ -1,0 +1,185 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubepve/kubepve/cluster/internal/kube"
+	"github.com/kubepve/kubepve/cluster/internal/marker"
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/lists"
+	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/talos"
+)
+
+// ID is a node's identity, which outlasts its VM.
+type ID struct {
+	Pool  string
+	Index int
+}
+
+// Node joins what the file, Proxmox, Talos and Kubernetes know of one node.
+type Node struct {
+	ID ID
+	// Want is nil for a node that the file no longer has.
+	Want *spec.Node
+	// Host is where the VM is, or where it is to go.
+	Host string
+
+	// VM is nil for a node that has none, or whose VM is unread.
+	VM *VM
+	// Unread is the node's VM on a host that does not answer.
+	Unread  *proxmox.Guest
+	Running bool
+	// CidataLost is set when the ISO in the VM's drive is not on its storage.
+	CidataLost bool
+
+	Address netip.Addr
+	Talos   talos.Status
+	// Remade is set once this run has deleted the node's VM to make another.
+	Remade bool
+	// Kube is nil for a node that Kubernetes does not list, or while it is down.
+	Kube *corev1.Node
+}
+
+func (n *Node) Name() string {
+	if n.VM != nil {
+		return n.VM.Marker.Node
+	}
+	return n.Want.Name
+}
+
+func (n *Node) ControlPlane() bool {
+	if n.VM != nil {
+		return n.VM.Marker.ControlPlane
+	}
+	return n.Want.Role == spec.ControlPlane
+}
+
+func (n *Node) Exists() bool { return n.VM != nil || n.Unread != nil }
+
+func (n *Node) At(stage marker.Stage) bool { return n.VM != nil && n.VM.Marker.Stage == stage }
+
+func (n *Node) Target() talos.Node {
+	return talos.Node{Name: n.Name(), Address: n.Address, UUID: n.VM.UUID}
+}
+
+func (n *Node) EtcdHealthy() bool {
+	return slices.ContainsFunc(n.Talos.Services, func(s talos.Service) bool { return s.Name == "etcd" && s.Healthy })
+}
+
+// Healthy returns what is wrong with a node, as it was last seen.
+func (n *Node) Healthy() error {
+	if err := n.Registered(); err != nil {
+		return err
+	}
+	return kube.NodeReady(n.Kube)
+}
+
+// Registered is like healthy for a cluster that has no pod network yet.
+func (n *Node) Registered() error {
+	if err := n.Talos.Healthy(); err != nil {
+		return err
+	}
+	if n.Misregistered() {
+		return fmt.Errorf("its Node has the provider ID %s, which is not its VM's", n.Kube.Spec.ProviderID)
+	}
+	// A Node stays Ready for a while after its machine has gone down.
+	if n.Kube == nil || n.Kube.Status.NodeInfo.BootID != n.Talos.BootID {
+		return errors.New("its kubelet has not reported to Kubernetes since it booted")
+	}
+	return nil
+}
+
+// Misregistered reports whether a node's Node names another VM, as one that an
+// etcd restore brought back may. The driver would attach disks to that VM.
+func (n *Node) Misregistered() bool {
+	if n.Kube == nil || n.VM == nil {
+		return false
+	}
+	vmid, known := csi.NodeVMID(n.Kube)
+	return known && vmid != n.VM.Ref.VMID
+}
+
+func (n *Node) Ready() bool { return kube.NodeReady(n.Kube) == nil }
+
+func (n *Node) Worker() bool { return !n.ControlPlane() }
+
+func (n *Node) VMID() int {
+	if n.Unread != nil {
+		return n.Unread.VMID
+	}
+	return n.VM.Ref.VMID
+}
+
+// HasDisk reports whether a volume is one of the disks that the file gives the node.
+func (n *Node) HasDisk(volume proxmox.VolumeID) bool {
+	if n.VM == nil {
+		return true
+	}
+	for i := range n.Want.Disks {
+		if disk, _ := n.VM.Disk(DiskSlot(i)); disk.Volume == volume {
+			return true
+		}
+	}
+	return false
+}
+
+// IsMember goes by the address for a member that was added and never started, which has no name.
+func (n *Node) IsMember(member talos.EtcdMember) bool {
+	if member.Hostname != "" {
+		return member.Hostname == n.Name()
+	}
+	return slices.ContainsFunc(append(StaticAddresses(n), n.Address), func(a netip.Addr) bool { return slices.Contains(member.Addresses, a) })
+}
+
+func ControlPlanes(nodes []*Node) []*Node { return lists.Filter(nodes, (*Node).ControlPlane) }
+
+func Names(nodes []*Node) string {
+	list := make([]string, len(nodes))
+	for i, n := range nodes {
+		list[i] = n.Name()
+	}
+	return strings.Join(list, ", ")
+}
+
+func IsConfigured(n *Node) bool { return n.Talos.State == talos.Configured }
+
+// CheckConfigured returns nil for a node that runs from its disk with this cluster's config.
+func CheckConfigured(n *Node) error {
+	switch {
+	case n.Talos.State == talos.Unreachable:
+		return errors.New(n.Talos.Reason)
+	case n.Talos.State != talos.Configured:
+		return errors.New("it is in maintenance mode")
+	case n.Talos.Stage != "booting" && n.Talos.Stage != "running":
+		return errors.New("it is " + n.Talos.Stage)
+	}
+	return nil
+}
+
+func StaticAddresses(n *Node) (addresses []netip.Addr) {
+	if n.Want != nil {
+		for _, prefix := range n.Want.NICs[0].Addresses {
+			addresses = append(addresses, prefix.Addr())
+		}
+	}
+	slices.SortStableFunc(addresses, IPv4First)
+	return addresses
+}
+
+func IPv4First(a, b netip.Addr) int { return a.BitLen() - b.BitLen() }
+
+// MemberOf returns a node's etcd member, or nil.
+func MemberOf(members []talos.EtcdMember, n *Node) *talos.EtcdMember {
+	if i := slices.IndexFunc(members, n.IsMember); i >= 0 {
+		return &members[i]
+	}
+	return nil
+}
