@@ -26,8 +26,8 @@ help: ## List the targets
 build: ## Build kubectl-pve, kustomize-fn and the sandbox in bin/
 	$(GO) build -o bin/ ./cmd/... ./examples/sandbox
 
-generate: ## Rewrite schemas/, the file reference and the command reference
-	$(GO) test -vet=off ./cmd/kubectl-pve/internal/schemagen ./cmd/kubectl-pve/internal/cli -run 'Current$$' -update
+generate: ## Rewrite schemas/, the references, and the host scripts' lists of variables
+	$(GO) test -vet=off ./cmd/kubectl-pve/internal/schemagen ./cmd/kubectl-pve/internal/cli ./snapshot/storage/internal/script -run 'Current$$' -update
 
 tools: ## Install the programs that the tests and the sandbox run, in .tools/
 	@hack/tools.sh sandbox tests
@@ -44,9 +44,10 @@ test: tools ## Run every test, with the race detector; a missing tool is a failu
 faults: tools ## Kill and fail restores at every step and command of every storage; takes long
 	KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -p 1 -timeout 2h ./snapshot ./snapshot/storage -all-faults
 
-lint: tools ## Run go vet and golangci-lint
+lint: tools ## Run go vet, golangci-lint and shellcheck
 	$(RACE) $(GO) vet ./...
 	$(RACE) .tools/bin/golangci-lint run
+	.tools/bin/shellcheck .ci/run hack/*.sh
 
 bench: tools ## Run the benchmarks, each beside its baseline
 	KUBEPVE_REQUIRE_TOOLS=1 $(GO) test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 60m ./...

@@ -86,5 +86,5 @@ func (s *survey) interrupted(ctx context.Context, claims []string) ([]*member, e
 	if err := errors.Join(problems...); err != nil {
 		return nil, err
 	}
-	return nil, fmt.Errorf("an unfinished restore: %w; one that has finished can be undone", ErrNotFound)
+	return nil, missingError("there is no unfinished restore; to undo one that has finished: " + s.client.command("restore", claims, "--undo"))
 }

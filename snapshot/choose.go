@@ -80,7 +80,7 @@ func (o RestoreOptions) choose(snapshots map[string][]storage.Snapshot) (name st
 		problems = append(problems, errors.New("to restore the other claims, exclude it"))
 	}
 	if len(problems) > 0 && o.To == "" {
-		problems = append(problems, errors.New("if a claim had another volume before, its snapshots are still listed, and can be restored to a new claim"))
+		problems = append(problems, ErrNoSnapshot)
 	}
 	if err := errors.Join(problems...); err != nil {
 		return "", nil, err

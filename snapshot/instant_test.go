@@ -54,6 +54,10 @@ func TestOnePodsVolumesShowOneInstant(t *testing.T) {
 		t.Errorf("the pauses are %+v, want one with its length", result.Pauses)
 	}
 
+	// This would wait for a lock that the first had left.
+	_, err = createWith(l.Context(), l.client, snapshot.CreateOptions{Selection: l.choose(claims...), Name: "next", MaxPause: 10 * storage.DefaultMaxPause})
+	l.must(err)
+
 	var counts [2]int
 	for i, claim := range claims {
 		text := l.onHost(claim, `lvchange -ay -K pve/kubepve.$disk.s; head -c 8 /dev/pve/kubepve.$disk.s; lvchange -an pve/kubepve.$disk.s`)

@@ -83,6 +83,9 @@ func Observe(ctx context.Context, c Clients, f *File, site Site) (*Observed, err
 		if err := errors.Join(s.readDriver(ctx, o), s.readVolumes(ctx, o)); err != nil {
 			return nil, err
 		}
+		if checkOwner(f, o) != nil {
+			return o, nil //nolint:nilerr // Plan refuses, and nothing else of another's driver matters
+		}
 	}
 	reads := []func(context.Context, *Observed) error{s.readOwnerVMID, s.readTokens, s.readAddons, s.readOldTokens, s.readObjects}
 	if o.kubeUp {

@@ -16,6 +16,7 @@ import (
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/snapshotcmd"
 	"github.com/kubepve/kubepve/internal/shell"
 	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // Run runs one command line, and returns its exit code.
@@ -45,6 +46,9 @@ func explain(cmd *cobra.Command) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			err := run(cmd, args)
+			if errors.Is(err, topology.ErrNoRegion) {
+				return fmt.Errorf("%w, with --region", err)
+			}
 			if errors.Is(err, proxmox.ErrUntrusted) {
 				return fmt.Errorf("%w\nName the authority's file in --proxmox-ca, KUBEPVE_PROXMOX_CA or a file's spec.proxmox.caFile", err)
 			}

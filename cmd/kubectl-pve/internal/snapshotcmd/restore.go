@@ -55,15 +55,7 @@ it back with --abort.`,
 		if err := shell.Unused(cmd, "with --to, which stops no pod", "delete-unmanaged", "scale", "install-fence"); err != nil && r.opts.To != "" {
 			return err
 		}
-		err := withHints(r.run(cmd.Context(), args))
-		switch {
-		case !errors.Is(err, snapshot.ErrNotFound):
-		case cmd.Flags().Changed("abort"):
-			err = fmt.Errorf("%w\n--undo does that", err)
-		case r.opts.To == "":
-			err = fmt.Errorf("%w\n--to restores to a new claim, and --exclude-claim leaves one out", err)
-		}
-		return err
+		return withHints(r.run(cmd.Context(), args))
 	}
 	return cmd
 }

@@ -5,6 +5,7 @@
 
 # Proxmox looks only into directories that are named by a VM ID. Staying under
 # images keeps the copies on the file system of the volumes.
+# Reads: path. Sets: images state_dir.
 setup() {
 	try readlink -e "$path/images" || fail not-found "there is no directory $path/images; is the storage mounted?"
 	images=$out state_dir=$out/kubepve
@@ -17,6 +18,7 @@ identity_of() {
 
 # size_of FILE leaves in $out the size that a guest sees. The format comes from
 # the volume's name and never from the contents, which a guest controls.
+# Reads: volume. Sets: depends_on_other_files.
 size_of() {
 	case $volume in
 	*.raw) run stat -c %s "$1" ;;
@@ -29,6 +31,7 @@ size_of() {
 	esac
 }
 
+# Reads: depends_on_other_files.
 check_self_contained() {
 	[ -z "${depends_on_other_files-}" ] ||
 		fail unsupported "the image has a backing or data file, so a copy of it would not hold its contents"
@@ -36,6 +39,7 @@ check_self_contained() {
 
 # name_holder needs a scan of the open files. It sees only this host: Proxmox's
 # QEMU takes no file lock that would show it on another.
+# Reads: images volume. Sets: holder.
 name_holder() {
 	find_holder "*/${volume##*/}" "$images/$volume"
 	for loop in /sys/block/loop*/loop; do
@@ -44,7 +48,7 @@ name_holder() {
 	done
 }
 
-# examine sets $present_identity, $present_size and $holder.
+# Reads: images volume. Sets: holder present_identity present_size.
 examine() {
 	identity_of "$images/$volume"
 	present_identity=$out present_size=0 holder=
@@ -56,6 +60,7 @@ examine() {
 
 scan() { scan_open_files '*/vm-[0-9]*'; }
 
+# Reads: images.
 can_reflink() (
 	probe=$(mktemp "$images/.kubepve.XXXXXX") || exit
 	echo probe >"$probe" && cp --reflink=always "$probe" "$probe.copy"
@@ -64,6 +69,7 @@ can_reflink() (
 	exit $status
 ) 2>/dev/null
 
+# Reads: images. Sets: free total.
 free_space() {
 	run stat -f -c '%S %b %a' "$images"
 	# shellcheck disable=SC2086 # Three numbers.
@@ -71,6 +77,7 @@ free_space() {
 	total=$(($1 * $2)) free=$(($1 * $3))
 }
 
+# Reads: free holder present_identity present_size state_dir total volumes. Sets: object record size volume.
 survey() {
 	free_space
 	instant=false
@@ -94,14 +101,17 @@ survey() {
 }
 
 # Copies are made under this name, so a crash leaves one at most.
+# Reads: state_dir volume. Sets: partial.
 partial() { partial=$state_dir/$volume/partial; }
 
+# Reads: partial.
 reflink() {
 	partial
 	run rm -f "$partial"
 	try cp --reflink=always --preserve=mode,ownership "$1" "$partial" || { rm -f "$partial" && return 1; }
 }
 
+# Reads: free partial.
 copy_blocks() {
 	run stat -c '%b * %B' "$1"
 	# shellcheck disable=SC2004 # It is an expression.
@@ -118,6 +128,7 @@ move() {
 	run sync "${2%/*}"
 }
 
+# Reads: images must_be_closed object partial present_identity present_size record state_dir volume.
 create() {
 	scan
 	examine
@@ -132,6 +143,7 @@ create() {
 }
 
 # A slow copy is of one moment only if nothing wrote to the file meanwhile.
+# Reads: holder images partial volume.
 copy_closed_volume() {
 	[ -z "$holder" ] || fail needs-quiesce "it is held by $holder, and this file system has no reflinks"
 	run stat -c '%i %s %y %z' "$images/$volume"
@@ -145,12 +157,14 @@ copy_closed_volume() {
 	fail needs-quiesce "it was used while it was copied"
 }
 
+# Reads: object state_dir.
 delete() {
 	run rm -f "$state_dir/$object.img"
 	run rm -f "$state_dir/$object.record"
 }
 
 # copy_source SIZE makes $staged a copy of $source.
+# Reads: partial source staged state_dir volume. Sets: source_size.
 copy_source() {
 	[ -f "$state_dir/$source.img" ] || no_source
 	size_of "$state_dir/$source.img"
@@ -169,6 +183,7 @@ copy_source() {
 	run sync "$state_dir/$staged"
 }
 
+# Reads: images source staged state_dir volume wanted_size.
 clone() {
 	of=${source%/*}
 	[ "${of##*.}" = "${volume##*.}" ] || fail unsupported "its name must end in .${of##*.}, the format of the snapshot"
@@ -184,6 +199,7 @@ clone() {
 	examine
 }
 
+# Reads: identity present_identity staged state_dir undo. Sets: position.
 look() {
 	scan
 	examine
@@ -199,13 +215,16 @@ look() {
 	fi
 }
 
+# Reads: present_size.
 stage() { copy_source "$present_size"; }
 
+# Reads: images state_dir undo volume.
 keep() {
 	[ "$images/$volume" -ef "$state_dir/$undo.img" ] || run ln -T "$images/$volume" "$state_dir/$undo.img"
 	run sync "$state_dir/$volume"
 }
 
+# Reads: images staged state_dir volume.
 exchange() {
 	# Staging may have taken long.
 	scan
@@ -214,12 +233,14 @@ exchange() {
 	move "$state_dir/$staged" "$images/$volume"
 }
 
+# Reads: images record state_dir undo volume.
 seal() {
 	run sync "$images/${volume%/*}"
 	size_of "$state_dir/$undo.img"
 	run replace_file "$state_dir/$undo.record" "$out $record"
 }
 
+# Reads: images partial staged state_dir undo volume.
 unstage() {
 	partial
 	run rm -f "$state_dir/$staged" "$partial"

@@ -3,6 +3,7 @@ export LVM_SUPPRESS_FD_WARNINGS=1
 
 # list reads the volume group into $table. It is one command, and so one
 # consistent view.
+# Reads: group. Sets: table.
 list() {
 	fields=lv_name,lv_uuid,lv_size,pool_lv,lv_attr,lv_autoactivation,lv_tags,lv_time
 	fields=$fields,data_percent,metadata_percent,vg_mda_free,vg_mda_size
@@ -12,6 +13,7 @@ list() {
 
 # in_table [OPTION...] PROGRAM runs awk over $table, and leaves the result in
 # $out. Rows are indented, so the name is field 2.
+# Reads: group pool table.
 in_table() {
 	run awk -F '^ +|[|]' -v OFS='|' -v pool="$pool" -v group="$group" "$@" <<-TABLE
 		$table
@@ -19,6 +21,7 @@ in_table() {
 }
 
 # row NAME sets the lv_ variables, and fails if the pool has no such volume.
+# Sets: lv_attr lv_autoactivation lv_size lv_tags lv_uuid.
 row() {
 	in_table -v name="$1" '$2 == name && $5 == pool { print $3, $4, $6, $7, $8 }'
 	IFS='|' read -r lv_uuid lv_size lv_attr lv_autoactivation lv_tags <<-ROW
@@ -31,6 +34,7 @@ is_open() { case $1 in ?????-*) return 1 ;; esac }
 
 # name_holder ATTRIBUTES sets $holder. LVM says whether a volume is open;
 # the scan only puts a name to it.
+# Reads: group open_files volume. Sets: holder.
 name_holder() {
 	holder=
 	is_open "$1" || return 0
@@ -40,6 +44,7 @@ name_holder() {
 	holder=${holder:-"a mount or another device on the host"}
 }
 
+# Reads: group holder pool volumes. Sets: lv_attr lv_size lv_uuid volume.
 survey() {
 	list
 	in_table -v zone="$(date +%z)" -v OFS=' ' '
@@ -73,6 +78,7 @@ survey() {
 
 # match_items adds to each line of $items the attributes and size of its volume,
 # and whether its snapshot is absent, made by this request, or somebody else's.
+# Reads: items table. Sets: matched table.
 match_items() {
 	list
 	table=$table$newline$items
@@ -85,6 +91,7 @@ match_items() {
 # create_all feeds all snapshots to one lvm process, which scans the disks once.
 # That process hides failures, so the result is read back, and what is missing
 # is tried once more on its own, to learn why.
+# Reads: group matched. Sets: item items must_be_closed object record size volume.
 create_all() {
 	match_items
 	items='' commands=''
@@ -123,6 +130,7 @@ create_all() {
 	ITEMS
 }
 
+# Reads: group object.
 delete() {
 	try lvremove -f "$group/$object" || case $out in
 	*"Failed to find logical volume"*) ;;
@@ -131,6 +139,7 @@ delete() {
 }
 
 # LVM refuses a snapshot only once a write has found the pool full.
+# Reads: group pool.
 check_not_full() {
 	in_table '$2 == pool && ($10 + 0 >= 100 || $11 + 0 >= 100)'
 	[ -z "$out" ] || fail no-space "the thin pool $group/$pool is full; prune snapshots or extend it"
@@ -140,6 +149,7 @@ check_not_full() {
 }
 
 # copy_source SIZE AUTOACTIVATION TAGS makes $staged a writable copy of $source.
+# Reads: group lv_size source staged. Sets: lv_autoactivation lv_size source_size.
 copy_source() {
 	row "$source" || no_source
 	source_size=$lv_size
@@ -158,6 +168,7 @@ copy_source() {
 	[ "$lv_autoactivation" -le "$2" ] || run lvchange --setautoactivation n "$group/$staged"
 }
 
+# Reads: group lv_size lv_uuid staged volume wanted_size. Sets: present_identity present_size.
 clone() {
 	list
 	! row "$volume" || fail exists "$group/$volume is there already"
@@ -170,6 +181,7 @@ clone() {
 	present_identity=$lv_uuid present_size=$lv_size
 }
 
+# Reads: identity lv_attr lv_autoactivation lv_size lv_tags lv_uuid staged undo volume. Sets: holder old_attr old_autoactivation old_tags position present_identity present_size.
 look() {
 	list
 	position=foreign holder=
@@ -184,23 +196,27 @@ look() {
 	fi
 }
 
+# Reads: old_autoactivation old_tags present_size.
 stage() { copy_source "$present_size" "$old_autoactivation" "$old_tags"; }
 
 # LVM renames a volume that is open, and its holder would go on writing to the
 # undo copy. Once it is renamed nobody new can find it, and deactivating it
 # then proves that nobody has it.
+# Reads: group position staged undo volume.
 exchange() {
 	[ "$position" = between ] || run lvrename "$group" "$volume" "$undo"
 	run lvchange -an "$group/$undo"
 	run lvrename "$group" "$staged" "$volume"
 }
 
+# Reads: group undo volume.
 put_back() {
 	run lvrename "$group" "$undo" "$volume"
 	# Proxmox activates a volume before it uses it, so this may fail.
 	try lvchange -ay -K "$group/$volume" || :
 }
 
+# Reads: group old_attr old_tags record undo.
 seal() {
 	set -- -ky --addtag "$record"
 	case $old_attr in ?w*) set -- "$@" -pr ;; esac
@@ -210,4 +226,5 @@ seal() {
 	run lvchange "$@" "$group/$undo"
 }
 
+# Reads: group staged.
 unstage() { ! row "$staged" || run lvremove -f "$group/$staged"; }

@@ -4,6 +4,7 @@
 # key kubepve-ledger, with commas for spaces and semicolons for line ends.
 
 # connected PROGRAM ARGUMENT... reaches Ceph in the way that Proxmox does.
+# Reads: monitors storage user.
 connected() {
 	secrets=/etc/pve/priv/ceph/$storage
 	if [ -z "$monitors" ]; then
@@ -25,6 +26,7 @@ rbd() { connected rbd "$@"; }
 ceph() { connected ceph "$@"; }
 
 # in_json PROGRAM runs awk over the objects of the JSON in $out, one a line.
+# Reads: data_pool pool.
 in_json() {
 	run awk -v RS='{' -v pool="${data_pool:-$pool}" '
 		function field(key,  value) {
@@ -44,9 +46,10 @@ try_image() {
 	give_up
 }
 
+# Reads: pool volume. Sets: lock.
 lock_file() { lock=/run/lock/kubepve-rbd-$pool-$volume.lock; }
 
-# load_ledger also sets $metadata and $image_exists.
+# Reads: images volume. Sets: image_exists ledger metadata.
 load_ledger() {
 	ledger='' metadata='' image_exists=''
 	try_image image-meta list "$images/$volume" || return 0
@@ -57,6 +60,7 @@ load_ledger() {
 	ledger=$out
 }
 
+# Reads: image_exists images ledger volume.
 store_ledger() {
 	[ -n "$image_exists" ] || return 0
 	run tr ' \n' ',;' <<-LEDGER
@@ -65,7 +69,7 @@ store_ledger() {
 	run rbd image-meta set "$images/$volume" kubepve-ledger "$out"
 }
 
-# examine sets $present_identity, $present_size and $holder.
+# Reads: images volume. Sets: holder present_identity present_size.
 examine() {
 	present_identity='' present_size=0 holder=''
 	try_image info --format json "$images/$volume" || return 0
@@ -75,6 +79,7 @@ examine() {
 }
 
 # Whoever has an image open for writing watches it, from any host.
+# Reads: images volume. Sets: holder.
 name_holder() {
 	run rbd status --format json "$images/$volume"
 	in_json 'field("address") != "" { print "the Ceph client at " field("address"); exit }'
@@ -82,6 +87,7 @@ name_holder() {
 }
 
 # size_of IMAGE@SNAPSHOT leaves the size in $out, and fails if there is none.
+# Reads: images.
 size_of() {
 	try_image snap ls --format json "$images/${1%@*}" || return 1
 	in_json 'field("name") == "'"${1#*@}"'" { print field("size") }'
@@ -89,6 +95,7 @@ size_of() {
 }
 
 # list_snapshots sets $snapshots to a line of image, name and size for each.
+# Reads: images. Sets: snapshots volume.
 list_snapshots() {
 	if try rbd ls --long --format json "$images"; then
 		in_json 'field("snapshot") ~ /^kubepve\./ { print field("image"), field("snapshot"), field("size") }'
@@ -105,6 +112,7 @@ list_snapshots() {
 	done
 }
 
+# Reads: data_pool pool. Sets: free total.
 free_space() {
 	run ceph df --format json
 	in_json 'found { printf "%.0f %s\n", field("stored") + field("max_avail"), field("max_avail"); exit }
@@ -113,6 +121,7 @@ free_space() {
 	total=${out% *} free=${out#* }
 }
 
+# Reads: free holder images ledger metadata present_identity present_size snapshots total volumes. Sets: volume.
 survey() {
 	free_space
 	echo "space $total $free 0 true"
@@ -142,6 +151,7 @@ survey() {
 }
 
 # The record comes first, so that a crash leaves no snapshot without one.
+# Reads: image_exists images must_be_closed object record volume.
 create() {
 	[ -n "$image_exists" ] || no_volume
 	! size_of "$object" || fail exists "$images/$object is there already"
@@ -152,14 +162,17 @@ create() {
 	ok "$out" "$images/$object"
 }
 
+# Reads: images metadata object volume.
 delete() {
 	remove_snapshot "$object"
 	case $metadata in *"$newline${object#*@} "*) run rbd image-meta remove "$images/$volume" "${object#*@}" ;; esac
 }
 
+# Reads: images.
 remove_snapshot() { ! size_of "$1" || run rbd snap rm --no-progress "$images/$1"; }
 
 # A clone would keep Proxmox from deleting the original, so this is a full copy.
+# Reads: data_pool image_exists images source staged volume wanted_size. Sets: source_size.
 clone() {
 	[ -z "$image_exists" ] || fail exists "$images/$volume is there already"
 	size_of "$source" || no_source
@@ -178,6 +191,7 @@ clone() {
 
 # An image does not show how far a rollback came. Until the ledger says that it
 # is over, it is taken to be half done, and is done again.
+# Reads: identity present_identity state. Sets: position.
 look() {
 	examine
 	if [ -z "$present_identity" ] || [ "$present_identity" != "$identity" ]; then
@@ -189,6 +203,7 @@ look() {
 	fi
 }
 
+# Reads: source. Sets: source_size.
 stage() {
 	size_of "$source" || no_source
 	source_size=$out
@@ -196,6 +211,7 @@ stage() {
 
 # A rollback may write all of the snapshot anew, while the undo copy pins the
 # present objects.
+# Reads: free images source.
 check_room() {
 	run rbd diff --whole-object --format json "$images/$source"
 	in_json 'field("exists") == "true" { sum += field("length") } END { printf "%.0f", sum }'
@@ -205,6 +221,7 @@ check_room() {
 }
 
 # The image is probably half rolled back, but somebody may have used it since.
+# Reads: images rescue rescue_record volume.
 rescue() {
 	check_closed
 	run rbd image-meta set "$images/$volume" "${rescue#*@}" "$rescue_record"
@@ -212,6 +229,7 @@ rescue() {
 }
 
 # An undo copy from an earlier attempt may be older than the image's last write.
+# Reads: images undo.
 keep() {
 	unstage
 	run rbd snap create --no-progress "$images/$undo"
@@ -219,19 +237,23 @@ keep() {
 	check_closed
 }
 
+# Reads: images size source source_size volume.
 exchange() {
 	check_closed
 	run rbd snap rollback --no-progress "$images/$source"
 	[ "$source_size" -ge "$size" ] || run rbd resize --no-progress --size "${size}B" "$images/$volume"
 }
 
+# Reads: images undo.
 put_back() {
 	check_closed
 	run rbd snap rollback --no-progress "$images/$undo"
 }
 
+# Reads: images record undo volume.
 seal() { run rbd image-meta set "$images/$volume" "${undo#*@}" "$record"; }
 
+# Reads: undo. Sets: object.
 unstage() {
 	object=$undo
 	delete

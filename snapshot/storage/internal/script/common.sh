@@ -9,6 +9,10 @@
 #
 # "set -e" is off, because shells ignore it in too many places. Every command
 # that matters goes through "run" or "try" instead.
+#
+# All variables are global. The line above each function lists those that it
+# shares with others, apart from $out, and "make generate" keeps it true. Inputs
+# come from package storage.
 set -u
 umask 077
 export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
@@ -16,9 +20,11 @@ item=-1
 newline='
 '
 
+# Reads: item.
 ok() { echo "ok $item $*"; }
 
 # refuse REASON MESSAGE answers for the item, with the message on one line.
+# Reads: item.
 refuse() {
 	set -f
 	# shellcheck disable=SC2086 # Splitting joins the lines.
@@ -54,6 +60,7 @@ give_up() {
 run() { try "$@" || give_up; }
 
 # for_each FUNCTION calls the function, in a subshell, for each line of $items.
+# Reads: items. Sets: item must_be_closed object record volume.
 for_each() {
 	while IFS='|' read -r item volume object record must_be_closed; do
 		[ -z "$item" ] || ("$1") </dev/null
@@ -64,6 +71,7 @@ for_each() {
 
 # scan_open_files PATTERN notes the descriptors whose targets match. It reads
 # only the links, so a hung mount elsewhere cannot stop it.
+# Sets: open_files.
 scan_open_files() {
 	# Processes end during the scan, so the status of find says nothing. This
 	# descriptor of our own shows whether it worked.
@@ -73,6 +81,7 @@ scan_open_files() {
 
 # find_holder PATTERN [FILE] sets $holder to a process of the last scan that
 # has a matching path open, which must be FILE if that is given.
+# Reads: open_files. Sets: holder.
 find_holder() {
 	holder=
 	while read -r descriptor target; do
@@ -91,9 +100,11 @@ find_holder() {
 	FILES
 }
 
+# Reads: holder.
 check_closed() { [ -z "$holder" ] || fail in-use "it is held by $holder"; }
 
 no_volume() { fail not-found "the storage has no such volume"; }
+# Reads: source.
 no_source() { fail not-found "the storage has no snapshot $source"; }
 
 larger() { if [ "$1" -gt "$2" ]; then echo "$1"; else echo "$2"; fi; }
@@ -117,6 +128,7 @@ create_at_once() { create_all; }
 # drop_all deletes the snapshots that $answers says were made.
 drop_all() { for_each drop_one; }
 
+# Reads: answers item.
 drop_one() {
 	case $newline$answers in *"${newline}ok $item "*) ;; *) return ;; esac
 	problem=$(delete_one) || refuse other "it is not of one instant with the others, and could not be deleted, so delete it: ${problem#fail * * }"
@@ -132,6 +144,7 @@ delete_one() {
 	ok
 }
 
+# Reads: present_identity present_size.
 clone_volume() {
 	enter
 	check_no_swap

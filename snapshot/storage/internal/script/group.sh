@@ -9,27 +9,28 @@
 pause_lock=/etc/pve/priv/lock/kubepve-pause
 
 # create_group answers for every item, and keeps all the snapshots or none.
-# Sets $answers.
+# Reads: expected max_pause pause_lock vm watchdog. Sets: answers.
 create_group() {
 	if [ -z "$vm" ]; then
 		answers=$(on_each_storage create_at_once)
 	else
 		lock_pauses
-		answers=$({ while_paused 8>&1 >&7 | setsid sh -c "$watchdog" watchdog "$vm" "$max_pause" "$pause_lock"; } 7>&1)
+		answers=$({ while_paused 8>&1 >&7 | setsid /bin/sh -c "$watchdog" watchdog "$vm" "$max_pause" "$pause_lock"; } 7>&1)
 	fi
 	[ "$(printf '%s\n' "$answers" | grep -c '^ok ')" = "$expected" ] || on_each_storage drop_all
 	printf '%s\n' "$answers"
 }
 
 # on_each_storage FUNCTION sets $step.
+# Reads: storages.
 on_each_storage() {
-	# shellcheck disable=SC2034 # $storages reads it.
 	step=$1
 	eval "$storages"
 }
 
 # lock_pauses waits until no other run has a VM paused, on any host. The
 # watchdog unlocks.
+# Reads: pause_lock vm.
 lock_pauses() {
 	try mkdir "${pause_lock%/*}"
 	for _ in $(seq 600); do
@@ -44,7 +45,7 @@ lock_pauses() {
 
 # while_paused takes the snapshots, and tells the watchdog on descriptor 8 how
 # far it has come. A VM that stands still already is left to whoever stopped it.
-# Sets $found and $still.
+# Reads: vm.
 while_paused() {
 	check_vm
 	run qm status "$vm"
@@ -68,7 +69,8 @@ while_paused() {
 }
 
 # check_vm fails unless the VM is on this host, has the disks, and may be paused.
-# Proxmox allows a pause during a backup. Sets $vm_lock.
+# Proxmox allows a pause during a backup.
+# Reads: disks vm.
 check_vm() {
 	try qm config "$vm" --current 1 || fail needs-quiesce "VM $vm cannot be paused on this host ($out)"
 	for disk in $disks; do

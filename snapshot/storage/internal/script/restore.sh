@@ -22,6 +22,7 @@ check_room() { :; }
 keep() { :; }
 rescue() { :; }
 
+# Reads: epoch id seen_epoch seen_identity state. Sets: identity.
 check_epoch() {
 	read_entry "$id"
 	[ "$state" != finished ] || fail finished "restore $id can be taken back only by restoring its undo copy"
@@ -30,6 +31,7 @@ check_epoch() {
 }
 
 # raise_epoch shuts out every earlier run.
+# Reads: epoch seen_epoch state.
 raise_epoch() {
 	if [ "$state" = new ]; then
 		note prepared
@@ -39,6 +41,7 @@ raise_epoch() {
 }
 
 # resume leaves $state swapped, or else has looked at a volume that is ours.
+# Reads: id identity position present_identity state.
 resume() {
 	check_epoch
 	case $state in aborted | reversed) fail aborted "restore $id is closed; start a new one" ;; esac
@@ -55,6 +58,7 @@ resume() {
 	esac
 }
 
+# Reads: others. Sets: others.
 finish() {
 	seal
 	# Restores that were prepared and abandoned are void now. On a storage that
@@ -66,6 +70,7 @@ finish() {
 	note swapped
 }
 
+# Reads: position state.
 prepare() {
 	enter
 	resume
@@ -78,6 +83,7 @@ swap() {
 	swap_locked
 }
 
+# Reads: position present_size source_size state. Sets: size.
 swap_locked() {
 	resume
 	if [ "$state" != swapped ]; then
@@ -98,6 +104,7 @@ swap_locked() {
 
 # A failed exchange should not leave the volume away until somebody comes. If
 # putting it back fails too, the ledger still says "swapping".
+# Reads: position.
 exchange_or_put_back() {
 	failure=$(exchange) && return
 	(look; [ "$position" = after ] || leave_swap) >/dev/null
@@ -105,12 +112,14 @@ exchange_or_put_back() {
 	exit 1
 }
 
+# Reads: position state.
 leave_swap() {
 	[ "$position" != between ] || put_back
 	[ "$state" != swapping ] || note prepared
 }
 
-# close_restore makes a swap final. Reads $id.
+# close_restore makes a swap final.
+# Reads: id seen_epoch seen_identity state. Sets: epoch identity.
 close_restore() {
 	enter
 	read_entry "$id"
@@ -123,6 +132,7 @@ close_restore() {
 
 # recall answers with the state and the epoch of restore $id. A swap that a
 # later one has followed is final too.
+# Reads: id ledger seen_epoch state. Sets: state.
 recall() {
 	load_ledger
 	read_entry "$id"
@@ -132,6 +142,7 @@ recall() {
 	ok "$state" "$seen_epoch"
 }
 
+# Reads: state.
 abort() {
 	enter
 	halt
@@ -139,6 +150,7 @@ abort() {
 }
 
 # discard halts the restore and its way back, and swaps neither way.
+# Reads: state.
 discard() {
 	enter
 	halt
@@ -147,6 +159,7 @@ discard() {
 }
 
 # halt leaves $state aborted, unless the swap has happened.
+# Reads: position state.
 halt() {
 	check_epoch
 	case $state in
@@ -170,6 +183,7 @@ halt() {
 
 # reverse undoes a finished swap with a second restore, from the undo copy. The
 # volume may have been written to since, and that is kept too.
+# Reads: state.
 reverse() {
 	look
 	if [ "$state" = swapped ]; then
@@ -182,6 +196,7 @@ reverse() {
 	swap_locked
 }
 
+# Reads: state.
 prepare_abort() {
 	enter
 	check_epoch
@@ -193,12 +208,14 @@ prepare_abort() {
 	ok
 }
 
+# Reads: present_identity.
 stage_reverse() {
 	[ -n "$present_identity" ] || no_volume
 	check_no_swap
 	(turn_back; look; stage; check_room) || exit
 }
 
+# Reads: present_identity reverse_id reverse_record reverse_staged reverse_undo undo. Sets: id identity record source staged undo.
 turn_back() {
 	source=$undo identity=$present_identity
 	id=$reverse_id undo=$reverse_undo staged=$reverse_staged record=$reverse_record

@@ -11,6 +11,7 @@ vm=$1 max_pause=$2 lock=$3
 
 # resume sets $complaint. It skips a lock only for a VM that is plainly paused:
 # one that a migration has stopped must stay so.
+# Reads: vm.
 resume() {
 	for _ in $(seq 30); do
 		complaint=$(qm resume "$vm" 2>&1) && return

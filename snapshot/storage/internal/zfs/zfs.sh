@@ -11,6 +11,7 @@
 #
 # A snapshot is "deleted" when it stays only for the sake of a clone. A
 # retired dataset is "sealed" once its undo copy holds all its contents.
+# Reads: parent. Sets: table.
 list() {
 	properties=type,guid,createtxg,volsize,refquota,refreservation,origin,defer_destroy
 	run zfs get -Hp -d 2 -o name,property,value "$properties,kubepve:size,kubepve:record,kubepve:sealed" "$parent"
@@ -35,6 +36,7 @@ list() {
 	table=$out
 }
 
+# Reads: parent table volume.
 in_table() {
 	run awk -F '|' -v OFS='|' -v parent="$parent" -v volume="${volume-}" "$@" <<-TABLE
 		$table
@@ -47,6 +49,7 @@ row() { find_row '$1 == name' "$1"; }
 # snapshot_row VOLUME@SNAPSHOT does the same for a snapshot, wherever it is.
 snapshot_row() { find_row '$2 "@" $3 == name && !$7' "$1"; }
 
+# Sets: zfs_guid zfs_path zfs_reservation zfs_size zfs_type.
 find_row() {
 	in_table -v name="$2" "$1"' { print parent "/" $1, $4, $5, $8, $9 }'
 	IFS='|' read -r zfs_path zfs_guid zfs_size zfs_reservation zfs_type <<-ROW
@@ -55,7 +58,7 @@ find_row() {
 	[ -n "$zfs_guid" ]
 }
 
-# examine sets $present_identity, $present_size and $holder.
+# Reads: volume zfs_guid zfs_size. Sets: holder present_identity present_size.
 examine() {
 	holder=
 	row "$volume" && locate_data && name_holder
@@ -64,6 +67,7 @@ examine() {
 
 # locate_data sets $data to the device or directory through which the dataset
 # of the last row is used. A device keeps its name when the dataset is renamed.
+# Reads: zfs_path zfs_type. Sets: data.
 locate_data() {
 	if [ "$zfs_type" = volume ]; then
 		run readlink -m "/dev/zvol/$zfs_path"
@@ -73,6 +77,7 @@ locate_data() {
 	data=$out
 }
 
+# Reads: data. Sets: holder user.
 name_holder() {
 	holder=
 	case $data in
@@ -92,16 +97,19 @@ name_holder() {
 	esac
 }
 
+# Reads: why_not_replicated.
 check_not_replicated() {
 	in_table '$2 == volume && $3 ~ /^__replicate_/'
 	[ -z "$out" ] || fail unsupported "$why_not_replicated"
 }
 
+# Reads: parent. Sets: free used.
 free_space() {
 	run zfs get -Hp -o value used,available "$parent"
 	used=${out%"$newline"*} free=${out#*"$newline"}
 }
 
+# Reads: free holder present_identity present_size used volumes. Sets: volume.
 survey() {
 	free_space
 	echo "space $((used + free)) $free 0 true"
@@ -121,12 +129,14 @@ create_all() {
 	for_each create_one
 }
 
+# Reads: object parent present_size record.
 create() {
 	check_create
 	run zfs snapshot -o "kubepve:record=$record" -o "kubepve:size=$present_size" "$parent/$object"
 	ok "$present_size" "$parent/$object"
 }
 
+# Reads: must_be_closed object volume zfs_path zfs_size. Sets: present_size.
 check_create() {
 	row "$volume" || no_volume
 	present_size=$zfs_size
@@ -151,8 +161,10 @@ check_one() {
 	check_create
 }
 
+# Reads: object parent.
 print_object() { echo "$parent/$object"; }
 
+# Reads: object parent record volume zfs_size.
 add_record() {
 	row "$volume"
 	if ! try zfs set "kubepve:size=$zfs_size" "$parent/$object" || ! try zfs set "kubepve:record=$record" "$parent/$object"; then
@@ -162,6 +174,7 @@ add_record() {
 	ok "$zfs_size" "$parent/$object"
 }
 
+# Reads: object zfs_path.
 delete() {
 	list
 	# With -d, a snapshot that a clone rests on goes when the clone does.
@@ -170,6 +183,7 @@ delete() {
 }
 
 # destroy DATASET [OPTION] waits for udev, which opens each zvol that appears or changes.
+# Reads: parent.
 destroy() {
 	for _ in 1 2 3 4 5; do
 		try zfs destroy ${2:+"$2"} "$parent/$1" && return
@@ -181,6 +195,7 @@ destroy() {
 # tidy frees what the volume's retired datasets hold that no snapshot needs.
 # None of its commands is recursive, so ZFS refuses any that would lose one. A
 # volume that is a clone is promoted once nothing else would depend on it.
+# Reads: parent.
 tidy() {
 	while list && in_table '
 		$6 != "-" { clones[$6]++; clone[$6] = $1 }
@@ -210,6 +225,7 @@ tidy() {
 }
 
 # grow SIZE makes $staged, of which there is a row, at least as large.
+# Reads: parent staged zfs_size zfs_type.
 grow() {
 	if [ "$zfs_type" != volume ]; then
 		[ "$1" = 0 ] || [ "$zfs_size" = "$1" ] || run zfs set "refquota=$1" "$parent/$staged"
@@ -221,6 +237,7 @@ grow() {
 # copy_source SIZE [DATASET] makes $staged a full copy of $source, of at least
 # that size and with the dataset's own properties. The snapshot that arrives with
 # the stream goes last, so a copy that still has it is unfinished.
+# Reads: parent source staged zfs_path zfs_size. Sets: source_path source_size.
 copy_source() {
 	snapshot_row "$source" || no_source
 	source_size=$zfs_size source_path=$zfs_path received=$staged@${source#*@} own_properties=
@@ -252,6 +269,7 @@ copy_source() {
 
 # check_copy fails if a copy of $source_path would fill the pool, or would lose
 # its encryption: a stream is plain, and arrives under the parent's key, if any.
+# Reads: free parent source_path.
 check_copy() {
 	run zfs get -Hp -o property,value all "$source_path"
 	facts=$newline$out$newline
@@ -264,6 +282,7 @@ check_copy() {
 	[ "$needed" -lt "$free" ] || fail no-space "a copy takes $((needed >> 20)) MiB, and $((free >> 20)) MiB are free"
 }
 
+# Reads: parent source_size staged volume wanted_size zfs_guid. Sets: present_identity present_size.
 clone() {
 	list
 	! row "$volume" || fail exists "$parent/$volume is there already"
@@ -281,6 +300,7 @@ send_copy() { zfs send "$1" | zfs receive "$2"; }
 # await_udev waits for udev to point the volume's name at its new device.
 await_udev() { udevadm settle --timeout=30 >/dev/null 2>&1 || :; }
 
+# Reads: id identity present_identity staged volume zfs_guid zfs_reservation. Sets: position reservation retired.
 look() {
 	retired=kubepve-old:$volume:$id position=foreign
 	list
@@ -295,6 +315,7 @@ look() {
 	fi
 }
 
+# Reads: present_size volume.
 stage() {
 	check_not_replicated
 	copy_source "$present_size" "$volume"
@@ -302,6 +323,7 @@ stage() {
 
 # ZFS renames a zvol that is open. Once it is renamed nobody new can find it,
 # so that is the moment to look for a holder.
+# Reads: holder parent position retired size staged volume.
 exchange() {
 	if [ "$position" = between ]; then
 		copy_source "$size" "$retired"
@@ -319,11 +341,13 @@ exchange() {
 	run zfs rename "$parent/$staged" "$parent/$volume"
 }
 
+# Reads: parent retired volume.
 put_back() {
 	run zfs rename "$parent/$retired" "$parent/$volume"
 	await_udev
 }
 
+# Reads: parent record reservation retired undo zfs_size.
 seal() {
 	# Writes through a link that udev has yet to move must not succeed.
 	run zfs set readonly=on "$parent/$retired"
@@ -340,10 +364,12 @@ seal() {
 
 # Where the pool has no room for the reservation, the volume is left sparse,
 # which is better than leaving it unrestored.
+# Reads: parent reservation retired volume.
 move_reservation() {
 	try zfs set "refreservation=$reservation" "$parent/$volume"
 	run zfs set refreservation=none "$parent/$retired"
 	try zfs set "refreservation=$reservation" "$parent/$volume" || :
 }
 
+# Reads: staged.
 unstage() { ! row "$staged" || destroy "$staged" -r; }
