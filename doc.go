@@ -9,9 +9,11 @@
 //   - cluster/existing installs the CSI driver on a cluster that something else made.
 //   - cluster/starter writes a first file, and cluster/addons works out the add-ons' values.
 //   - snapshot takes, prunes and restores snapshots of claims. It reaches hosts
-//     through snapshot/host, and their volumes through snapshot/storage. What it
+//     through snapshot/host and their volumes through snapshot/storage, and
+//     snapshot/retention decides what a prune keeps. What it
 //     needs in a cluster is installed by snapshot/fence, or written by snapshot/manifests.
 //   - audit follows each claim to its disk, and finds what is wrong.
+//   - topology is the join that they share: Node to VM, and claim to disk to host.
 //
 // Each of these is useful alone, and imports none of the others:
 //

@@ -22,19 +22,30 @@ func TestTheImportGraph(t *testing.T) {
 	}
 
 	simulators := []string{"proxmox/proxmoxtest", "talos/talostest", "test"}
-	above := []string{"cluster", "audit", "snapshot", "cmd"}
-	for name, forbidden := range map[string][]string{
-		"placement":        slices.Concat(above, []string{"proxmox", "talos", "csi", "net", "os/exec", "github.com", "golang.org", "k8s.io"}),
-		"proxmox":          slices.Concat(above, simulators, []string{"placement", "talos", "csi", "k8s.io"}),
-		"talos":            slices.Concat(above, simulators, []string{"placement", "proxmox", "csi"}),
-		"csi":              slices.Concat(above, simulators, []string{"placement", "proxmox", "talos", "helm.sh"}),
-		"snapshot":         slices.Concat(simulators, []string{"cluster", "audit", "placement", "talos", "cmd", "helm.sh"}),
-		"audit":            slices.Concat(simulators, []string{"cluster", "talos", "cmd", "helm.sh"}),
-		"cluster":          slices.Concat(simulators, []string{"audit", "cmd"}),
-		"cmd/kubectl-pve":  simulators,
-		"cmd/kustomize-fn": slices.Concat(simulators, []string{"proxmox"}),
-	} {
-		if len(imports[name]) == 0 {
+	above := []string{"cluster", "audit", "snapshot", "topology", "cmd"}
+	rules := map[string][]string{
+		"placement":                slices.Concat(above, []string{"proxmox", "talos", "csi", "net", "os/exec", "github.com", "golang.org", "k8s.io"}),
+		"proxmox":                  slices.Concat(above, simulators, []string{"placement", "talos", "csi", "k8s.io"}),
+		"talos":                    slices.Concat(above, simulators, []string{"placement", "proxmox", "csi"}),
+		"csi":                      slices.Concat(above, simulators, []string{"placement", "proxmox", "talos", "helm.sh"}),
+		"topology":                 slices.Concat(simulators, []string{"cluster", "audit", "snapshot", "placement", "talos", "cmd"}),
+		"cluster/internal/plan":    {"cluster/internal/observe", "cluster/internal/nodeops", "cluster/internal/services", "cluster/internal/dns", "cluster/internal/pve"},
+		"cluster/internal/observe": {"cluster/internal/plan", "cluster/internal/nodeops"},
+		"cluster/internal/nodeops": {"cluster/internal/plan"},
+		"snapshot":                 slices.Concat(simulators, []string{"cluster", "audit", "placement", "talos", "cmd", "helm.sh"}),
+		"audit":                    slices.Concat(simulators, []string{"cluster", "talos", "cmd", "helm.sh"}),
+		"cluster":                  slices.Concat(simulators, []string{"audit", "cmd"}),
+		"cmd/kubectl-pve":          simulators,
+		"cmd/kustomize-fn":         slices.Concat(simulators, []string{"proxmox"}),
+	}
+	for name := range imports {
+		// Only chart reaches up, for the add-ons that both cluster and the function render.
+		if strings.HasPrefix(name, "internal/") && name != "internal/chart" {
+			rules[name] = slices.Concat(above, simulators)
+		}
+	}
+	for name, forbidden := range rules {
+		if _, found := imports[name]; !found {
 			t.Errorf("there is no package %s", name)
 		}
 		for _, dependency := range imports[name] {

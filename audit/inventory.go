@@ -156,11 +156,12 @@ type trail struct {
 func (s *survey) trails(report *Report) []trail {
 	ofClaim, ofVolume, ofNode := map[string][]Finding{}, map[*volume][]Finding{}, map[*node][]Finding{}
 	for _, f := range report.Findings {
-		if f.link == LinkClaim {
+		switch {
+		case f.link == LinkClaim:
 			ofClaim[f.Subject] = append(ofClaim[f.Subject], f)
-		} else if f.volume != nil {
+		case f.volume != nil:
 			ofVolume[f.volume] = append(ofVolume[f.volume], f)
-		} else if f.node != nil {
+		case f.node != nil:
 			ofNode[f.node] = append(ofNode[f.node], f)
 		}
 	}

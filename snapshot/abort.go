@@ -34,7 +34,7 @@ func (c *Client) PlanAbort(ctx context.Context, selection Selection, opts StopOp
 	}
 	return s.completeRestore(ctx, plan, offline.Request{Abort: true}, members, func(m *member) bool {
 		spec := m.Journal.Spec
-		untouched := spec.Phase == journal.Working && !spec.SwapBack && !mayHaveSwapped(m.Member, m.pool.report)
+		untouched := spec.Phase == journal.Working && !spec.SwapBack && !mayHaveSwapped(m.Member, m.store.report)
 		return spec.Operation == journal.Restore && m.MayBeChanged() && !untouched
 	}, opts)
 }
@@ -74,8 +74,8 @@ func (s *survey) interrupted(ctx context.Context, claims []string) ([]*member, e
 	volumes, problems := s.locateAll(claims)
 	s.inspect(ctx)
 	for _, v := range volumes {
-		problems = append(problems, v.pool.err)
-		if id := v.pool.report.Interrupted[v.handle.Disk]; id != "" {
+		problems = append(problems, v.store.err)
+		if id := v.store.report.Interrupted[v.handle.Disk]; id != "" {
 			m := s.draft(v, journal.Spec{ID: id, Operation: journal.Restore, Claims: []string{v.key}})
 			// The lost journal's epoch is unknown, so this one outranks any.
 			m.Journal.Spec.Epoch, m.Journal.Spec.Aborting, m.Journal.Spec.Identity = math.MaxInt32, true, ""

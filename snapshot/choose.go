@@ -42,19 +42,19 @@ func (o RestoreOptions) accepts(s storage.Snapshot) bool {
 }
 
 // checkChoosable refuses to choose by age among snapshots that cannot all be read.
-func (o RestoreOptions) checkChoosable(p *pool) error {
+func (o RestoreOptions) checkChoosable(p *store) error {
 	if err := p.newerFormat(); err != nil && o.Snapshot == "" {
 		return fmt.Errorf("%w; that may be the snapshot you mean, so choose one by its name", err)
 	}
 	return nil
 }
 
-// explainNotFound keeps a snapshot that is only unreadable from passing for lost.
+// explainNotFound keeps a snapshot that is only unreadable from being reported as lost.
 func (s *survey) explainNotFound(notFound error) error {
 	if !errors.Is(notFound, ErrNotFound) {
 		return notFound
 	}
-	for _, p := range s.sortedPools() {
+	for _, p := range s.sortedStores() {
 		if err := p.newerFormat(); err != nil {
 			return fmt.Errorf("%w\n%w; that may be the snapshot you mean", notFound, err)
 		}

@@ -20,7 +20,7 @@ import (
 	"github.com/kubepve/kubepve/snapshot/internal/workload"
 )
 
-// Hosts runs commands on Proxmox hosts by name. A [*host.Pool] is one.
+// Hosts runs commands on Proxmox hosts by name. A [*host.Connections] is one.
 type Hosts interface {
 	Host(name string) host.Runner
 }

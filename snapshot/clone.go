@@ -73,8 +73,8 @@ func (s *survey) planRestoreToNewClaim(ctx context.Context, opts RestoreOptions,
 	if err != nil {
 		return nil, err
 	}
-	if err := source.pool.report.Space.Check(DefaultMinFree); err != nil {
-		s.warn("storage %s: %v", source.pool, err)
+	if err := source.store.report.Space.Check(DefaultMinFree); err != nil {
+		s.warn("storage %s: %v", source.store, err)
 	}
 
 	claim := begun
@@ -85,7 +85,7 @@ func (s *survey) planRestoreToNewClaim(ctx context.Context, opts RestoreOptions,
 		claim.Spec.VolumeName, claim.Spec.StorageClassName = "pvc-"+string(uuid.NewUUID()), &pv.Spec.StorageClassName
 		claim.Spec.AccessModes, claim.Spec.VolumeMode = pv.Spec.AccessModes, pv.Spec.VolumeMode
 	}
-	handle := s.handle(source.pool, source.stored.Volume).ForPV(claim.Spec.VolumeName, s.ownerVMID(ctx))
+	handle := s.handle(source.store, source.stored.Volume).ForPV(claim.Spec.VolumeName, s.ownerVMID(ctx))
 	if made := s.volumes[claim.Spec.VolumeName]; made != nil {
 		if handle, err = csi.HandleOf(made); err != nil {
 			return nil, err
@@ -129,8 +129,8 @@ func (s *survey) chooseAnywhere(ctx context.Context, claim, handle string, opts 
 	for _, one := range found {
 		candidates = append(candidates, one.stored)
 	}
-	for _, p := range s.sortedPools() {
-		heldTheClaim := len(p.disks) > 0 || slices.ContainsFunc(found, func(one located) bool { return one.pool == p })
+	for _, p := range s.sortedStores() {
+		heldTheClaim := len(p.disks) > 0 || slices.ContainsFunc(found, func(one located) bool { return one.store == p })
 		if err := opts.checkChoosable(p); err != nil && heldTheClaim {
 			return located{}, err
 		}
@@ -168,7 +168,7 @@ func (c *Client) fill(ctx context.Context, clone *clone, claim *corev1.Persisten
 	subject := key(claim.Namespace, claim.Name)
 	c.onEvent.In(StepCopy).Report(subject, progress.Working, "copying snapshot %s", clone.source.Name)
 	// The disk's name is the claim's own, and appears only when it is whole.
-	if _, err := clone.source.pool.store.Clone(ctx, clone.source.stored, clone.disk, clone.source.Size); err != nil && !errors.Is(err, storage.ErrExists) {
+	if _, err := clone.source.store.ops.Clone(ctx, clone.source.stored, clone.disk, clone.source.Size); err != nil && !errors.Is(err, storage.ErrExists) {
 		return err
 	}
 	pv := clone.pv.DeepCopy()

@@ -168,15 +168,15 @@ func (plan *CreatePlan) check(v *volume, opts CreateOptions) error {
 	if _, taken := v.find(plan.Name); taken {
 		return fmt.Errorf("claim %s: snapshot %s: %w; choose another name", v.key, plan.Name, storage.ErrExists)
 	}
-	space := v.pool.report.Space
+	space := v.store.report.Space
 	if err := space.Check(max(cmp.Or(opts.MinFree, DefaultMinFree), 0)); err != nil {
-		return fmt.Errorf("claim %s: storage %s: %w", v.key, v.pool, err)
+		return fmt.Errorf("claim %s: storage %s: %w", v.key, v.store, err)
 	}
 	if opts.Quiesce {
 		return v.checkCloses("take the snapshot while the pods run, and restore it to a new claim")
 	}
 	if !space.Instant && state.Holder != "" {
-		return fmt.Errorf("claim %s: storage %s: %w", v.key, v.pool, storage.ErrNeedsQuiesce)
+		return fmt.Errorf("claim %s: storage %s: %w", v.key, v.store, storage.ErrNeedsQuiesce)
 	}
 	return nil
 }
@@ -204,7 +204,7 @@ func (c *Client) Create(ctx context.Context, plan *CreatePlan) (CreateResult, er
 }
 
 func (c *Client) take(ctx context.Context, plan *CreatePlan, volumes []*volume, set string) ([]Snapshot, error) {
-	made, err := eachPool(byPool(volumes, func(v *volume) *pool { return v.pool }), func(p *pool, volumes []*volume) ([]storage.Snapshot, error) {
+	made, err := eachStore(byStore(volumes, func(v *volume) *store { return v.store }), func(p *store, volumes []*volume) ([]storage.Snapshot, error) {
 		requests := make([]storage.Request, len(volumes))
 		for i, v := range volumes {
 			c.onEvent.In(StepSnapshot).Report(v.key, progress.Working, "taking snapshot %s", plan.Name)
@@ -213,14 +213,14 @@ func (c *Client) take(ctx context.Context, plan *CreatePlan, volumes []*volume, 
 				Origin: plan.origin(v, set),
 			}
 		}
-		made, err := p.store.Create(ctx, requests...)
+		made, err := p.ops.Create(ctx, requests...)
 		if plan.Consistency == Quiesced {
 			return made, err
 		}
 		kept, torn := c.dropTorn(ctx, p, volumes, made)
 		return kept, errors.Join(err, torn)
 	})
-	return plan.among(volumes, func(p *pool) []storage.Snapshot { return made[p] }), err
+	return plan.among(volumes, func(p *store) []storage.Snapshot { return made[p] }), err
 }
 
 // origin is what the volume's snapshot remembers. Prune goes by it.
@@ -231,12 +231,12 @@ func (plan *CreatePlan) origin(v *volume, set string) storage.Origin {
 }
 
 // among picks out the volumes' snapshots of this set.
-func (plan *CreatePlan) among(volumes []*volume, stored func(*pool) []storage.Snapshot) []Snapshot {
+func (plan *CreatePlan) among(volumes []*volume, stored func(*store) []storage.Snapshot) []Snapshot {
 	snapshots := []Snapshot{}
 	for _, v := range volumes {
-		for _, one := range stored(v.pool) {
+		for _, one := range stored(v.store) {
 			if one.Volume == v.handle.Disk && one.Name == plan.Name {
-				snapshots = append(snapshots, plan.survey.describe(v.key, v.pool, one))
+				snapshots = append(snapshots, plan.survey.describe(v.key, v.store, one))
 			}
 		}
 	}

@@ -84,7 +84,7 @@ func (c *Client) takeGroup(ctx context.Context, plan *CreatePlan, g *group, set 
 	}
 	for _, v := range g.volumes {
 		c.onEvent.In(step).Report(v.key, progress.Working, "%s", doing)
-		request.Members = append(request.Members, storage.Member{Storage: v.pool.store, Request: storage.Request{
+		request.Members = append(request.Members, storage.Member{Storage: v.store.ops, Request: storage.Request{
 			Volume: v.handle.Disk, Name: plan.Name, Closed: !g.open[v], Origin: plan.origin(v, set),
 		}})
 	}
@@ -97,7 +97,7 @@ func (c *Client) takeGroup(ctx context.Context, plan *CreatePlan, g *group, set 
 	}
 	snapshots := make([]Snapshot, len(made))
 	for i, v := range g.volumes {
-		snapshots[i] = plan.survey.describe(v.key, v.pool, made[i])
+		snapshots[i] = plan.survey.describe(v.key, v.store, made[i])
 	}
 	return snapshots, nil
 }
@@ -106,7 +106,7 @@ func (c *Client) takeGroup(ctx context.Context, plan *CreatePlan, g *group, set 
 // moment. The host that copies cannot see a VM on another, so Kubernetes is asked.
 func (c *Client) checkIdle(ctx context.Context, volumes []*volume) map[string]error {
 	volumes = slices.DeleteFunc(slices.Clone(volumes), func(v *volume) bool {
-		return !v.handle.Shared() || v.pool.err != nil || v.pool.report.Space.Instant
+		return !v.handle.Shared() || v.store.err != nil || v.store.report.Space.Instant
 	})
 	users, err := c.usersOf(ctx, volumes)
 	problems := map[string]error{}
@@ -114,7 +114,7 @@ func (c *Client) checkIdle(ctx context.Context, volumes []*volume) map[string]er
 		if err != nil {
 			problems[v.key] = fmt.Errorf("claim %s: cannot tell whether another host uses it: %w", v.key, err)
 		} else if user := users[v.key]; user != "" {
-			problems[v.key] = fmt.Errorf("claim %s: shared storage %s has no reflinks, and %s has the volume: %w", v.key, v.pool.storage, user, storage.ErrNeedsQuiesce)
+			problems[v.key] = fmt.Errorf("claim %s: shared storage %s has no reflinks, and %s has the volume: %w", v.key, v.store.storage, user, storage.ErrNeedsQuiesce)
 		}
 	}
 	return problems
@@ -156,7 +156,7 @@ func (c *Client) usersOf(ctx context.Context, volumes []*volume) (map[string]str
 
 // dropTorn deletes the new copies of volumes that have come into use since the
 // plan. A file's times, which the host checks, can lag behind another host's writes.
-func (c *Client) dropTorn(ctx context.Context, p *pool, volumes []*volume, made []storage.Snapshot) (kept []storage.Snapshot, err error) {
+func (c *Client) dropTorn(ctx context.Context, p *store, volumes []*volume, made []storage.Snapshot) (kept []storage.Snapshot, err error) {
 	inUse := c.checkIdle(ctx, volumes)
 	var torn []storage.Snapshot
 	for _, one := range made {
@@ -166,7 +166,7 @@ func (c *Client) dropTorn(ctx context.Context, p *pool, volumes []*volume, made 
 			kept = append(kept, one)
 		}
 	}
-	if _, deleteErr := p.store.Delete(ctx, torn...); deleteErr != nil {
+	if _, deleteErr := p.ops.Delete(ctx, torn...); deleteErr != nil {
 		err = errors.Join(err, fmt.Errorf("a copy that may be torn is still listed, so delete it: %w", deleteErr))
 	}
 	return kept, err

@@ -133,8 +133,8 @@ func liveClaims(pod *corev1.Pod) (claims []string) {
 
 // atomic reports whether one command of one storage can snapshot the group.
 func (g *group) atomic() bool {
-	first := g.volumes[0].pool
-	return first.store.Atomic() && !slices.ContainsFunc(g.volumes, func(v *volume) bool { return v.pool != first })
+	first := g.volumes[0].store
+	return first.ops.Atomic() && !slices.ContainsFunc(g.volumes, func(v *volume) bool { return v.store != first })
 }
 
 // nodeVM is a VM with its config.
@@ -183,7 +183,7 @@ func (vm nodeVM) has(v *volume) bool {
 // choose decides which host takes the group's snapshots, and which VM it pauses.
 func (g *group) choose(vms []nodeVM) error {
 	if g.atomic() {
-		g.host = g.volumes[0].pool.host
+		g.host = g.volumes[0].store.host
 		for _, v := range g.volumes {
 			g.open[v] = true
 		}
@@ -204,7 +204,7 @@ func (g *group) choose(vms []nodeVM) error {
 			}
 			writer, g.open[v] = vm, true
 		}
-		if !seen && (g.mounted[v] || v.pool.report.Volumes[v.handle.Disk].Holder != "") {
+		if !seen && (g.mounted[v] || v.store.report.Volumes[v.handle.Disk].Holder != "") {
 			return fmt.Errorf("%w: %s is in use, but by no VM that can be read; the token needs VM.Audit on /vms", storage.ErrNeedsQuiesce, v.key)
 		}
 	}
@@ -214,7 +214,7 @@ func (g *group) choose(vms []nodeVM) error {
 			return fmt.Errorf("%w: they are on both %s and %s", storage.ErrNeedsQuiesce, g.host, v.handle.Zone)
 		}
 	}
-	g.host = cmp.Or(g.host, g.volumes[0].pool.host)
+	g.host = cmp.Or(g.host, g.volumes[0].store.host)
 	if len(g.open) < 2 {
 		return nil
 	}

@@ -72,7 +72,7 @@ func (s Snapshot) identity() string {
 type located struct {
 	Snapshot
 	stored storage.Snapshot
-	pool   *pool
+	store *store
 	// pv is nil if the volume is gone.
 	pv *corev1.PersistentVolume
 }
@@ -86,7 +86,7 @@ func (one located) set() string {
 	return one.stored.Set + " " + one.Name
 }
 
-func (s *survey) describe(claim string, p *pool, stored storage.Snapshot) Snapshot {
+func (s *survey) describe(claim string, p *store, stored storage.Snapshot) Snapshot {
 	namespace, name := split(claim)
 	return Snapshot{
 		Namespace: namespace, Claim: name, Name: stored.Name, Kind: stored.Kind, Created: stored.Created,
@@ -96,7 +96,7 @@ func (s *survey) describe(claim string, p *pool, stored storage.Snapshot) Snapsh
 	}
 }
 
-func (s *survey) handle(p *pool, disk string) csi.Handle {
+func (s *survey) handle(p *store, disk string) csi.Handle {
 	return csi.Handle{Region: s.region, Zone: p.zone, Storage: p.storage, Disk: disk}
 }
 
@@ -132,7 +132,7 @@ func (c *Client) Pools(ctx context.Context, selection Selection) ([]Pool, error)
 	}
 	_, problems := s.locateAll(claims)
 	s.inspect(ctx)
-	for _, p := range s.sortedPools() {
+	for _, p := range s.sortedStores() {
 		problems = append(problems, p.err)
 	}
 	return s.room(), errors.Join(problems...)
@@ -146,7 +146,7 @@ type listing struct {
 	// rest of this cluster's.
 	chosen, others []located
 	// unseen are the pools that hold volumes and did not answer.
-	unseen []*pool
+	unseen []*store
 	// unread says which chosen claims' snapshots are missing, and unmatched which
 	// names in the selection are neither a claim nor a snapshot's.
 	unread, unmatched error
@@ -178,7 +178,7 @@ func (s *survey) readSnapshots(ctx context.Context, everyPool bool) (found listi
 		inUse[handle] = true
 	}
 	snapshotted := []string{}
-	for _, p := range s.sortedPools() {
+	for _, p := range s.sortedStores() {
 		if p.err != nil && len(p.disks) > 0 {
 			problems = append(problems, p.err)
 		} else if p.err != nil {
@@ -212,12 +212,12 @@ func (s *survey) readSnapshots(ctx context.Context, everyPool bool) (found listi
 
 // attribute says whose snapshot this is. It belongs to whichever claim has, or
 // last had, its volume; failing that, to the claim that it remembers.
-func (s *survey) attribute(p *pool, stored storage.Snapshot, pv *corev1.PersistentVolume) (one located, ours bool) {
+func (s *survey) attribute(p *store, stored storage.Snapshot, pv *corev1.PersistentVolume) (one located, ours bool) {
 	claim, ours := key(stored.Namespace, stored.Claim), stored.Cluster == s.clusterID
 	if pv != nil && pv.Spec.ClaimRef != nil {
 		claim, ours = key(pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name), true
 	}
-	one = located{Snapshot: s.describe(claim, p, stored), stored: stored, pool: p, pv: pv}
+	one = located{Snapshot: s.describe(claim, p, stored), stored: stored, store: p, pv: pv}
 	if scope := s.selection.scope(); scope == "" || scope == one.Namespace {
 		one.Orphaned = pv == nil || s.volumeOf(s.claims[claim]) != pv
 	} else {
@@ -257,12 +257,12 @@ func (s *survey) addEveryPool(ctx context.Context, volumes map[csi.Handle]*corev
 			continue
 		}
 		if config.Shared {
-			_, _ = s.pool("", config.Name, "")
+			_, _ = s.store("", config.Name, "")
 			continue
 		}
 		for _, host := range s.hosts {
 			if config.OnHost(host.Name) {
-				_, _ = s.pool(host.Name, config.Name, "")
+				_, _ = s.store(host.Name, config.Name, "")
 			}
 		}
 	}

@@ -21,7 +21,7 @@ type member struct {
 }
 
 func (s *survey) member(v *volume, j *journal.Journal) *member {
-	m := &offline.Member{Journal: j, Handle: v.handle, Store: v.pool.store, Gone: v.gone(), Claim: v.claim}
+	m := &offline.Member{Journal: j, Handle: v.handle, Store: v.store.ops, Gone: v.gone(), Claim: v.claim}
 	return &member{v, m}
 }
 
@@ -33,8 +33,8 @@ func newID() string { return strings.ToLower(rand.Text()[:12]) }
 func (s *survey) draft(v *volume, shared journal.Spec) *member {
 	j := &journal.Journal{Spec: journal.Spec{
 		ID: shared.ID, Operation: shared.Operation, Choice: shared.Choice, Schedule: shared.Schedule, Snapshot: shared.Snapshot, Claims: shared.Claims,
-		Phase: journal.Preparing, PersistentVolume: v.pv.Name, Handle: v.handle.String(), Host: v.pool.host,
-		Identity: v.pool.report.Volumes[v.handle.Disk].Identity,
+		Phase: journal.Preparing, PersistentVolume: v.pv.Name, Handle: v.handle.String(), Host: v.store.host,
+		Identity: v.store.report.Volumes[v.handle.Disk].Identity,
 	}}
 	j.Namespace, j.Name = split(v.key)
 	if replaced := s.journals[v.key]; replaced != nil {

@@ -73,7 +73,7 @@ func (s *survey) volumeLike(ctx context.Context, source located) (*corev1.Persis
 	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": csi.DriverName}}}
 	if source.pv != nil {
 		pv.Spec = *source.pv.Spec.DeepCopy()
-		pv.Spec.VolumeAttributesClassName, pv.Spec.NodeAffinity = nil, cmp.Or(pv.Spec.NodeAffinity, s.affinity(source.pool))
+		pv.Spec.VolumeAttributesClassName, pv.Spec.NodeAffinity = nil, cmp.Or(pv.Spec.NodeAffinity, s.affinity(source.store))
 		// These have the driver enlarge a disk that it had copied itself.
 		delete(pv.Spec.CSI.VolumeAttributes, "resizeRequired")
 		delete(pv.Spec.CSI.VolumeAttributes, "resizeSizeBytes")
@@ -85,7 +85,7 @@ func (s *survey) volumeLike(ctx context.Context, source located) (*corev1.Persis
 		StorageClassName:              remembered[keyClass],
 		AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-		NodeAffinity:                  s.affinity(source.pool),
+		NodeAffinity:                  s.affinity(source.store),
 		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
 			Driver:              csi.DriverName,
 			FSType:              remembered[keyFSType],
@@ -113,12 +113,12 @@ func (s *survey) volumeLike(ctx context.Context, source located) (*corev1.Persis
 			pv.Spec.PersistentVolumeReclaimPolicy = *class.ReclaimPolicy
 		}
 	}
-	attributes[csi.ParamStorage] = source.pool.storage
+	attributes[csi.ParamStorage] = source.store.storage
 	return pv, nil
 }
 
 // affinity keeps pods to the hosts that have the pool.
-func (s *survey) affinity(p *pool) *corev1.VolumeNodeAffinity {
+func (s *survey) affinity(p *store) *corev1.VolumeNodeAffinity {
 	zones := []string{p.zone}
 	if p.zone == "" {
 		zones = slices.Clone(p.sharedBy)

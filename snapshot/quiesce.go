@@ -102,7 +102,7 @@ func (q *quiescing) Prepare(ctx context.Context, r *offline.Run) (stop bool, err
 		return false, err
 	}
 	for _, m := range begun {
-		q.taken = append(q.taken, q.plan.among(q.volumes(m), func(*pool) []storage.Snapshot { return m.Report.Snapshots })...)
+		q.taken = append(q.taken, q.plan.among(q.volumes(m), func(*store) []storage.Snapshot { return m.Report.Snapshots })...)
 	}
 	missing := q.missing(r)
 	if len(missing) > 0 && slices.ContainsFunc(r.Members, (*offline.Member).Released) {

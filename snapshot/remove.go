@@ -136,7 +136,7 @@ func (c *Client) planDelete(ctx context.Context, selection Selection, name strin
 			return nil, fmt.Errorf("%s is an undo copy of the volume that %s has now, which only prune removes, by a rule for undo copies", name, one.key())
 		}
 		problems = append(problems, s.checkUnneeded(one))
-		if len(one.pool.snapshots[one.stored.Volume]) == 1 {
+		if len(one.store.snapshots[one.stored.Volume]) == 1 {
 			s.warn("%s is the last snapshot of %s", name, one.key())
 		}
 		if i := slices.IndexFunc(found.others, func(other located) bool { return one.set() != "" && other.set() == one.set() }); i >= 0 {
@@ -232,15 +232,15 @@ func (c *Client) Remove(ctx context.Context, plan *RemovePlan) ([]Snapshot, erro
 		}
 	}
 
-	gone, err := eachPool(byPool(plan.targets, func(one located) *pool { return one.pool }), func(p *pool, targets []located) ([]storage.Snapshot, error) {
+	gone, err := eachStore(byStore(plan.targets, func(one located) *store { return one.store }), func(p *store, targets []located) ([]storage.Snapshot, error) {
 		stored := make([]storage.Snapshot, len(targets))
 		for i, one := range targets {
 			stored[i] = one.stored
 		}
-		return p.store.Delete(ctx, stored...)
+		return p.ops.Delete(ctx, stored...)
 	})
 	for _, one := range plan.targets {
-		if hasSnapshot(gone[one.pool], one.stored.Volume, one.Name) {
+		if hasSnapshot(gone[one.store], one.stored.Volume, one.Name) {
 			removed = append(removed, one.Snapshot)
 		}
 	}

@@ -155,7 +155,7 @@ func (s *survey) outdated(ctx context.Context, members []*member) bool {
 	all := true
 	for _, m := range members {
 		spec := &m.Journal.Spec
-		if m.Journal.UID == "" || spec.Operation != journal.Restore || m.Gone || m.pool.err != nil {
+		if m.Journal.UID == "" || spec.Operation != journal.Restore || m.Gone || m.store.err != nil {
 			return false
 		}
 		host, err := m.Store.Progress(ctx, storage.Restore{ID: spec.ID, Epoch: spec.Epoch, Volume: m.handle.Disk})
@@ -246,7 +246,7 @@ func (c *Client) checkStillMeant(members []*member, opts RestoreOptions) error {
 	}
 	candidates := map[string][]storage.Snapshot{}
 	for _, m := range members {
-		if err := cmp.Or(m.pool.err, opts.checkChoosable(m.pool)); err != nil {
+		if err := cmp.Or(m.store.err, opts.checkChoosable(m.store)); err != nil {
 			return fmt.Errorf("claim %s: cannot tell whether the latest snapshot is still %s: %w\nTo finish that restore: %s", m.key, j.Spec.Snapshot, err, c.operationOf(j).FinishCommand)
 		}
 		candidates[m.key] = m.snapshots()
@@ -264,7 +264,7 @@ func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOp
 	candidates := map[string][]storage.Snapshot{}
 	for _, v := range volumes {
 		_, err := v.state()
-		err = cmp.Or(err, v.checkCloses("restore to a new claim"), opts.checkChoosable(v.pool))
+		err = cmp.Or(err, v.checkCloses("restore to a new claim"), opts.checkChoosable(v.store))
 		problems, candidates[v.key] = append(problems, err), v.snapshots()
 	}
 	if err := errors.Join(problems...); err != nil {
@@ -286,8 +286,8 @@ func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOp
 			return nil, s.client.busy(j)
 		}
 		members[i] = s.draft(v, shared)
-		if err := v.pool.report.Space.Check(DefaultMinFree); err != nil {
-			s.warn("storage %s: %v", v.pool, err)
+		if err := v.store.report.Space.Check(DefaultMinFree); err != nil {
+			s.warn("storage %s: %v", v.store, err)
 		}
 	}
 	return members, nil
@@ -303,8 +303,8 @@ func (s *survey) describeMembers(members []*member) []RestoreVolume {
 		from, _ := m.find(spec.Snapshot)
 		from.Name, from.Volume = spec.Snapshot, m.handle.Disk
 		volumes[i] = RestoreVolume{
-			Namespace: m.Journal.Namespace, Claim: m.Journal.Name, From: s.describe(m.key, m.pool, from),
-			Size: max(m.pool.report.Volumes[m.handle.Disk].Size, from.Size), Deleted: m.gone(),
+			Namespace: m.Journal.Namespace, Claim: m.Journal.Name, From: s.describe(m.key, m.store, from),
+			Size: max(m.store.report.Volumes[m.handle.Disk].Size, from.Size), Deleted: m.gone(),
 		}
 	}
 	return volumes

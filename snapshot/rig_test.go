@@ -24,7 +24,7 @@ import (
 type rig struct {
 	sandbox.Shared
 	once  sync.Once
-	hosts *host.Pool
+	hosts *host.Connections
 	err   error
 }
 
@@ -49,7 +49,7 @@ func TestMain(m *testing.M) {
 type lab struct {
 	testing.TB
 	cluster *sandbox.Cluster
-	hosts   *host.Pool
+	hosts   *host.Connections
 	ns      string
 	client  *snapshot.Client
 	// stride has everyStep take only each nth step.

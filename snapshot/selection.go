@@ -123,7 +123,7 @@ func (s *survey) sweep(ctx context.Context, stopsPods bool) (claims []string, un
 		return nil, nil, err
 	}
 	included, excluded := s.unmatched(ctx, nil)
-	unmatched = append(included, excluded...)
+	unmatched = slices.Concat(included, excluded)
 	if s.selection.named() || len(claims) == 0 || stopsPods && len(excluded) > 0 {
 		return claims, nil, errors.Join(unmatched...)
 	}

@@ -34,7 +34,7 @@ type survey struct {
 	storages    []proxmox.Storage
 	hosts       []proxmox.Host
 
-	pools    map[poolKey]*pool
+	stores   map[storeKey]*store
 	warnings []string
 }
 
@@ -46,7 +46,7 @@ type volume struct {
 	claim  *corev1.PersistentVolumeClaim
 	pv     *corev1.PersistentVolume
 	handle csi.Handle
-	pool   *pool
+	store *store
 }
 
 var errOtherRegion = errors.New("another region")
@@ -60,7 +60,7 @@ func (c *Client) survey(ctx context.Context, selection Selection) (*survey, erro
 		claims:   map[string]*corev1.PersistentVolumeClaim{},
 		volumes:  map[string]*corev1.PersistentVolume{},
 		journals: map[string]*journal.Journal{},
-		pools:    map[poolKey]*pool{},
+		stores:   map[storeKey]*store{},
 	}
 	var reads errgroup.Group
 	reads.Go(func() (err error) { s.clusterID, err = c.clusterID(ctx); return err })
@@ -151,12 +151,12 @@ func (s *survey) locateHandle(claim string, pv *corev1.PersistentVolume, handle 
 		return nil, fmt.Errorf("claim %s is in %w, %q, and this Proxmox cluster is %q; connect to that region instead",
 			claim, errOtherRegion, handle.Region, s.region)
 	}
-	p, err := s.pool(handle.Zone, handle.Storage, sharedHost)
+	p, err := s.store(handle.Zone, handle.Storage, sharedHost)
 	if err != nil {
 		return nil, fmt.Errorf("claim %s: %w", claim, err)
 	}
 	p.disks = append(p.disks, handle.Disk)
-	v := &volume{client: s.client, key: claim, pv: pv, handle: handle, pool: p}
+	v := &volume{client: s.client, key: claim, pv: pv, handle: handle, store: p}
 	if pv != nil && s.volumeOf(s.claims[claim]) == pv {
 		v.claim = s.claims[claim]
 	}
@@ -184,30 +184,30 @@ func (v *volume) gone() bool { return v.pv == nil }
 
 // state returns what the host said of the volume.
 func (v *volume) state() (storage.Volume, error) {
-	if v.pool.err != nil {
-		return storage.Volume{}, fmt.Errorf("claim %s: %w", v.key, v.pool.err)
+	if v.store.err != nil {
+		return storage.Volume{}, fmt.Errorf("claim %s: %w", v.key, v.store.err)
 	}
-	if id := v.pool.report.Interrupted[v.handle.Disk]; id != "" {
+	if id := v.store.report.Interrupted[v.handle.Disk]; id != "" {
 		return storage.Volume{}, fmt.Errorf("claim %s: %w; repair it with: %s", v.key, storage.ErrInterrupted, v.client.command("restore", []string{v.key}, "--abort"))
 	}
-	state, ok := v.pool.report.Volumes[v.handle.Disk]
+	state, ok := v.store.report.Volumes[v.handle.Disk]
 	if !ok {
-		return state, fmt.Errorf("claim %s: its disk %s on %s: %w", v.key, v.handle.Disk, v.pool, ErrNotFound)
+		return state, fmt.Errorf("claim %s: its disk %s on %s: %w", v.key, v.handle.Disk, v.store, ErrNotFound)
 	}
 	return state, nil
 }
 
 // checkCloses refuses a volume that would stay open after its pods had stopped.
 func (v *volume) checkCloses(instead string) error {
-	if !v.pool.krbd {
+	if !v.store.krbd {
 		return nil
 	}
 	return fmt.Errorf("claim %s: %w: storage %s has krbd set, so Proxmox leaves the image mapped when it is detached, and it is never seen to be closed; %s",
-		v.key, storage.ErrUnsupported, v.pool.storage, instead)
+		v.key, storage.ErrUnsupported, v.store.storage, instead)
 }
 
 // snapshots returns the volume's snapshots, oldest first.
-func (v *volume) snapshots() []storage.Snapshot { return v.pool.snapshots[v.handle.Disk] }
+func (v *volume) snapshots() []storage.Snapshot { return v.store.snapshots[v.handle.Disk] }
 
 func (v *volume) find(name string) (storage.Snapshot, bool) {
 	for _, snapshot := range v.snapshots() {

@@ -96,19 +96,6 @@ func (c Config) ProxyImage() string {
 	return ""
 }
 
-// ClusterNetwork is the part of a config that running pods and Services depend on.
-type ClusterNetwork struct {
-	// Endpoint is the URL of the Kubernetes API, and the issuer of service account tokens.
-	Endpoint                   string
-	PodSubnets, ServiceSubnets []string
-}
-
-// ClusterNetwork returns the config's own, with every patch applied.
-func (c Config) ClusterNetwork() ClusterNetwork {
-	s := c.read().Cluster
-	return ClusterNetwork{s.ControlPlane.Endpoint, slices.Clone(s.Network.PodSubnets), slices.Clone(s.Network.ServiceSubnets)}
-}
-
 // Images returns the Kubernetes images that the config runs, for [Client.Pull].
 func (c Config) Images() []string {
 	s := c.read()

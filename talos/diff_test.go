@@ -59,9 +59,6 @@ func TestDiffIgnoresLayoutButNotAnOrderThatMatters(t *testing.T) {
 func TestADiffSaysWhatItsChangesDisturb(t *testing.T) {
 	t.Parallel()
 	before := must(talos.NewConfig(ours(), everything(v113, true)))
-	equal(t, "network", before.ClusterNetwork(), talos.ClusterNetwork{
-		Endpoint: options(v113, true).Endpoint, PodSubnets: []string{"10.8.0.0/16", "fd00:8::/56"}, ServiceSubnets: []string{"10.9.0.0/16", "fd00:9::/112"},
-	})
 	equal(t, "kube-proxy", []string{before.ProxyImage(), must(talos.NewConfig(ours(), options(v113, true))).ProxyImage()}, []string{"", "registry.k8s.io/kube-proxy:v1.34.3"})
 	for patch, want := range map[string][3]bool{
 		"cluster: {apiServer: {extraArgs: {v: '2'}}}":                                            {true, false, false},

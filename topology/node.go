@@ -87,7 +87,7 @@ func (s Site) Match(node *corev1.Node) (Match, error) {
 	case len(named) == 1 && elsewhere && agrees(named[0]):
 		return Match{named[0], ByUUID, fmt.Errorf("its provider ID is in region %q, not %q", region, s.Region)}, nil
 	case len(named) == 1 && !elsewhere && (agrees(named[0]) || named[0].Unread != nil):
-		return Match{VM: named[0], By: by}, nil
+		return Match{VM: named[0], By: by}, nil //nolint:nilerr // the Node names it, and its Unread says the rest
 	case !names && unread >= 0:
 		return Match{}, fmt.Errorf("VM %d has its name, and cannot be read: %w", sameName[unread].ID, sameName[unread].Unread)
 	case len(sameUUID) > 1:

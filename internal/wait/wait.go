@@ -31,7 +31,7 @@ func (e *TimeoutError) Unwrap() []error { return []error{e.Last, context.Deadlin
 
 type finalError struct{ error }
 
-// Final marks an error that waiting longer cannot cure.
+// Final marks an error that waiting longer cannot fix.
 func Final(err error) error { return finalError{err} }
 
 // Sleep pauses for d, or returns ctx's error if that ends first.

@@ -2,7 +2,7 @@
 //
 // Proxmox has no API call that snapshots a single volume, so snapshots run the
 // storage's own commands. Use this package to say how the hosts are reached,
-// and hand the [Pool] to package snapshot.
+// and hand the [Connections] to package snapshot.
 //
 // A remote host is reached with the ssh program, so whatever "ssh pve1" uses
 // applies: the agent, keys, ~/.ssh/config, jump hosts and known_hosts. Nothing
@@ -32,9 +32,9 @@ type Runner interface {
 	Run(ctx context.Context, script string) ([]byte, error)
 }
 
-// Pool reaches hosts by their Proxmox names, over one connection each.
+// Connections reaches hosts by their Proxmox names, over one connection each.
 // It is safe for concurrent use.
-type Pool struct {
+type Connections struct {
 	settings
 
 	mu      sync.Mutex
@@ -43,9 +43,9 @@ type Pool struct {
 	closed  bool
 }
 
-// New returns a Pool. It connects to a host when that is first used.
-func New(opts ...Option) (*Pool, error) {
-	p := &Pool{settings: settings{addresses: map[string]address{}}, remotes: map[string]*remote{}}
+// New returns connections to hosts. It connects to a host when that is first used.
+func New(opts ...Option) (*Connections, error) {
+	p := &Connections{settings: settings{addresses: map[string]address{}}, remotes: map[string]*remote{}}
 	var problems []error
 	for _, apply := range opts {
 		problems = append(problems, apply(&p.settings))
@@ -57,7 +57,7 @@ func New(opts ...Option) (*Pool, error) {
 }
 
 // Host returns the Runner for the Proxmox host of that name.
-func (p *Pool) Host(name string) Runner {
+func (p *Connections) Host(name string) Runner {
 	if !hostName.MatchString(name) {
 		return refusal{fmt.Errorf("%w on %q: that is not the name of a host", ErrUnreachable, name)}
 	}
@@ -77,7 +77,7 @@ func (p *Pool) Host(name string) Runner {
 }
 
 // Close ends the connections, each when its running scripts have finished.
-func (p *Pool) Close() error {
+func (p *Connections) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true

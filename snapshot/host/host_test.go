@@ -52,7 +52,7 @@ func write(t *testing.T, name, content string) string {
 	return path
 }
 
-func newPool(t *testing.T, options ...host.Option) *host.Pool {
+func newPool(t *testing.T, options ...host.Option) *host.Connections {
 	t.Helper()
 	pool, err := host.New(options...)
 	must(t, err)

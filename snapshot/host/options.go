@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// An Option configures a [Pool]. One that is given an empty string does nothing.
+// An Option configures [Connections]. One that is given an empty string does nothing.
 type Option func(*settings) error
 
 type settings struct {

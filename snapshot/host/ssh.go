@@ -63,7 +63,7 @@ func newRemote(name string, s *settings, socket string) *remote {
 
 // newSocket returns the path for one more shared connection. Sharing only
 // saves time, so where it cannot be had the path is empty.
-func (p *Pool) newSocket() string {
+func (p *Connections) newSocket() string {
 	if !canShareConnections {
 		return ""
 	}

@@ -56,15 +56,15 @@ type Space struct {
 // from 0 to 1, of the data or metadata is free, or if nothing is.
 func (s Space) Check(floor float64) error {
 	for _, room := range []struct {
-		free       float64
-		what, cure string
+		free      float64
+		what, fix string
 	}{
 		{float64(s.Free) / float64(max(s.Total, 1)), words.Size(s.Total), "prune snapshots or extend the storage"},
 		{s.MetadataFree, "the pool's metadata", "prune snapshots or extend the thin pool's metadata"},
 		{s.GroupFree(), "the volume group's metadata area", "keep fewer snapshots, since extending the pool does not help"},
 	} {
 		if room.free <= 0 || room.free < floor {
-			return fmt.Errorf("%w: %.1f%% of %s is free, and the floor is %.4g%%; %s", ErrNoSpace, 100*room.free, room.what, 100*floor, room.cure)
+			return fmt.Errorf("%w: %.1f%% of %s is free, and the floor is %.4g%%; %s", ErrNoSpace, 100*room.free, room.what, 100*floor, room.fix)
 		}
 	}
 	return nil

@@ -68,7 +68,7 @@ func (c *Client) yield(ctx context.Context, live, object *unstructured.Unstructu
 	var managers, paths []string
 	for _, entry := range others {
 		var owned fieldpath.Set
-		if err := owned.FromJSON(bytes.NewReader(entry.FieldsV1.Raw)); err != nil {
+		if err := owned.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes())); err != nil {
 			return nil, "", fmt.Errorf("reading the managers of %s: %w", describe(live), err)
 		}
 		owned.Iterate(func(path fieldpath.Path) {

@@ -41,7 +41,7 @@ func (c *Cluster) wantedCidata(n *state.Node) (state.Cidata, talos.Nocloud, erro
 	}
 	network = network[:6]
 	name := fmt.Sprintf("%s%d-%s%s.iso", c.cidataPrefix(), n.VM.Ref.VMID, network, whole)
-	return state.Cidata{proxmox.ISOVolume(c.File.Proxmox.ISOStorage, name), n.VM.Ref.VMID, network}, data, nil
+	return state.Cidata{Volume: proxmox.ISOVolume(c.File.Proxmox.ISOStorage, name), VMID: n.VM.Ref.VMID, Network: network}, data, nil
 }
 
 // AllCidata lists this cluster's ISOs, those on a shared storage once.
@@ -51,7 +51,7 @@ func (c *Cluster) AllCidata(o *state.Cluster) (all []state.HostedCidata) {
 		for _, volume := range h.Volumes[c.File.Proxmox.ISOStorage] {
 			iso, ours := c.ParseCidata(volume.ID)
 			if ours && (!status.Shared || !slices.ContainsFunc(all, func(seen state.HostedCidata) bool { return seen.Volume == iso.Volume })) {
-				all = append(all, state.HostedCidata{iso, h.Name})
+				all = append(all, state.HostedCidata{Cidata: iso, Host: h.Name})
 			}
 		}
 	}

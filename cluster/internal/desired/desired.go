@@ -40,6 +40,7 @@ type Cluster struct {
 // SecretsPath returns where the secrets bundle is, or is to be.
 func (c *Cluster) SecretsPath() string { return c.Lookup.Path(c.File.Secrets.File) }
 
+// Kubeconfig returns an administrator's kubeconfig.
 func (c *Cluster) Kubeconfig(secrets *talos.Secrets) ([]byte, error) {
 	return secrets.Kubeconfig(talos.KubeconfigOptions{Cluster: c.File.Name, Server: c.File.Kubernetes.Endpoint.URL()})
 }
@@ -65,6 +66,7 @@ func (c *Cluster) MachineConfig(n *state.Node, versions talos.KubernetesVersions
 	})
 }
 
+// Marks returns the labels and taints that a node's Node should have.
 func (c *Cluster) Marks(n *state.Node) kube.Marks {
 	want := n.Want.OnHost(n.Host)
 	// The cloud controller sets these only once, and a VM can be migrated.
@@ -93,6 +95,7 @@ func Placed(n *state.Node) *state.Node {
 // StorageUse is one place where the file names a storage.
 type StorageUse struct{ Storage, Content, Field string }
 
+// StorageUses lists each storage that the file names, with what it must hold.
 func (c *Cluster) StorageUses() []StorageUse {
 	uses := []StorageUse{{c.File.Proxmox.ISOStorage, proxmox.ContentISO, "spec.proxmox.isoStorage"}}
 	if iso := proxmox.VolumeID(c.File.Talos.ISO); iso != "" {

@@ -33,6 +33,7 @@ func takesEffectLive(key, from, to string) bool {
 // driveKey matches the options that hold a volume.
 var driveKey = regexp.MustCompile(`^(virtio|sata|scsi|ide|efidisk|tpmstate)\d+$`)
 
+// DiffVM compares a node's VM, and its cidata, with the file.
 func (c *Cluster) DiffVM(n *state.Node) (state.VMDiff, error) {
 	v, settings := n.VM, c.VMSettings(n.Want)
 	d := state.VMDiff{Set: proxmox.VMOptions{}, Grow: map[string]int64{}, Notes: cmp.Or(strings.TrimSpace(n.Want.Description), v.Notes), Marker: v.Marker}
@@ -111,6 +112,7 @@ func (c *Cluster) compareCidata(n *state.Node, d *state.VMDiff) error {
 	return nil
 }
 
+// DescribeNetwork returns a node's bridges and addresses, for a plan.
 func DescribeNetwork(want *spec.Node) string {
 	var nics []string
 	for _, nic := range want.NICs {

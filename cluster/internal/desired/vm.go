@@ -19,6 +19,7 @@ import (
 // listed without lag, even for a host that is offline, but prove nothing.
 const TagPrefix = "kubepve."
 
+// Tag returns the tag of this cluster's VMs.
 func (c *Cluster) Tag() string { return TagPrefix + c.File.Name }
 
 // VMSettings returns the options that kubepve keeps as the file says.
@@ -59,6 +60,7 @@ func flag(on bool) string {
 	return "0"
 }
 
+// NewMarker returns the marker of a VM that is about to be made.
 func (c *Cluster) NewMarker(want *spec.Node, vmid int, uuid string) marker.Marker {
 	return marker.Marker{
 		ClusterID: c.ID, Cluster: c.File.Name, Region: c.File.Proxmox.Region,
@@ -89,6 +91,7 @@ func digests(settings proxmox.VMOptions) map[string]string {
 	return short
 }
 
+// Digest returns the short hash that a marker records.
 func Digest(data []byte) string {
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:6])

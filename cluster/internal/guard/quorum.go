@@ -37,7 +37,7 @@ func QuorumWithout(commands cmdline.Builder, members []talos.EtcdMember, nodes [
 		return fmt.Errorf("etcd's data would go with %s: add other control planes first", state.Names(leaving))
 	}
 	if healthy <= voters/2 {
-		return fmt.Errorf("without %s, only %d of etcd's %s would be healthy, which is no quorum: mend or remove the unhealthy ones first",
+		return fmt.Errorf("without %s, only %d of etcd's %s would be healthy, which is no quorum: fix or remove the unhealthy ones first",
 			state.Names(leaving), healthy, words.Count(voters, "member"))
 	}
 	return nil

@@ -34,6 +34,7 @@ func (o Etcd) BackUpOnce(ctx context.Context) error {
 	})
 }
 
+// BackUp saves a snapshot of etcd at path or, if that is empty, in the file's backup directory.
 func (o Etcd) BackUp(ctx context.Context, nodes []*state.Node, path string) (Backup, error) {
 	source := lists.Find(state.ControlPlanes(nodes), (*state.Node).EtcdHealthy)
 	if source == nil {

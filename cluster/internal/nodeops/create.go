@@ -72,7 +72,7 @@ func (o VMs) findExisting(ctx context.Context, nodes []*state.Node) (missing []*
 		}
 		return nil
 	})
-	if _, impatient := errors.AsType[*wait.TimeoutError](err); err != nil && !impatient {
+	if _, timedOut := errors.AsType[*wait.TimeoutError](err); err != nil && !timedOut {
 		return nil, err
 	}
 	found := state.Findings{Locate: o.File.Problem}
@@ -101,7 +101,7 @@ func (o VMs) findExisting(ctx context.Context, nodes []*state.Node) (missing []*
 	return missing, nil
 }
 
-// createRound creates VMs in parallel. Failures that another round may cure come back as lost.
+// createRound creates VMs in parallel. Failures that another round may fix come back as lost.
 func (o VMs) createRound(ctx context.Context, missing []*state.Node) (lost, err error) {
 	vmids, err := o.freeVMIDs(ctx, len(missing))
 	if err != nil {

@@ -44,6 +44,7 @@ func (o DNS) Point(ctx context.Context, nodes []*state.Node) error {
 	return nil
 }
 
+// Remove deletes the records that are the cluster's.
 func (o DNS) Remove(ctx context.Context) error {
 	provider, endpoint, err := o.DNSEndpoint()
 	if provider == nil {

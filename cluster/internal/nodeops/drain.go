@@ -12,6 +12,7 @@ import (
 	"github.com/kubepve/kubepve/internal/wait"
 )
 
+// Cordon keeps new pods off a node, and notes whether it was cordoned before.
 func (o Pods) Cordon(ctx context.Context, n *state.Node) error {
 	return wait.For(ctx, o.File.Timeouts.Task.Std(), n.Name()+" to be cordoned", func(ctx context.Context) error { return o.Kube.Cordon(ctx, n.Name()) })
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/kubepve/kubepve/proxmox"
 )
 
-// await probes a node until check is content.
+// await probes a node until check returns nil.
 func (o Health) await(ctx context.Context, n *state.Node, timeout time.Duration, what string, check func(context.Context) error) error {
 	return wait.For(ctx, timeout, what, func(ctx context.Context) error {
 		if err := o.Probe(ctx, n); errors.Is(err, observe.ErrAddressTaken) || errors.Is(err, proxmox.ErrForbidden) {
@@ -39,6 +39,7 @@ func (o Health) awaitBoot(ctx context.Context, n *state.Node, oldBootID string) 
 	})
 }
 
+// AwaitAPI waits until Kubernetes answers, and takes the Lease.
 func (o Health) AwaitAPI(ctx context.Context) error {
 	if o.Lease.Held() {
 		return nil
@@ -63,6 +64,7 @@ func (o Health) AwaitAPI(ctx context.Context) error {
 	return o.Lease.Hold(ctx)
 }
 
+// AwaitReady waits until nodes are Ready, unless there is no pod network yet.
 func (o Health) AwaitReady(ctx context.Context, nodes []*state.Node) error {
 	if !o.Networked || len(nodes) == 0 {
 		return nil
@@ -115,6 +117,7 @@ func (o Health) check(ctx context.Context, n *state.Node) (err error) {
 	return nil
 }
 
+// AwaitHealthy waits for a node's Talos, its Node and, on a control plane, its static pods.
 func (o Health) AwaitHealthy(ctx context.Context, n *state.Node) error {
 	return wait.For(ctx, o.File.Timeouts.Ready.Std(), n.Name()+" to be healthy", func(ctx context.Context) error { return o.check(ctx, n) })
 }
@@ -132,7 +135,7 @@ func (o Health) Gate(ctx context.Context, n *state.Node, reboots bool) error {
 	ask, cancel := context.WithTimeout(ctx, observe.AskTimeout)
 	defer cancel()
 	if o.check(ask, n) != nil {
-		// Its cure must not wait for others that have the same illness, unless etcd would stop.
+		// Do not wait for other unhealthy nodes, since the change may fix them all, unless etcd would stop.
 		if reboots && n.Running && (n.EtcdHealthy() || !state.IsConfigured(n)) && len(state.ControlPlanes(o.Nodes)) > 2 {
 			return o.checkSpare(ctx, n)
 		}

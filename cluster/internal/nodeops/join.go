@@ -78,7 +78,7 @@ func (o Life) boot(ctx context.Context, n *state.Node) error {
 	if err := o.Images.fetch(ctx, n.Host); err != nil {
 		return err
 	}
-	// An edit of the file may be the cure for a node that did not come up.
+	// An edit of the file may fix a node that did not come up.
 	if d, err := o.Want.DiffVM(n); err != nil {
 		return err
 	} else if d.PowerCycle && n.Running {

@@ -27,7 +27,7 @@ func (o *Lease) HoldIfUp(ctx context.Context) error {
 	ask, cancel := context.WithTimeout(ctx, observe.AskTimeout)
 	defer cancel()
 	if o.Kube == nil || o.Kube.Ready(ask) != nil {
-		return nil //nolint:nilerr // there is no Lease to take
+		return nil
 	}
 	return o.Hold(ctx)
 }
@@ -70,6 +70,7 @@ func (o *Lease) Held() bool {
 	return o.lease != nil
 }
 
+// Release frees the Lease, if it is held.
 func (o *Lease) Release(ctx context.Context) {
 	if o.lease != nil {
 		o.lease.Release(ctx)

@@ -15,16 +15,16 @@ import (
 
 // inOrderOfHealth calls do for each node: control planes one at a time, then workers by
 // maxUnavailable. Unhealthy nodes go first, since they are down already and
-// the change may be their cure. After a failure no further node is begun.
+// the change may fix them. After a failure no further node is begun.
 func (o Updates) inOrderOfHealth(ctx context.Context, nodes []*state.Node, do func(context.Context, *state.Node) error) error {
-	sick := lists.Filter(nodes, func(n *state.Node) bool { return o.Health.last(n) != nil })
-	well := lists.Filter(nodes, func(n *state.Node) bool { return !slices.Contains(sick, n) })
+	unhealthy := lists.Filter(nodes, func(n *state.Node) bool { return o.Health.last(n) != nil })
+	healthy := lists.Filter(nodes, func(n *state.Node) bool { return !slices.Contains(unhealthy, n) })
 	return inOrder(ctx,
-		inTurn(state.ControlPlanes(sick), 1, do),
-		inTurn(lists.Filter(sick, (*state.Node).Worker), o.File.Rollout.MaxUnavailable, do),
-		inTurn(state.ControlPlanes(well), 1, do),
+		inTurn(state.ControlPlanes(unhealthy), 1, do),
+		inTurn(lists.Filter(unhealthy, (*state.Node).Worker), o.File.Rollout.MaxUnavailable, do),
+		inTurn(state.ControlPlanes(healthy), 1, do),
 		func(ctx context.Context) error {
-			workers := lists.Filter(well, (*state.Node).Worker)
+			workers := lists.Filter(healthy, (*state.Node).Worker)
 			room, err := o.Health.workerRoom(ctx, workers)
 			if err != nil {
 				return err

@@ -14,6 +14,7 @@ import (
 	"github.com/kubepve/kubepve/talos"
 )
 
+// UpgradeKubernetes moves one part at a time, node by node, after an etcd backup.
 func (o Updates) UpgradeKubernetes(ctx context.Context) error {
 	return o.do(change.Kubernetes, state.KubernetesStep, "upgraded to "+o.File.Kubernetes.Version.Bare(), func() error {
 		if err := o.Etcd.BackUpOnce(ctx); err != nil {

@@ -26,7 +26,7 @@ func isRetryable(err error) bool {
 }
 
 // with proves that a node's VM is still the node's, and then calls do. It
-// does both again for as long as the failure is a passing one.
+// does both again for as long as the error is retryable.
 func (o VMs) with(ctx context.Context, n *state.Node, extra time.Duration, do func(context.Context) error) error {
 	timeout := o.File.Timeouts.Task.Std() + extra
 	limited, cancel := context.WithTimeout(ctx, timeout)
@@ -121,10 +121,10 @@ func (o VMs) reconcile(ctx context.Context, n *state.Node) error {
 	if err != nil || before == state.Media(n.VM.VM, state.CidataSlot) {
 		return err
 	}
-	return o.deleteCidata(ctx, state.HostedCidata{state.Cidata{Volume: before}, n.Host})
+	return o.deleteCidata(ctx, state.HostedCidata{Cidata: state.Cidata{Volume: before}, Host: n.Host})
 }
 
-// validate has Proxmox judge a VM's new options while the VM still runs. It checks
+// validate has Proxmox validate a VM's new options while the VM still runs. It checks
 // their names, values and privileges before the digest, so a wrong one makes a dry run.
 func (o VMs) validate(ctx context.Context, n *state.Node, d state.VMDiff) error {
 	set := maps.Clone(d.Set)
@@ -176,11 +176,11 @@ func (o VMs) Delete(ctx context.Context, n *state.Node) error {
 	if err != nil && !errors.Is(err, observe.ErrGone) && !errors.Is(err, proxmox.ErrNotFound) {
 		return err
 	}
-	return o.deleteCidata(ctx, state.HostedCidata{state.Cidata{Volume: state.Media(n.VM.VM, state.CidataSlot)}, n.Host})
+	return o.deleteCidata(ctx, state.HostedCidata{Cidata: state.Cidata{Volume: state.Media(n.VM.VM, state.CidataSlot)}, Host: n.Host})
 }
 
 // forgetConfig keeps a config that a run sent, and never saw healthy, from
-// passing for a change by hand.
+// being shown as a change by hand.
 func (o VMs) forgetConfig(ctx context.Context, n *state.Node) error {
 	return o.EditMarker(ctx, n, func(m *marker.Marker, _ proxmox.VMOptions) error {
 		m.Config = ""

@@ -49,6 +49,7 @@ func Each[T any](ctx context.Context, items []T, do func(context.Context, T) err
 	return group.Wait()
 }
 
+// UseSecrets makes the Talos and Kubernetes clients.
 func (c *Clients) UseSecrets(secrets *talos.Secrets) error {
 	kubeconfig, err := c.Want.Kubeconfig(secrets)
 	if err != nil {
@@ -62,6 +63,7 @@ func (c *Clients) UseSecrets(secrets *talos.Secrets) error {
 	return err
 }
 
+// Close drops all connections.
 func (c *Clients) Close() {
 	c.PVE.Close()
 	if c.Kube != nil {

@@ -85,7 +85,7 @@ func (c *Clients) findNodeVMs(ctx context.Context, o *state.Cluster) (err error)
 
 	// Somebody may have taken a node's tag off, so all VMs are read before one counts as missing.
 	for _, want := range c.File.Nodes {
-		if !slices.ContainsFunc(o.Ours, func(v *state.VM) bool { return v.ID() == state.ID{want.Pool, want.Index} }) {
+		if !slices.ContainsFunc(o.Ours, func(v *state.VM) bool { return v.ID() == state.ID{Pool: want.Pool, Index: want.Index} }) {
 			if o.Guests, err = c.ReadVMs(ctx, true); err == nil {
 				c.Want.Claim(o.Guests, &o.Found)
 			}
@@ -98,7 +98,7 @@ func (c *Clients) findNodeVMs(ctx context.Context, o *state.Cluster) (err error)
 func (c *Clients) joinNodes(o *state.Cluster) {
 	for i := range c.File.Nodes {
 		want := &c.File.Nodes[i]
-		o.Nodes = append(o.Nodes, &state.Node{ID: state.ID{want.Pool, want.Index}, Want: want})
+		o.Nodes = append(o.Nodes, &state.Node{ID: state.ID{Pool: want.Pool, Index: want.Index}, Want: want})
 	}
 	var winners []*state.VM
 	winners, o.Twins = state.ChooseTwins(o.Ours)
@@ -125,8 +125,8 @@ func (c *Clients) joinNodes(o *state.Cluster) {
 }
 
 // identifyUnread works out which nodes the VMs on offline hosts are, from their
-// Nodes' provider IDs or else their last known names. That is enough to leave
-// them in peace, though not to touch them.
+// Nodes' provider IDs or else their last known names. That is enough to
+// leave them alone, though not to change them.
 func (c *Clients) identifyUnread(o *state.Cluster) {
 	site := topology.Site{Region: c.File.Proxmox.Region}
 	for _, guest := range slices.Concat(o.Unread, o.Silent) {

@@ -54,6 +54,7 @@ func (c *Clients) EndpointAddresses(ctx context.Context, nodes []*state.Node) (a
 	return addresses, unknown
 }
 
+// RecordFields turns the changes to records into the fields of one step.
 func RecordFields(steps []change.Step) (fields []change.Field) {
 	for _, step := range steps {
 		field := change.Field{Path: "record", To: step.Name}

@@ -64,6 +64,7 @@ func (c *Clients) ReadNodes(ctx context.Context, nodes []*state.Node) ([]corev1.
 	return list.Items, nil
 }
 
+// ReadVolumes lists the PersistentVolumes.
 func (c *Clients) ReadVolumes(ctx context.Context) ([]corev1.PersistentVolume, error) {
 	ctx, cancel := context.WithTimeout(ctx, AskTimeout)
 	defer cancel()

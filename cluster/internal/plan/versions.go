@@ -79,7 +79,7 @@ func (p *planner) planKubernetesUpgrade() {
 		return n.Want != nil && p.Diffs[n.ID].Replace == "" && !n.At(marker.New) && (n.Unread != nil || n.Running && n.Talos.State != talos.Configured)
 	})
 	if len(silent) > 0 {
-		p.Refuse("spec.kubernetes.version", "Kubernetes is not upgraded while nodes do not answer (%s): mend, replace or remove them first", state.Names(silent))
+		p.Refuse("spec.kubernetes.version", "Kubernetes is not upgraded while nodes do not answer (%s): fix, replace or remove them first", state.Names(silent))
 	}
 	p.step(step)
 }

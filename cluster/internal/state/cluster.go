@@ -71,6 +71,7 @@ func (o *Cluster) MustRegister(n *Node) bool {
 	return o.KubeErr == nil && n.Talos.Healthy() == nil && (n.Kube == nil || n.Misregistered())
 }
 
+// Node returns the node with a name, or nil.
 func (o *Cluster) Node(name string) *Node {
 	return lists.Find(o.Nodes, func(n *Node) bool { return n.Name() == name })
 }

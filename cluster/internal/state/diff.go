@@ -29,6 +29,7 @@ type Diff struct {
 	Fields []change.Field
 }
 
+// Reboots reports whether making the changes takes the node down.
 func (d Diff) Reboots() bool { return d.VM.PowerCycle || d.Upgrade || d.Changes.Reboot }
 
 // VMDiff is how a VM differs from the file.

@@ -28,6 +28,7 @@ func (f *Findings) Refuse(field, format string, args ...any) {
 	f.Problems = lists.AppendNew(f.Problems, problem)
 }
 
+// Add records an error, if there is one, and each of the problems that it lists.
 func (f *Findings) Add(err error) {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok && errors.As(err, new(*spec.Error)) {
 		for _, err := range joined.Unwrap() {
@@ -40,10 +41,12 @@ func (f *Findings) Add(err error) {
 	}
 }
 
+// Warn records a warning, once.
 func (f *Findings) Warn(format string, args ...any) {
 	f.Warnings = lists.AppendNew(f.Warnings, fmt.Sprintf(format, args...))
 }
 
+// Err returns all that was recorded but the warnings, or nil.
 func (f *Findings) Err() error {
 	if len(f.Problems) == 0 {
 		return errors.Join(f.Others...)
@@ -51,6 +54,7 @@ func (f *Findings) Err() error {
 	return errors.Join(append([]error{&spec.Error{Problems: f.Problems}}, f.Others...)...)
 }
 
+// List returns items sorted and with commas, or "none".
 func List(items []string) string {
 	return cmp.Or(strings.Join(slices.Sorted(slices.Values(items)), ", "), "none")
 }

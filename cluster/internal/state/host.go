@@ -18,10 +18,12 @@ type Datacenter struct {
 	Hosts       []*Host
 }
 
+// Host returns the host with a name, or nil.
 func (d *Datacenter) Host(name string) *Host {
 	return lists.Find(d.Hosts, func(h *Host) bool { return h.Name == name })
 }
 
+// Storage returns the storage with a name.
 func (d *Datacenter) Storage(name string) (proxmox.Storage, bool) {
 	i := slices.IndexFunc(d.Storages, func(s proxmox.Storage) bool { return s.Name == name })
 	if i < 0 {
@@ -49,6 +51,7 @@ func (h *Host) Storage(name string) (proxmox.StorageStatus, bool) {
 	return h.Storages[i], true
 }
 
+// Holds reports whether a volume is on one of the host's listed storages.
 func (h *Host) Holds(id proxmox.VolumeID) bool {
 	return slices.ContainsFunc(h.Volumes[id.Storage()], func(v proxmox.Volume) bool { return v.ID == id })
 }

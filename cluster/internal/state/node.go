@@ -48,6 +48,7 @@ type Node struct {
 	Kube *corev1.Node
 }
 
+// Name is that of the node's VM, if it has one, even if the file gives another.
 func (n *Node) Name() string {
 	if n.VM != nil {
 		return n.VM.Marker.Node
@@ -55,6 +56,7 @@ func (n *Node) Name() string {
 	return n.Want.Name
 }
 
+// ControlPlane goes by the node's VM, if it has one, and otherwise by the file.
 func (n *Node) ControlPlane() bool {
 	if n.VM != nil {
 		return n.VM.Marker.ControlPlane
@@ -62,14 +64,18 @@ func (n *Node) ControlPlane() bool {
 	return n.Want.Role == spec.ControlPlane
 }
 
+// Exists reports whether the node has a VM, read or not.
 func (n *Node) Exists() bool { return n.VM != nil || n.Unread != nil }
 
+// At reports whether the node's marker has a stage.
 func (n *Node) At(stage marker.Stage) bool { return n.VM != nil && n.VM.Marker.Stage == stage }
 
+// Target returns what the Talos client needs to reach the node, and no other.
 func (n *Node) Target() talos.Node {
 	return talos.Node{Name: n.Name(), Address: n.Address, UUID: n.VM.UUID}
 }
 
+// EtcdHealthy reports whether Talos last said that etcd runs well there.
 func (n *Node) EtcdHealthy() bool {
 	return slices.ContainsFunc(n.Talos.Services, func(s talos.Service) bool { return s.Name == "etcd" && s.Healthy })
 }
@@ -82,7 +88,7 @@ func (n *Node) Healthy() error {
 	return kube.NodeReady(n.Kube)
 }
 
-// Registered is like healthy for a cluster that has no pod network yet.
+// Registered is like Healthy for a cluster that has no pod network yet.
 func (n *Node) Registered() error {
 	if err := n.Talos.Healthy(); err != nil {
 		return err
@@ -107,10 +113,13 @@ func (n *Node) Misregistered() bool {
 	return known && vmid != n.VM.Ref.VMID
 }
 
+// Ready reports whether its Node is Ready.
 func (n *Node) Ready() bool { return kube.NodeReady(n.Kube) == nil }
 
+// Worker reports whether it is no control plane.
 func (n *Node) Worker() bool { return !n.ControlPlane() }
 
+// VMID returns that of a node that exists.
 func (n *Node) VMID() int {
 	if n.Unread != nil {
 		return n.Unread.VMID
@@ -139,8 +148,10 @@ func (n *Node) IsMember(member talos.EtcdMember) bool {
 	return slices.ContainsFunc(append(StaticAddresses(n), n.Address), func(a netip.Addr) bool { return slices.Contains(member.Addresses, a) })
 }
 
+// ControlPlanes returns those of nodes that are.
 func ControlPlanes(nodes []*Node) []*Node { return lists.Filter(nodes, (*Node).ControlPlane) }
 
+// Names returns the nodes' names, with commas.
 func Names(nodes []*Node) string {
 	list := make([]string, len(nodes))
 	for i, n := range nodes {
@@ -149,6 +160,7 @@ func Names(nodes []*Node) string {
 	return strings.Join(list, ", ")
 }
 
+// IsConfigured reports whether the node answers with this cluster's config.
 func IsConfigured(n *Node) bool { return n.Talos.State == talos.Configured }
 
 // CheckConfigured returns nil for a node that runs from its disk with this cluster's config.
@@ -164,6 +176,7 @@ func CheckConfigured(n *Node) error {
 	return nil
 }
 
+// StaticAddresses returns those that the file gives the node's first NIC, IPv4 first.
 func StaticAddresses(n *Node) (addresses []netip.Addr) {
 	if n.Want != nil {
 		for _, prefix := range n.Want.NICs[0].Addresses {
@@ -174,6 +187,7 @@ func StaticAddresses(n *Node) (addresses []netip.Addr) {
 	return addresses
 }
 
+// IPv4First orders addresses by their family.
 func IPv4First(a, b netip.Addr) int { return a.BitLen() - b.BitLen() }
 
 // MemberOf returns a node's etcd member, or nil.

@@ -13,8 +13,10 @@ type Part struct {
 	Component kube.Component
 }
 
+// In returns the part's version in a config.
 func (p Part) In(config talos.Config) string { return *p.Version(new(config.Kubernetes())) }
 
+// The parts that are no static pod.
 const (
 	ProxyPart   = "kube-proxy"
 	KubeletPart = "kubelet"

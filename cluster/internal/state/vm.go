@@ -19,6 +19,7 @@ const (
 	EmptyDrive = "none,media=cdrom"
 )
 
+// DiskSlot returns the slot of a node's disk; the first is its boot disk.
 func DiskSlot(i int) string { return "virtio" + strconv.Itoa(i) }
 
 // VM is a VM whose marker proves that it is a node of this cluster.
@@ -29,10 +30,12 @@ type VM struct {
 	Notes string
 }
 
+// Committed reports whether the VM has got its cidata, after which it may have started.
 func (v *VM) Committed() bool {
 	return v.Marker.Stage != marker.Discarded && (v.Marker.Stage != marker.New || Media(v.VM, CidataSlot) != "")
 }
 
+// ID says which node the VM is.
 func (v *VM) ID() ID { return ID{v.Marker.Pool, v.Marker.Index} }
 
 func (v *VM) String() string { return fmt.Sprintf("VM %d on %s", v.Ref.VMID, v.Ref.Host) }
@@ -71,8 +74,10 @@ func Media(read *proxmox.VM, slot string) proxmox.VolumeID {
 	return ""
 }
 
+// InDrive returns the option that puts an ISO in a CD-ROM drive.
 func InDrive(volume proxmox.VolumeID) string { return string(volume) + ",media=cdrom" }
 
+// UsesMedia reports whether one of the VMs has a volume in a drive.
 func UsesMedia(vms []*proxmox.VM, volume proxmox.VolumeID) bool {
 	return slices.ContainsFunc(vms, func(read *proxmox.VM) bool {
 		_, used := read.SlotOf(volume)

@@ -93,7 +93,7 @@ func (r *Run) write(ctx context.Context) error {
 	if !slices.ContainsFunc(r.Members, (*Member).Released) {
 		stop, err := r.op.Prepare(ctx, r)
 		if err != nil && slices.ContainsFunc(r.Members, (*Member).working) {
-			// An earlier run may have done it all. That is not undone for a passing fault.
+			// An earlier run may have done it all. That is not undone for a temporary fault.
 			return r.unfinished(ctx, err)
 		}
 		if err == nil {

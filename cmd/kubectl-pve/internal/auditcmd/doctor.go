@@ -40,10 +40,10 @@ func doctorCommand(sh *shell.Shell) *cobra.Command {
 		GroupID: shell.GroupVolumes,
 		Short:   "Find what is wrong with volumes, nodes, tokens and pools",
 		Long: `Check the whole cluster against Proxmox. Each finding has an ID, its evidence and the
-command that mends it. A check that cannot run is listed as not checked.
+command that fixes it. A check that cannot run is listed as not checked.
 
 It exits with 2 if there are errors or warnings. It changes nothing without --fix,
-which mends only what cannot lose data: labels, and ghost disks.`,
+which repairs only what cannot lose data: labels, and ghost disks.`,
 		Example: `  kubectl pve doctor
   kubectl pve doctor --fix
   kubectl pve doctor --skip snapshot-old --metrics-file /var/lib/node_exporter/kubepve-doctor.prom`,
@@ -106,7 +106,7 @@ func (d *doctor) run(ctx context.Context, client *audit.Client) error {
 		}
 		result.Fix, problems = &fixed, append(problems, fixErr)
 	} else if d.fix {
-		fmt.Fprintln(d.sh.Err, "There is nothing that --fix can mend.")
+		fmt.Fprintln(d.sh.Err, "There is nothing that --fix can repair.")
 	}
 
 	problems = append(problems, d.cluster.Print(d.sh.Out, d.output, result, func(w io.Writer) error { return d.printReport(w, result.Report, d.all) }))

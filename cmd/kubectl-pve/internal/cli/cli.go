@@ -38,7 +38,7 @@ func Root(sh *shell.Shell) *cobra.Command {
 	return root
 }
 
-// explain adds advice to errors whose cure is a flag, of which the library knows nothing.
+// explain adds advice to errors that a flag fixes, of which the library knows nothing.
 func explain(cmd *cobra.Command) {
 	for _, child := range cmd.Commands() {
 		explain(child)

@@ -36,7 +36,7 @@ Results go to standard output, and progress and warnings to standard error. A co
 |---|---|
 | 0 | Success |
 | 1 | An error |
-| 2 | There are changes (` + "`plan --exit-code`" + `) or findings (` + "`doctor`" + `) |
+| 2 | There are changes (` + "`plan --exit-code`" + `), findings (` + "`doctor`" + `) or problems (` + "`status --exit-code`" + `) |
 
 `
 

@@ -13,7 +13,9 @@ import (
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/bars"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/connect"
+	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/internal/shell"
+	"github.com/kubepve/kubepve/internal/words"
 )
 
 var actions = []struct {
@@ -76,7 +78,18 @@ func printSteps(sh *shell.Shell, w io.Writer, steps []change.Step) {
 			nameWidth = max(nameWidth, len(step.Name))
 		}
 	}
-	for _, step := range steps {
+	// sharedBy has the nodes that get each change, and last the last step of one.
+	sharedBy, last := map[change.Field][]string{}, 0
+	for i, step := range steps {
+		if step.Kind == change.Node {
+			last = i
+			for _, field := range step.Fields {
+				sharedBy[field] = append(sharedBy[field], step.Name)
+			}
+		}
+	}
+	var shared []change.Field
+	for i, step := range steps {
 		for _, action := range actions {
 			if action.Action != step.Action {
 				continue
@@ -88,8 +101,30 @@ func printSteps(sh *shell.Shell, w io.Writer, steps []change.Step) {
 			fmt.Fprintln(w, strings.TrimRight(line+step.Summary, " "))
 		}
 		for _, field := range step.Fields {
-			printField(sh, w, field)
+			if step.Kind == change.Node && len(sharedBy[field]) > 1 {
+				shared = lists.AppendNew(shared, field)
+			} else {
+				printField(sh, w, field)
+			}
 		}
+		if i == last {
+			printShared(sh, w, shared, sharedBy)
+		}
+	}
+}
+
+// printShared shows once each change that several nodes get.
+func printShared(sh *shell.Shell, w io.Writer, fields []change.Field, nodes map[change.Field][]string) {
+	for len(fields) > 0 {
+		group := nodes[fields[0]]
+		fmt.Fprintf(w, "    on %s:\n", words.List(group, "and"))
+		fields = slices.DeleteFunc(fields, func(field change.Field) bool {
+			same := slices.Equal(nodes[field], group)
+			if same {
+				printField(sh, w, field)
+			}
+			return same
+		})
 	}
 }
 

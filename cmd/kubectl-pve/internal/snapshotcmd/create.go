@@ -102,7 +102,7 @@ func (c *create) run(ctx context.Context, args []string, run *metrics.Run) (err 
 	stop := s.showProgress()
 	result.CreateResult, err = s.Create(ctx, plan)
 	stop()
-	// This goes on after a failure, since a full pool is mended by pruning.
+	// This goes on after a failure, since a full pool is fixed by pruning.
 	if !c.keep.IsZero() && ctx.Err() == nil {
 		var pruneErr error
 		result.Pruned, pruneErr = c.prune(ctx, s)

@@ -59,7 +59,7 @@ func AddHostFlags(cmd *cobra.Command) *HostFlags {
 }
 
 // Hosts returns the hosts, which the caller closes. Nothing is dialled yet.
-func (h *HostFlags) Hosts(sh *shell.Shell) (*host.Pool, error) {
+func (h *HostFlags) Hosts(sh *shell.Shell) (*host.Connections, error) {
 	local := h.local
 	if local == thisMachine {
 		var err error

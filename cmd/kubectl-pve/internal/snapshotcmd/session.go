@@ -101,7 +101,7 @@ type session struct {
 	*snapshot.Client
 	sh      *shell.Shell
 	cluster *connect.Cluster
-	hosts   *host.Pool
+	hosts   *host.Connections
 	onEvent progress.Func
 }
 

@@ -31,12 +31,12 @@ type Pool struct {
 	GroupMetadataFree int64 `json:"groupMetadataFree,omitempty"`
 }
 
-type poolKey struct{ zone, storage, host string }
+type storeKey struct{ zone, storage, host string }
 
-// pool is one storage as one host sees it.
-type pool struct {
-	poolKey
-	store *storage.Storage
+// store is one storage as one host sees it.
+type store struct {
+	storeKey
+	ops *storage.Storage
 	// sharedBy has the hosts of a shared storage, or none if all have it.
 	sharedBy []string
 	// krbd says that hosts map the storage's Ceph images with the kernel's client.
@@ -50,17 +50,17 @@ type pool struct {
 	snapshots map[string][]storage.Snapshot // by disk
 }
 
-func (p *pool) String() string { return p.storage + " on " + p.host }
+func (p *store) String() string { return p.storage + " on " + p.host }
 
-// pool returns a storage in a zone, which is empty if the storage is shared.
-func (s *survey) pool(zone, name, sharedHost string) (*pool, error) {
+// store returns a storage in a zone, which is empty if the storage is shared.
+func (s *survey) store(zone, name, sharedHost string) (*store, error) {
 	i := slices.IndexFunc(s.storages, func(found proxmox.Storage) bool { return found.Name == name })
 	if i < 0 {
 		return nil, fmt.Errorf("the storage %q does not exist in Proxmox, or the token lacks Datastore.Audit on it", name)
 	}
 	config := s.storages[i]
-	k := poolKey{zone: zone, storage: name, host: cmp.Or(zone, sharedHost, s.firstHostOf(config))}
-	if p := s.pools[k]; p != nil {
+	k := storeKey{zone: zone, storage: name, host: cmp.Or(zone, sharedHost, s.firstHostOf(config))}
+	if p := s.stores[k]; p != nil {
 		return p, nil
 	}
 	// The name comes from Kubernetes, and is dialled only if Proxmox knows it.
@@ -68,7 +68,7 @@ func (s *survey) pool(zone, name, sharedHost string) (*pool, error) {
 	if i < 0 {
 		return nil, fmt.Errorf("storage %s: this Proxmox cluster has no host %q", name, k.host)
 	}
-	store, err := storage.Open(s.client.hosts.Host(k.host), storage.Config{
+	ops, err := storage.Open(s.client.hosts.Host(k.host), storage.Config{
 		Name: name, Type: config.Type, Shared: zone == "",
 		Path: config.Path, VolumeGroup: config.VolumeGroup, ThinPool: config.ThinPool, Pool: config.Pool,
 		DataPool: config.DataPool, Namespace: config.Namespace, Monitors: config.Monitors, Username: config.Username,
@@ -76,11 +76,11 @@ func (s *survey) pool(zone, name, sharedHost string) (*pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &pool{poolKey: k, store: store, sharedBy: config.Hosts, krbd: config.KRBD}
+	p := &store{storeKey: k, ops: ops, sharedBy: config.Hosts, krbd: config.KRBD}
 	if !s.hosts[i].Online {
 		p.inspected, p.err = true, fmt.Errorf("storage %s: the host is offline", p)
 	}
-	s.pools[k] = p
+	s.stores[k] = p
 	return p, nil
 }
 
@@ -93,27 +93,27 @@ func (s *survey) firstHostOf(config proxmox.Storage) string {
 	return ""
 }
 
-// inspect asks the hosts, all at once, about each pool that has been named
-// since it last ran. A failure stays with its pool.
+// inspect asks the hosts, all at once, about each storage that has been named
+// since it last ran. A failure stays with its storage.
 func (s *survey) inspect(ctx context.Context) {
 	var asking sync.WaitGroup
-	for _, p := range s.pools {
+	for _, p := range s.stores {
 		if !p.inspected {
 			asking.Go(func() { p.inspect(ctx) })
 		}
 	}
 	asking.Wait()
-	for _, p := range s.sortedPools() {
+	for _, p := range s.sortedStores() {
 		for _, err := range p.report.Unreadable {
 			s.warn("storage %s: %v", p, err)
 		}
 	}
 }
 
-func (p *pool) inspect(ctx context.Context) {
+func (p *store) inspect(ctx context.Context) {
 	p.inspected = true
 	slices.Sort(p.disks)
-	if p.report, p.err = p.store.Inspect(ctx, slices.Compact(slices.Clone(p.disks))...); p.err != nil {
+	if p.report, p.err = p.ops.Inspect(ctx, slices.Compact(slices.Clone(p.disks))...); p.err != nil {
 		p.err = fmt.Errorf("host %s: %w", p.host, p.err)
 	}
 	p.snapshots = map[string][]storage.Snapshot{}
@@ -123,7 +123,7 @@ func (p *pool) inspect(ctx context.Context) {
 }
 
 // newerFormat returns the error of a snapshot that a later version took, if there is one.
-func (p *pool) newerFormat() error {
+func (p *store) newerFormat() error {
 	for _, err := range p.report.Unreadable {
 		if errors.Is(err, storage.ErrNewerFormat) {
 			return fmt.Errorf("host %s: %w", p.host, err)
@@ -132,42 +132,42 @@ func (p *pool) newerFormat() error {
 	return nil
 }
 
-func (s *survey) sortedPools() []*pool {
-	return slices.SortedFunc(maps.Values(s.pools), func(a, b *pool) int {
+func (s *survey) sortedStores() []*store {
+	return slices.SortedFunc(maps.Values(s.stores), func(a, b *store) int {
 		return cmp.Or(cmp.Compare(a.host, b.host), cmp.Compare(a.storage, b.storage))
 	})
 }
 
-// room returns the figures of the pools that answered.
+// room returns the figures of the storages that answered.
 func (s *survey) room() []Pool {
-	var pools []Pool
-	for _, p := range s.sortedPools() {
+	var stores []Pool
+	for _, p := range s.sortedStores() {
 		if space := p.report.Space; p.err == nil && space.Total > 0 {
-			pools = append(pools, Pool{
+			stores = append(stores, Pool{
 				Host: p.zone, Storage: p.storage, Total: space.Total, Free: space.Free,
 				DataFree: float64(space.Free) / float64(space.Total), MetadataFree: min(space.MetadataFree, space.GroupFree()),
 				ThinMetadataFree: space.MetadataFree, GroupMetadataSize: space.GroupMetadataSize, GroupMetadataFree: space.GroupMetadataFree,
 			})
 		}
 	}
-	return pools
+	return stores
 }
 
-func byPool[T any](items []T, poolOf func(T) *pool) map[*pool][]T {
-	groups := map[*pool][]T{}
+func byStore[T any](items []T, storeOf func(T) *store) map[*store][]T {
+	groups := map[*store][]T{}
 	for _, item := range items {
-		groups[poolOf(item)] = append(groups[poolOf(item)], item)
+		groups[storeOf(item)] = append(groups[storeOf(item)], item)
 	}
 	return groups
 }
 
-// eachPool works on all pools at once. It returns what each call returned, also
+// eachStore works on all storages at once. It returns what each call returned, also
 // one that failed, and every error.
-func eachPool[T, R any](groups map[*pool][]T, work func(*pool, []T) (R, error)) (map[*pool]R, error) {
+func eachStore[T, R any](groups map[*store][]T, work func(*store, []T) (R, error)) (map[*store]R, error) {
 	var (
 		working  sync.WaitGroup
 		mu       sync.Mutex
-		results  = map[*pool]R{}
+		results  = map[*store]R{}
 		problems []error
 	)
 	for p, items := range groups {
