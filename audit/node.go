@@ -66,6 +66,8 @@ func (s *survey) joinNodes(site topology.Site) {
 			n.vm = s.vms[m.VM.ID].value
 		case err == nil || errors.Is(err, site.Hidden):
 			n.unknown = cmp.Or(m.VM.Unread, site.Hidden)
+		case cmp.Or(topology.NodeRegion(n.Node), s.region) != s.region:
+			n.unknown = fmt.Errorf("some nodes are in the region %s", topology.NodeRegion(n.Node))
 		default:
 			n.unknown = fmt.Errorf("node %s: %w", n.Name, err)
 		}
