@@ -72,7 +72,7 @@ func (s Snapshot) identity() string {
 type located struct {
 	Snapshot
 	stored storage.Snapshot
-	store *store
+	store  *store
 	// pv is nil if the volume is gone.
 	pv *corev1.PersistentVolume
 }

@@ -46,7 +46,7 @@ type volume struct {
 	claim  *corev1.PersistentVolumeClaim
 	pv     *corev1.PersistentVolume
 	handle csi.Handle
-	store *store
+	store  *store
 }
 
 var errOtherRegion = errors.New("another region")

@@ -235,6 +235,7 @@ func (m *model) do(op plan.Op, want *desired.Cluster, n *state.Node, host string
 		m.machines = append(m.machines, &machine{vm: m.configure(want, n, proxmox.VMRef{Host: host, VMID: m.lastVMID}, marker.New), running: true})
 	case op == plan.BringUp:
 		c.running = true
+		return !c.dead // a run waits for its Talos to answer
 	case op == plan.Join && (!m.hasQuorum() || c.dead):
 		return false
 	case op == plan.Join:

@@ -13,9 +13,12 @@ import (
 	"github.com/kubepve/kubepve/cluster/spec"
 )
 
+// The stories are the same in every run, unless -rapid.seed names others.
 func init() {
-	if err := flag.Set("rapid.checks", "2000"); err != nil {
-		panic(err)
+	for name, value := range map[string]string{"rapid.checks": "2000", "rapid.seed": "1", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
 	}
 }
 

@@ -73,11 +73,11 @@ func TestAGhostIsSeenExplainedAndMended(t *testing.T) {
 	}
 	u.run("snapshot create idle --name good --min-free 0 -n "+ns, 0)
 	u.run("volumes -n "+ns, 0, `^CLAIM +STATUS +POD +NODE +VM +SLOT +HOST +STORAGE +SIZE +ENCRYPTED +SNAPSHOT$`,
-		`^db +Attached +db +w-2 +501 +scsi1 +pve2 +data +512Mi +no +none$`, `^idle +Detached +- +- +- +- +pve1 +data +512Mi +no +\d[\dms]+$`)
+		`^db +Attached +db +w-2 +501 +scsi1 +pve2 +data +512 MiB +no +none$`, `^idle +Detached +- +- +- +- +pve1 +data +512 MiB +no +\d[\dms]+$`)
 	u.run("volumes -A -l app=db -o wide --no-ssh", 0, `^`+ns+` +db .* unknown +data +pvc-\S+ +9999/vm-9999-pvc-`)
 	u.run("volumes --by node", 0, `^w-2 +pve2 +501 +1/24 `)
 	u.run("volumes --by storage", 0, `^data +pve1 +dir +1 +512 MiB .* 25%$`)
-	u.run("doctor", 0, `\A0 errors, 0 warnings; 25 checks passed\.\ndrain-lacks-node: 1 for information`)
+	u.run("doctor", 0, `^0 errors, 0 warnings; 32 checks passed\.\ndrain-lacks-node: 1 for information`)
 	u.run("doctor --all", 0, `^info drain-lacks-node:w-2$`, `^passed ghost-disk, `)
 
 	idle, err := cluster.Volume(t.Context(), ns, "idle")

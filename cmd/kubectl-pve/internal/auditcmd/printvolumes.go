@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/resource"
-
 	"github.com/kubepve/kubepve/audit"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/bars"
 	"github.com/kubepve/kubepve/internal/shell"
@@ -33,7 +31,7 @@ func printVolumes(w io.Writer, volumes []audit.Volume, withNamespace, wide bool)
 		}
 		table.Row([]string{
 			v.Namespace, v.Claim, string(v.Status), pods, v.Node, vmid(v.VMID), v.Slot, v.Host, v.Storage,
-			resource.NewQuantity(v.Size, resource.BinarySI).String(), map[bool]string{true: "yes", false: "no"}[v.Encrypted], snapshotAge(v),
+			words.Size(v.Size), map[bool]string{true: "yes", false: "no"}[v.Encrypted], snapshotAge(v),
 			v.Class, v.PersistentVolume, v.Disk, v.Snapshot, joinChecks(v.Problems, ","),
 		}[from:to]...)
 	}

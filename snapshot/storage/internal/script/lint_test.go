@@ -42,7 +42,8 @@ func vars(names string) script.Vars {
 func TestShellcheckPassesEachAssembledScript(t *testing.T) {
 	shellcheck := testenv.Tool(t, "shellcheck")
 	scripts := map[string]string{
-		"group":    script.Group(vars("storages expected vm disks max_pause items")),
+		// The last three are for common functions that only a storage's own script calls.
+		"group":    script.Group(vars("storages expected vm disks max_pause items source present_identity present_size")),
 		"watchdog": string(must(os.ReadFile("watchdog.sh"))),
 	}
 	// These are all the variables that package storage passes.
@@ -54,6 +55,8 @@ func TestShellcheckPassesEachAssembledScript(t *testing.T) {
 	} {
 		scripts[name] = kind.Call("survey", inputs)
 	}
+	// RBD keeps no files, and replaces each function that reads this.
+	scripts["rbd"] = "state_dir=''\n" + scripts["rbd"]
 	for name, text := range scripts {
 		// A script calls one of its functions and uses some of its inputs, and awk's programs are in single quotes.
 		check := exec.CommandContext(t.Context(), shellcheck, "--shell=dash", "--exclude=SC2317,SC2034,SC2016", "--format=gcc", "-")
