@@ -14,6 +14,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/proxmox"
 )
 
 // ErrStalePlan is wrapped by the error of an Apply whose plan was edited, or
@@ -35,7 +36,18 @@ func (c *Cluster) Apply(ctx context.Context, p *Plan) (*change.Result, error) {
 		return nothing, err
 	}
 	pinned := p.made.session.cluster
-	clients, err := pinned.connect(ctx, p.made.session.Want.ID)
+	var warnings []string
+	onEvent := progress.Func(func(e progress.Event) {
+		if e.State == progress.Warning {
+			warnings = append(warnings, e.Subject+": "+e.Message)
+		}
+		if c.onEvent != nil {
+			c.onEvent(e)
+		}
+	}).Serialized()
+	clients, err := pinned.connect(ctx, p.made.session.Want.ID, proxmox.WithWarnings(func(task proxmox.Task, warning string) {
+		onEvent.Report(task.Host, progress.Warning, "%s %s: %s", task.Type, task.Subject, warning)
+	}))
 	if err != nil {
 		return nothing, err
 	}
@@ -43,13 +55,14 @@ func (c *Cluster) Apply(ctx context.Context, p *Plan) (*change.Result, error) {
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	r := &run{cluster: pinned, request: p.made.request, ops: nodeops.New(clients, nodeops.Options{OnEvent: c.onEvent, OnLeaseLost: cancel, Waits: c.waits})}
+	r := &run{cluster: pinned, request: p.made.request, ops: nodeops.New(clients, nodeops.Options{OnEvent: onEvent, OnLeaseLost: cancel, Waits: c.waits})}
 	defer r.ops.Lease.Release(ctx)
 	err = r.apply(ctx, p.made)
 	if cause := context.Cause(ctx); err != nil && errors.Is(cause, kube.ErrLeaseLost) {
 		err = cause
 	}
 	result := r.ops.Record.Result()
+	result.Warnings = warnings
 	for _, step := range result.Unfinished {
 		c.onEvent.Report(step.Name, progress.Failed, "not finished")
 	}
@@ -165,8 +178,10 @@ func (r *run) do(ctx context.Context, task plan.Task) error {
 		if err := ops.Lease.Hold(ctx); err != nil {
 			return err
 		}
-		ops.Networked = ops.Networked || ops.Want.BringsNetwork()
+		ops.Networked = ops.Networked || len(ops.Want.LeftToInstall(ops.Seen)) == 0
 		return r.applyServices(ctx, has)
+	case plan.SyncManifests:
+		return ops.Updates.SyncManifests(ctx)
 	case plan.PointDNS:
 		err := ops.DNS.Point(ctx, ops.Nodes)
 		if err == nil {
@@ -229,7 +244,9 @@ func (r *run) applyServices(ctx context.Context, chosen func(change.Kind, string
 		for _, step := range task.Steps {
 			r.ops.Record.Begin(step.Kind, step.Name)
 		}
-		done, err := task.Do(ctx, r.cluster.serviceClients(r.ops.Clients, r.ops.Lease.Held()))
+		clients := r.cluster.serviceClients(r.ops.Clients, r.ops.Lease.Held())
+		clients.NoPodsYet = !r.ops.Networked
+		done, err := task.Do(ctx, clients)
 		if r.ops.Record.Did(done...); err != nil {
 			return err
 		}

@@ -3,12 +3,15 @@ package cluster
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/guard"
+	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/internal/plan"
 	"github.com/kubepve/kubepve/cluster/internal/state"
+	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/placement"
 )
 
@@ -81,6 +84,11 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 		if err := s.Compare(ctx, s.seen, s.seen.Nodes[:len(c.file.Nodes)]); err != nil {
 			return nil, err
 		}
+		made := lists.Filter(s.seen.Nodes, func(n *state.Node) bool { return s.seen.NeedsVM(n) || n.Want != nil && n.At(marker.New) })
+		if err := s.ReadNeeds(ctx, s.seen, made); err != nil {
+			return nil, err
+		}
+		s.ReadManifests(ctx, s.seen)
 		s.ReadDNS(ctx, s.seen, false)
 		s.seen.Found.Add(s.planServices(ctx))
 		in.NewSecrets = s.newSecrets
@@ -94,7 +102,7 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 func (c *Cluster) PlanReplace(ctx context.Context, name string) (*Plan, error) {
 	return c.newPlan(ctx, request{decide: func(ctx context.Context, s *session, in plan.Input) (*plan.Plan, error) {
 		if n := s.seen.Node(name); n != nil && n.Want != nil && s.seen.Bootstrapped() {
-			if err := s.Compare(ctx, s.seen, []*state.Node{n}); err != nil {
+			if err := errors.Join(s.Compare(ctx, s.seen, []*state.Node{n}), s.ReadNeeds(ctx, s.seen, []*state.Node{n})); err != nil {
 				return nil, err
 			}
 			s.ReadDNS(ctx, s.seen, false)
@@ -144,6 +152,10 @@ func (c *Cluster) PlanEtcdRestore(ctx context.Context, path string) (*Plan, erro
 		}
 		if s.seen.KubeErr == nil {
 			s.seen.Found.Add(s.CheckNoVolumeRestore(ctx))
+		}
+		made := lists.Filter(state.ControlPlanes(s.seen.Nodes), func(n *state.Node) bool { return n.Want != nil && (!state.IsConfigured(n) || n.At(marker.Leaving)) })
+		if err := s.ReadNeeds(ctx, s.seen, made); err != nil {
+			return nil, err
 		}
 		return plan.EtcdRestore(ctx, in, path)
 	}})

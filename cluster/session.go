@@ -15,6 +15,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/services"
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/internal/lists"
+	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/talos"
 )
 
@@ -45,8 +46,8 @@ func (c *Cluster) desired(ctx context.Context) *desired.Cluster {
 }
 
 // connect returns clients for the cluster with an ID, or else for that of the secrets file.
-func (c *Cluster) connect(ctx context.Context, id string) (*observe.Clients, error) {
-	client, err := pve.Connect(c.file.Proxmox.Connection, c.opts.Lookup, c.file.Problem, c.opts.Proxmox...)
+func (c *Cluster) connect(ctx context.Context, id string, opts ...proxmox.Option) (*observe.Clients, error) {
+	client, err := pve.Connect(c.file.Proxmox.Connection, c.opts.Lookup, c.file.Problem, append(opts, c.opts.Proxmox...)...)
 	if err != nil {
 		return nil, err
 	}

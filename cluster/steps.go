@@ -15,6 +15,7 @@ const (
 	StepAPI          = nodeops.StepAPI          // waits for the Kubernetes API
 	StepJoin         = nodeops.StepJoin         // waits for a node to be in etcd and Kubernetes
 	StepLock         = nodeops.StepLock         // waits for another run to finish
+	StepVMLock       = nodeops.StepVMLock       // waits for Proxmox to unlock a VM, as after a backup
 	StepBackUp       = nodeops.StepBackUp       // backs etcd up
 	StepGate         = nodeops.StepGate         // waits until a node may be disturbed
 	StepDrain        = nodeops.StepDrain        // moves a node's pods and volumes away

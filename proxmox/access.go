@@ -91,12 +91,12 @@ func (c *Client) DeleteUser(ctx context.Context, id string) error {
 
 // ACL gives a role to someone at a path.
 type ACL struct {
-	Path string
-	Role string
+	Path string `json:"path,omitempty"`
+	Role string `json:"role"`
 	// Subject is the ID of a user, a token or a group.
-	Subject string
+	Subject string `json:"subject"`
 	// NoPropagate keeps the paths below from inheriting the role.
-	NoPropagate bool
+	NoPropagate bool `json:"noPropagate,omitempty"`
 }
 
 // ACLs lists the ACLs that the token may audit or change.

@@ -34,6 +34,7 @@ type settings struct {
 	insecure            bool
 	proxy               func(*http.Request) (*url.URL, error)
 	trace               func(Trace)
+	onWarning           func(Task, string)
 	timeout             time.Duration
 	attempts            int
 	firstDelay          time.Duration
@@ -60,6 +61,11 @@ func WithProxy(proxy func(*http.Request) (*url.URL, error)) Option {
 
 // WithTrace calls f after each request, from many goroutines at once.
 func WithTrace(f func(Trace)) Option { return func(s *settings) { s.trace = f } }
+
+// WithWarnings calls f with each warning of a task that has succeeded, from many goroutines at once.
+func WithWarnings(f func(task Task, warning string)) Option {
+	return func(s *settings) { s.onWarning = f }
+}
 
 // WithTimeout bounds each request, not the task that it starts. The default is
 // a minute.

@@ -11,6 +11,7 @@
 // A call that starts a Proxmox task returns when the task has ended, with a
 // [*TaskError] if it failed. Only a few tasks run at once on each host and each
 // storage (see [WithConcurrency]), so callers may start as many as they like.
+// [WithWarnings] hears of a task that succeeds with warnings.
 //
 // # Failures
 //

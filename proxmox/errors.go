@@ -38,6 +38,10 @@ var (
 	// ErrAgentNotReady means that the VM or its guest agent is not running.
 	ErrAgentNotReady = errors.New("the guest agent does not answer")
 
+	// ErrDiskLeft means that a VM is deleted, but one of its disks is not.
+	ErrDiskLeft = errors.New("the VM is deleted, but not all of its disks")
+	// errNoAddress is the reply for a host that was removed or renamed, or is offline and not in DNS.
+	errNoAddress = errors.New("the host has no address")
 	// errNoConfig is Proxmox's reply both for a VM that is gone and for one that
 	// is on another host.
 	errNoConfig = errors.New("no config on this host")
@@ -56,6 +60,8 @@ var meanings = map[error]*regexp.Regexp{
 	ErrLocked:         regexp.MustCompile(`\b(VM|CT) is locked|` + lockTimeout),
 	ErrConflict:       regexp.MustCompile(`file change by other user|detected modified configuration`),
 	ErrAgentNotReady:  regexp.MustCompile(`VM \d+ (is )?not running|guest agent is not running|qmp command 'guest-|qga command 'guest-`),
+	ErrDiskLeft:       regexp.MustCompile(`(?i)could not remove disk`),
+	errNoAddress:      regexp.MustCompile(`hostname lookup '[^']*' failed`),
 	errNoConfig:       regexp.MustCompile(`Configuration file '[^']*' does not exist|unable to find configuration file`),
 	errLockTimeout:    regexp.MustCompile(lockTimeout),
 	errAlreadyRunning: regexp.MustCompile(`VM \d+ already running`),
@@ -95,6 +101,8 @@ func (e *APIError) Error() string {
 		return "Proxmox refuses the API token " + e.TokenID + "; check its ID and secret, and that neither it nor its user has expired"
 	case e.Status == http.StatusForbidden:
 		return e.detail() + "; grant that to " + e.TokenID + ", and also to its user if the token is privilege-separated"
+	case means(e.Message, errNoAddress):
+		return fmt.Sprintf("%v: %s; the host is offline, or was removed or renamed", ErrUnreachable, e.Message)
 	case e.unreachable():
 		return fmt.Sprintf("%v: %d %s; check that the host is up", ErrUnreachable, e.Status, e.Message)
 	}
@@ -125,7 +133,7 @@ func (e *APIError) Is(target error) bool {
 	case ErrForbidden:
 		return e.Status == http.StatusForbidden
 	case ErrUnreachable:
-		return e.unreachable()
+		return e.unreachable() || means(e.Message, errNoAddress)
 	}
 	return means(e.detail(), target)
 }

@@ -18,6 +18,11 @@ type Version struct {
 	Full string
 }
 
+// AtLeast reports whether v is the given release or a later one.
+func (v Version) AtLeast(major, minor int) bool {
+	return v.Major > major || v.Major == major && v.Minor >= minor
+}
+
 // Version returns the version of the endpoint that answers.
 func (c *Client) Version(ctx context.Context) (Version, error) {
 	reply, err := get[struct{ Version string }](ctx, c, "/version", nil)
@@ -117,7 +122,7 @@ func (c *Client) refresh(ctx context.Context, host *Host) error {
 	case err == nil:
 		host.Online, host.CPUs = true, int(live.CPUInfo.CPUs)
 		host.Memory, host.MemoryUsed = int64(live.Memory.Total), int64(live.Memory.Used)
-	case refused && refusal.unreachable():
+	case refused && refusal.Is(ErrUnreachable):
 		host.Online = false
 	case !errors.Is(err, ErrForbidden):
 		return describe(err, "read the status of %s", host.Name)

@@ -1,8 +1,10 @@
 package proxmox
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"strconv"
@@ -10,13 +12,27 @@ import (
 	"time"
 )
 
+type vmStatus struct {
+	Status State
+	HA     struct{ Managed number }
+}
+
+func (c *Client) vmStatus(ctx context.Context, ref VMRef) (vmStatus, error) {
+	reply, err := get[vmStatus](ctx, c, ref.route("status", "current"), nil)
+	return reply, c.vmError(ctx, err, "read the state of", ref)
+}
+
 // VMState asks the VM's host whether it runs.
 func (c *Client) VMState(ctx context.Context, ref VMRef) (State, error) {
-	reply, err := get[struct{ Status State }](ctx, c, ref.route("status", "current"), nil)
-	if err != nil {
-		return Unknown, c.vmError(ctx, err, "read the state of", ref)
-	}
-	return reply.Status, nil
+	reply, err := c.vmStatus(ctx, ref)
+	return cmp.Or(reply.Status, Unknown), err
+}
+
+// HAManaged reports whether a VM is under high availability. Such a VM is started
+// again if it powers itself off, and stays off only after [Client.ShutdownVM] or [Client.StopVM].
+func (c *Client) HAManaged(ctx context.Context, ref VMRef) (bool, error) {
+	reply, err := c.vmStatus(ctx, ref)
+	return reply.HA.Managed != 0, err
 }
 
 // StartVM starts a VM, unless it runs already.
@@ -72,6 +88,10 @@ type Interface struct {
 	Addresses []netip.Prefix
 }
 
+// agentQuestions is how many guest agents of one host are asked at once. A host has
+// three API workers, and an agent that is silent holds one for three seconds.
+const agentQuestions = 2
+
 // AgentInterfaces asks a VM's guest agent for its interfaces, loopback included.
 // While the guest boots it fails with [ErrAgentNotReady].
 func (c *Client) AgentInterfaces(ctx context.Context, ref VMRef) ([]Interface, error) {
@@ -82,6 +102,13 @@ func (c *Client) AgentInterfaces(ctx context.Context, ref VMRef) ([]Interface, e
 			Address string `json:"ip-address"`
 			Prefix  number
 		} `json:"ip-addresses"`
+	}
+	turn := c.limiter.slot("agents of "+ref.Host, agentQuestions)
+	select {
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
+	case <-ctx.Done():
+		return nil, fmt.Errorf("waiting to ask the guest agent of %s: %w", ref, ctx.Err())
 	}
 	reply, err := get[struct{ Result []row }](ctx, c, ref.route("agent", "network-get-interfaces"), nil)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -158,11 +159,37 @@ func (c *Client) Wait(ctx context.Context, id TaskID) error {
 	if err != nil {
 		return fmt.Errorf("%w: task %s may still be running: %w", ErrUncertain, id, err)
 	}
-	if succeeded(state.ExitStatus) {
+	if state.ExitStatus == "OK" {
 		return nil
+	}
+	if task.Status = state.ExitStatus; succeeded(task.Status) {
+		return c.passOnWarnings(ctx, task)
 	}
 	log, _ := c.TaskLog(ctx, id, failureLogLines) // The status is reason enough without it.
 	return &TaskError{Task: id, Status: state.ExitStatus, Log: log}
+}
+
+// passOnWarnings fails only for a warning that says that the task's work is not all done.
+func (c *Client) passOnWarnings(ctx context.Context, task Task) (err error) {
+	log, _ := c.TaskLog(ctx, task.ID, math.MaxInt) // Without it, the status is the warning.
+	var warnings []string
+	for _, line := range log {
+		if warning, is := strings.CutPrefix(line, "WARN: "); is {
+			warnings = append(warnings, warning)
+		}
+	}
+	if len(warnings) == 0 {
+		warnings = []string{"see the log of task " + string(task.ID) + ", which ended with " + task.Status}
+	}
+	for _, warning := range warnings {
+		if c.onWarning != nil {
+			c.onWarning(task, warning)
+		}
+		if means(warning, ErrDiskLeft) {
+			err = errors.Join(err, fmt.Errorf("%w: %s", ErrDiskLeft, warning))
+		}
+	}
+	return err
 }
 
 // poll calls look until it is done or fails. Each pause is a tenth of the time

@@ -62,13 +62,53 @@ func TestAFailedTaskShowsItsLogAndIsListed(t *testing.T) {
 	equal(t, []any{len(failed), failed[0].ID, failed[0].Status}, []any{1, failure.Task, failure.Status})
 }
 
-func TestATaskWithWarningsHasSucceeded(t *testing.T) {
-	sim, pve := start(t, proxmoxtest.Config{})
+func TestADiskThatOutlivesItsVMIsNoCleanSuccess(t *testing.T) {
+	var heard []string
+	sim, pve := start(t, proxmoxtest.Config{}, proxmox.WithWarnings(func(task proxmox.Task, warning string) {
+		heard = append(heard, task.Type+" "+task.Subject+": "+warning)
+	}))
 	addVM(t, sim, vm100, false, map[string]string{"virtio0": "local-lvm:1"})
 	ok(t, sim.RemoveVolume("pve1", "local-lvm:vm-100-disk-0"))
-	ok(t, pve.DeleteVM(t.Context(), vm100))
+	is(t, pve.DeleteVM(t.Context(), vm100), proxmox.ErrDiskLeft)
+	equal(t, heard, []string{"qmdestroy 100: Could not remove disk 'local-lvm:vm-100-disk-0', check manually: volume 'vm-100-disk-0' does not exist"})
 	equal(t, must(pve.Tasks(t.Context(), "pve1", proxmox.TaskFilter{}))[0].Status, "WARNINGS: 1")
 	equal(t, must(pve.Tasks(t.Context(), "pve1", proxmox.TaskFilter{Failed: true})), nil)
+}
+
+func TestSilentAgentsLeaveAWorkerFree(t *testing.T) {
+	sim, pve := start(t, proxmoxtest.Config{Timing: proxmoxtest.Timing{SilentAgent: time.Hour}})
+	ctx, cancel := context.WithCancel(t.Context())
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	defer cancel()
+	arrived := make(chan struct{}, 9)
+	sim.Inject(proxmoxtest.Fault{Path: "/nodes/*/qemu/*/agent/*", Times: proxmoxtest.Forever, Before: func(proxmoxtest.Request) { arrived <- struct{}{} }})
+	for vmid := 100; vmid < 109; vmid++ {
+		ref := proxmox.VMRef{Host: "pve1", VMID: vmid}
+		addVM(t, sim, ref, true, map[string]string{"agent": "1"})
+		asking.Go(func() { _, _ = pve.AgentInterfaces(ctx, ref) })
+	}
+	<-arrived
+	<-arrived
+	// With all three workers taken, this would not end.
+	for range 20 {
+		equal(t, must(pve.VMState(t.Context(), vm100)), proxmox.Running)
+	}
+	equal(t, count(sim, "GET", "network-get-interfaces"), 2)
+}
+
+func TestAHostWithoutAnAddressIsUnreachable(t *testing.T) {
+	sim, pve := start(t, proxmoxtest.Config{Hosts: []proxmoxtest.Host{{Name: "pve1"}, {Name: "pve2"}, {Name: "old"}, {Name: "down", NotInDNS: true}}})
+	sim.SetOnline("down", false)
+	addVM(t, sim, proxmox.VMRef{Host: "old", VMID: 100}, false, nil)
+	addVM(t, sim, proxmox.VMRef{Host: "down", VMID: 101}, false, nil)
+	sim.RemoveHost("old")
+	for _, guest := range must(pve.Guests(t.Context())) {
+		err := second(pve.VM(t.Context(), guest.Ref()))
+		is(t, err, proxmox.ErrUnreachable)
+		says(t, err, "hostname lookup '"+guest.Host+"' failed", "removed or renamed")
+	}
+	equal(t, count(sim, "GET", "/pending"), 2)
 }
 
 func TestTasksAreBoundedForEachHostAndStorage(t *testing.T) {

@@ -165,7 +165,8 @@ func (c *Client) ResizeDisk(ctx context.Context, ref VMRef, slot string, size in
 
 // DeleteVM destroys a stopped VM and those disks in its config that it owns (see
 // [VolumeID.Owner]), and removes it from backup and HA jobs. Disks that the
-// config does not list are never touched, whoever owns them.
+// config does not list are never touched, whoever owns them. If one of its own
+// cannot be erased, the VM is gone all the same and the error matches [ErrDiskLeft].
 func (c *Client) DeleteVM(ctx context.Context, ref VMRef) error {
 	r := request{method: http.MethodDelete, path: ref.route(), params: params{"purge": "1", "destroy-unreferenced-disks": "0"}}
 	_, err := c.run(ctx, r, ref.Host)

@@ -70,8 +70,24 @@ func (c *Client) Install(ctx context.Context, node Node, config Config) error {
 // Apply replaces the config of a configured node.
 func (c *Client) Apply(ctx context.Context, node Node, config Config, opts ApplyOptions) (ApplyResult, error) {
 	var result ApplyResult
-	err := c.call(ctx, node, "apply its config", func(ctx context.Context, conn *conn) (err error) {
-		result, err = conn.apply(ctx, config, opts)
+	err := c.call(ctx, node, "apply its config", func(ctx context.Context, conn *conn) error {
+		running, err := conn.config(ctx)
+		if err != nil {
+			return err
+		}
+		// Talos takes some settings at once that count only from its next boot, and 1.14 never reboots by itself.
+		diff, _ := Diff(running, config) // the node says what is wrong with a config that cannot be read
+		if !diff.Reboot || opts.Mode != ApplyAuto && opts.Mode != ApplyNoReboot {
+			result, err = conn.apply(ctx, config, opts)
+			return err
+		}
+		if opts.Mode == ApplyNoReboot {
+			return ErrNeedsReboot
+		}
+		result, err = conn.apply(ctx, config, ApplyOptions{Mode: ApplyStaged, DryRun: opts.DryRun})
+		if result.Reboot = err == nil; result.Reboot && !opts.DryRun {
+			_, err = conn.machine.Reboot(ctx, &machineapi.RebootRequest{})
+		}
 		return err
 	})
 	return result, err

@@ -128,31 +128,6 @@ func TestApplyRebootsExactlyWhenDiffSaysSo(t *testing.T) {
 	equal(t, "events of dry runs", r.lab.History().Events, nil)
 }
 
-func TestEachApplyModeTakesEffectWhenItSays(t *testing.T) {
-	r := newRig(t, v112, talostest.Options{})
-	v := r.cluster(1)[0]
-	running := func(s talos.Status, want talos.Config) {
-		t.Helper()
-		equal(t, "changes from the running config", must(talos.Diff(s.Config, want)).Changes, nil)
-	}
-	before := r.wait(v, "health", healthy)
-	live, cold := v.config("machine: {nodeLabels: {a: b}}"), v.config("machine: {env: {https_proxy: "+marker+"}}")
-
-	equal(t, "reboot for a label", must(r.client.Apply(r.ctx, v.Node, live, talos.ApplyOptions{})).Reboot, false)
-	_, err := r.client.Apply(r.ctx, v.Node, cold, talos.ApplyOptions{Mode: talos.ApplyNoReboot})
-	fails(t, err, talos.ErrNeedsReboot)
-	must(r.client.Apply(r.ctx, v.Node, cold, talos.ApplyOptions{Mode: talos.ApplyStaged}))
-	running(r.wait(v, "health", healthy), live)
-
-	check(t, r.client.Reboot(r.ctx, v.Node))
-	before = r.wait(v, "the reboot", rebootedSince(before))
-	running(before, cold)
-
-	equal(t, "reboot for the environment", must(r.client.Apply(r.ctx, v.Node, live, talos.ApplyOptions{})).Reboot, true)
-	running(r.wait(v, "the reboot", rebootedSince(before)), live)
-	equal(t, "reboots", len(r.lab.History().Machines(talostest.Rebooted)), 2)
-}
-
 func TestANodeRefusesAConfigForALaterTalos(t *testing.T) {
 	r := newRig(t, v111, talostest.Options{})
 	v := r.powerOn(r.newVM("cp-1", true))
@@ -215,4 +190,33 @@ func TestRealTalosctlWorksWithOurTalosconfig(t *testing.T) {
 		"get", "machineconfig", "v1alpha1", "-o", "jsonpath={.spec}").Output()
 	check(t, err)
 	equal(t, "changes from the applied config", must(talos.Diff(cp.config(), must(talos.ParseConfig(out)))).Changes, nil)
+}
+
+func TestEachApplyModeTakesEffectWhenItSays(t *testing.T) {
+	eachVersion(t, applyInEachMode)
+}
+
+func applyInEachMode(t *testing.T, version string) {
+	r := newRig(t, version, talostest.Options{})
+	v := r.cluster(1)[0]
+	running := func(s talos.Status, want talos.Config) {
+		t.Helper()
+		equal(t, "changes from the running config", must(talos.Diff(s.Config, want)).Changes, nil)
+	}
+	before := r.wait(v, "health", healthy)
+	live, cold := v.config("machine: {nodeLabels: {a: b}}"), v.config("machine: {env: {https_proxy: "+marker+"}}")
+
+	equal(t, "reboot for a label", must(r.client.Apply(r.ctx, v.Node, live, talos.ApplyOptions{})).Reboot, false)
+	_, err := r.client.Apply(r.ctx, v.Node, cold, talos.ApplyOptions{Mode: talos.ApplyNoReboot})
+	fails(t, err, talos.ErrNeedsReboot)
+	must(r.client.Apply(r.ctx, v.Node, cold, talos.ApplyOptions{Mode: talos.ApplyStaged}))
+	running(r.wait(v, "health", healthy), live)
+
+	check(t, r.client.Reboot(r.ctx, v.Node))
+	before = r.wait(v, "the reboot", rebootedSince(before))
+	running(before, cold)
+
+	equal(t, "reboot for the environment", must(r.client.Apply(r.ctx, v.Node, live, talos.ApplyOptions{})).Reboot, true)
+	running(r.wait(v, "the reboot", rebootedSince(before)), live)
+	equal(t, "reboots", len(r.lab.History().Machines(talostest.Rebooted)), 2)
 }

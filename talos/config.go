@@ -2,15 +2,16 @@ package talos
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
 	"fmt"
-	"io"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
-	"go.yaml.in/yaml/v3"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+
+	"github.com/kubepve/kubepve/talos/internal/documents"
 )
 
 // Config is one node's machine config. It holds the cluster's secrets, so
@@ -21,7 +22,8 @@ type Config struct {
 	// Config in an unexported field.
 	data func() []byte
 	// summary is read on demand, since most configs are only compared.
-	summary func() configSummary
+	summary   func() configSummary
+	conflicts []Conflict
 }
 
 // KubernetesVersions holds a version for each part of Kubernetes. They differ
@@ -42,7 +44,7 @@ func KubernetesAt(version string) KubernetesVersions {
 
 // ParseConfig reads a machine config that was written elsewhere.
 func ParseConfig(data []byte) (Config, error) {
-	provider, err := configloader.NewFromBytes(data)
+	provider, err := documents.Load(data, newestMinor)
 	if err != nil {
 		return Config{}, fmt.Errorf("%w: %s", ErrInvalidConfig, withoutValues(err))
 	}
@@ -108,6 +110,34 @@ func (c Config) Images() []string {
 	return slices.Clip(images)
 }
 
+// Labels returns those that the config puts on its Node.
+func (c Config) Labels() map[string]string { return maps.Clone(c.read().Machine.NodeLabels) }
+
+// CNI returns the pod network that Talos installs: "flannel", "custom" or "none".
+func (c Config) CNI() string { return cmp.Or(c.read().Cluster.Network.CNI.Name, constants.FlannelCNI) }
+
+// ExternalCloudProvider reports whether Nodes wait for a cloud controller.
+func (c Config) ExternalCloudProvider() bool { return c.read().Cluster.ExternalCloudProvider.Enabled }
+
+// PodNameservers returns where CoreDNS sends what it cannot answer: nowhere but to its
+// node's resolver, or else directly to these servers, or to those of DHCP if there are none.
+// A pod learns that as it starts.
+func (c Config) PodNameservers() (servers []string, direct bool) {
+	machine := c.read().Machine
+	for _, server := range c.read().Nameservers {
+		servers = append(servers, server.Address)
+	}
+	if hostDNS := machine.Features.HostDNS; hostDNS.Enabled && hostDNS.Forward {
+		return nil, false
+	}
+	return append(servers, machine.Network.Nameservers...), true
+}
+
+// ExtraKernelArgs returns machine.install.extraKernelArgs.
+func (c Config) ExtraKernelArgs() []string {
+	return slices.Clone(c.read().Machine.Install.ExtraKernelArgs)
+}
+
 // MarshalText returns a placeholder.
 func (c Config) MarshalText() ([]byte, error) { return fmt.Append(nil, c), nil }
 
@@ -135,20 +165,30 @@ func (c Config) read() configSummary {
 type configSummary struct {
 	Machine struct {
 		Type    string
-		Install component
-		Kubelet component
-	}
-	Cluster struct {
-		APIServer         component `yaml:"apiServer"`
-		ControllerManager component `yaml:"controllerManager"`
-		Scheduler         component
-		Proxy             component
-		ControlPlane      struct{ Endpoint string } `yaml:"controlPlane"`
-		Network           struct {
-			PodSubnets     []string `yaml:"podSubnets"`
-			ServiceSubnets []string `yaml:"serviceSubnets"`
+		Install struct {
+			Image           string
+			ExtraKernelArgs []string `yaml:"extraKernelArgs"`
+		}
+		Kubelet    component
+		NodeLabels map[string]string `yaml:"nodeLabels"`
+		Network    struct{ Nameservers []string }
+		Features   struct {
+			HostDNS struct {
+				Enabled bool
+				Forward bool `yaml:"forwardKubeDNSToHost"`
+			} `yaml:"hostDNS"`
 		}
 	}
+	Cluster struct {
+		APIServer             component `yaml:"apiServer"`
+		ControllerManager     component `yaml:"controllerManager"`
+		Scheduler             component
+		Proxy                 component
+		Network               struct{ CNI struct{ Name string } }
+		ExternalCloudProvider struct{ Enabled bool } `yaml:"externalCloudProvider"`
+	}
+	// Nameservers are those of a ResolverConfig.
+	Nameservers []struct{ Address string }
 }
 
 type component struct {
@@ -167,27 +207,12 @@ func (c component) version() string {
 	return strings.TrimSuffix(strings.TrimSuffix(version, "-slim"), "-fat")
 }
 
-func summarize(data []byte) configSummary {
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	for {
-		var s configSummary
-		if err := decoder.Decode(&s); err != nil || s.Machine.Type != "" {
-			return s
+func summarize(data []byte) (s configSummary) {
+	roots, _ := documents.Split(data) // what cannot be read has nothing to report
+	for _, root := range roots {
+		if kind, _ := documents.Name(root); kind == "" || kind == "ResolverConfig" {
+			_ = root.Decode(&s)
 		}
 	}
-}
-
-// splitDocuments returns the root of each YAML document in data.
-func splitDocuments(data []byte) ([]*yaml.Node, error) {
-	var roots []*yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	for {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return roots, nil
-		} else if err != nil {
-			return nil, err
-		}
-		roots = append(roots, document.Content...)
-	}
+	return s
 }

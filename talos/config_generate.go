@@ -12,7 +12,6 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	documents "github.com/siderolabs/talos/pkg/machinery/config/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/container"
-	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate"
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
@@ -26,38 +25,41 @@ import (
 // reads, and validates it as that node would. The same inputs give the same
 // bytes. The error matches [ErrInvalidConfig] and lists every problem found.
 func NewConfig(s *Secrets, opts ConfigOptions) (Config, error) {
-	data, err := render(s, &opts)
+	c, err := render(s, &opts)
 	if err != nil {
 		return Config{}, &configError{hostname: opts.Hostname, err: err}
 	}
-	return configOf(data), nil
+	return c, nil
 }
 
-func render(s *Secrets, o *ConfigOptions) ([]byte, error) {
+func render(s *Secrets, o *ConfigOptions) (Config, error) {
 	if s == nil || s.bundle == nil {
-		return nil, errors.New("the cluster's secrets are missing")
+		return Config{}, errors.New("the cluster's secrets are missing")
 	}
 	version, err := parseSupported(o.TalosVersion)
+	if err = cmp.Or(err, o.check()); err != nil {
+		return Config{}, err
+	}
+	generated, err := assemble(s, o, contractOf(version))
 	if err != nil {
-		return nil, err
+		return Config{}, err
 	}
-	if err := o.check(); err != nil {
-		return nil, err
-	}
-	contract := contractOf(version)
-	cfg, err := assemble(s, o, contract)
-	if err != nil {
-		return nil, err
-	}
+	d := &draft{cfg: generated, minor: int(version.Minor)}
 	for _, patch := range o.Patches {
-		if cfg, err = patch.applyTo(cfg, contract); err != nil {
-			return nil, fmt.Errorf("patch %s: %w", cmp.Or(patch.Name, "without a name"), err)
+		if err := d.apply(patch); err != nil {
+			return Config{}, fmt.Errorf("patch %s: %w", cmp.Or(patch.Name, "without a name"), err)
 		}
 	}
-	if err := validate(cfg, o); err != nil {
-		return nil, err
+	if err := cmp.Or(validate(d.cfg, o), d.mirror(o.PlainHTTPRegistry)); err != nil {
+		return Config{}, err
 	}
-	return cfg.EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
+	data, err := d.encode(len(o.Patches) > 0)
+	if err != nil {
+		return Config{}, err
+	}
+	c := configOf(data)
+	c.conflicts = conflicts(o, generated, d.cfg)
+	return c, nil
 }
 
 func assemble(s *Secrets, o *ConfigOptions, contract *config.VersionContract) (config.Provider, error) {

@@ -13,6 +13,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
 	"github.com/siderolabs/talos/pkg/machinery/config/container"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kubepve/kubepve/talos/internal/documents"
 )
 
 // asWritten starts the string that carries a bare scalar through JSON, which
@@ -108,7 +110,7 @@ func patchDocuments(text []byte) ([]*yaml.Node, error) {
 		}
 		text, _ = json.Marshal(value) // it has just been decoded
 	}
-	roots, err := splitDocuments(text)
+	roots, err := documents.Split(text)
 	if err != nil {
 		return nil, err
 	}

@@ -28,6 +28,9 @@ type ConfigOptions struct {
 	// InstallerImage is usually from [Factory.InstallerImage].
 	InstallerImage string
 
+	// PlainHTTPRegistry is the host:port of a registry without TLS, from [Factory.PlainHTTPRegistry].
+	// It gets the mirror that Talos needs to pull from it, unless a patch gives it one.
+	PlainHTTPRegistry string
 	// APIServerPort is where a control plane's API server listens. The default
 	// is 6443, whatever the Endpoint's port.
 	APIServerPort int
@@ -42,6 +45,8 @@ type ConfigOptions struct {
 	// PodSubnets and ServiceSubnets hold one subnet, or one of each family.
 	// They default to 10.244.0.0/16 and 10.96.0.0/12.
 	PodSubnets, ServiceSubnets []netip.Prefix
+	// PodRanges is how many nodes need a range of each pod subnet. See [Config.Conflicts].
+	PodRanges int
 	// DNSDomain defaults to cluster.local.
 	DNSDomain string
 	// KubeletSubnets and EtcdSubnets choose among a node's addresses. Each entry

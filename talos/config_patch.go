@@ -2,6 +2,7 @@ package talos
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,75 +12,129 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
+	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
+	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/config/validation"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kubepve/kubepve/talos/internal/documents"
 )
 
-func (p Patch) applyTo(cfg config.Provider, contract *config.VersionContract) (config.Provider, error) {
-	patched, err := p.applyDocuments(cfg, contract)
-	if err != nil {
-		return nil, errors.New(withoutValues(err))
-	}
-	return patched, checkIdentity(cfg, patched)
+// draft is a config on its way through its patches.
+type draft struct {
+	cfg   config.Provider
+	minor int
+	// opaque has the documents that are too new for machinery. The node validates them.
+	opaque []*yaml.Node
 }
 
-func (p Patch) applyDocuments(cfg config.Provider, contract *config.VersionContract) (config.Provider, error) {
-	roots, err := patchDocuments(p.YAML)
+func (d *draft) apply(p Patch) error {
+	before := d.cfg
+	if err := d.applyDocuments(p.YAML); err != nil {
+		return errors.New(withoutValues(err))
+	}
+	return checkIdentity(before, d.cfg)
+}
+
+func (d *draft) applyDocuments(text []byte) error {
+	roots, err := patchDocuments(text)
+	for _, root := range roots {
+		err = cmp.Or(err, documents.Check(root, d.minor))
+	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	isList := func(root *yaml.Node) bool { return root.Kind == yaml.SequenceNode }
-	if !slices.ContainsFunc(roots, isList) {
+	if !slices.ContainsFunc(roots, isList) && !slices.ContainsFunc(roots, documents.Opaque) {
 		// As it was written, so that errors have the file's own lines.
-		return applyMergePatch(cfg, p.YAML, contract)
+		return d.merge(text)
 	}
 	// Machinery would read only the first document of a JSON Patch.
 	for _, root := range roots {
-		var text []byte
-		if isList(root) {
-			cfg, err = applyJSONPatch(cfg, root)
-		} else if text, err = yaml.Marshal(root); err == nil {
-			cfg, err = applyMergePatch(cfg, text, contract)
+		switch {
+		case documents.Opaque(root):
+			d.opaque = append(d.opaque, root)
+		case isList(root):
+			d.cfg, err = applyJSONPatch(d.cfg, root)
+		default:
+			if text, err = yaml.Marshal(root); err == nil {
+				err = d.merge(text)
+			}
 		}
 		if err != nil {
-			return nil, fmt.Errorf("the document at line %d: %w", root.Line, err)
+			return fmt.Errorf("the document at line %d: %w", root.Line, err)
 		}
-		if cfg.RawV1Alpha1() == nil {
+		if d.cfg.RawV1Alpha1() == nil {
 			break // checkIdentity says so
 		}
 	}
-	return cfg, nil
+	return nil
 }
 
-func applyMergePatch(cfg config.Provider, text []byte, contract *config.VersionContract) (config.Provider, error) {
+func (d *draft) merge(text []byte) error {
 	loaded, err := configloader.NewFromBytes(text, configloader.WithAllowPatchDelete())
 	if err != nil {
-		return nil, err
+		return err
 	}
-	patch := configpatcher.NewStrategicMergePatch(loaded)
-	if err := checkKinds(patch, cfg, contract); err != nil {
-		return nil, err
-	}
-	return configpatcher.StrategicMerge(cfg, patch)
-}
-
-func checkKinds(patch configpatcher.StrategicMergePatch, cfg config.Provider, contract *config.VersionContract) error {
-	present := map[string]bool{}
-	for _, document := range cfg.Documents() {
-		present[documentName(document)] = true
-	}
+	patch, present := configpatcher.NewStrategicMergePatch(loaded), d.present()
 	for _, document := range patch.Documents() {
-		if first := documents.FirstMinor(document.Kind()); first > contract.Minor {
-			return fmt.Errorf("%s needs Talos 1.%d or later, and this config is for %s", document.Kind(), first, contract)
-		}
 		// Machinery would add the deletion to the config as a document.
 		if _, deletes := document.(configloader.Selector); deletes && !present[documentName(document)] {
 			return fmt.Errorf("it deletes from %s, which this config does not have", documentName(document))
 		}
 	}
-	return nil
+	d.cfg, err = configpatcher.StrategicMerge(d.cfg, patch)
+	return err
+}
+
+func (d *draft) present() map[string]bool {
+	present := map[string]bool{}
+	for _, document := range d.cfg.Documents() {
+		present[documentName(document)] = true
+	}
+	return present
+}
+
+// mirror sends pulls from a registry over plain HTTP, unless a mirror takes them already.
+func (d *draft) mirror(registry string) error {
+	if mirrors := d.cfg.RegistryMirrorConfigs(); registry == "" || mirrors[registry] != nil || mirrors["*"] != nil {
+		return nil
+	}
+	var err error
+	d.cfg, err = d.cfg.PatchV1Alpha1(func(main *v1alpha1.Config) error {
+		registries := &main.MachineConfig.MachineRegistries //nolint:staticcheck // Every supported version reads it.
+		if registries.RegistryMirrors == nil {
+			registries.RegistryMirrors = map[string]*v1alpha1.RegistryMirrorConfig{}
+		}
+		registries.RegistryMirrors[registry] = &v1alpha1.RegistryMirrorConfig{MirrorEndpoints: []string{"http://" + registry}}
+		return nil
+	})
+	return err
+}
+
+// encode returns the config's text. That of a patched one is checked again, since a JSON Patch shows no fields.
+func (d *draft) encode(patched bool) ([]byte, error) {
+	data, err := d.cfg.EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
+	if err != nil || !patched {
+		return data, err
+	}
+	roots, err := documents.Split(data)
+	for _, root := range roots {
+		err = errors.Join(err, documents.Check(root, d.minor))
+	}
+	if err != nil || len(d.opaque) == 0 {
+		return data, err
+	}
+	present := d.present()
+	for _, root := range d.opaque {
+		kind, name := documents.Name(root)
+		if name = strings.TrimSuffix(kind+"/"+name, "/"); present[name] {
+			return nil, fmt.Errorf("%s is given twice, and with what is new in Talos 1.%d the two cannot be merged: give all of it in one document", name, d.minor)
+		}
+		present[name] = true
+	}
+	more, err := documents.Join(d.opaque)
+	return slices.Concat(data, []byte("---\n"), more), err
 }
 
 func documentName(document interface{ Kind() string }) string {

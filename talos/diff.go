@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/kubepve/kubepve/internal/fielddiff"
+	"github.com/kubepve/kubepve/talos/internal/documents"
 )
 
 // ConfigDiff is how one machine config differs from another.
@@ -36,6 +37,7 @@ type FieldChange struct {
 const (
 	PathPodSubnets     = "cluster.network.podSubnets"
 	PathServiceSubnets = "cluster.network.serviceSubnets"
+	PathDNSDomain      = "cluster.network.dnsDomain"
 	PathEndpoint       = "cluster.controlPlane.endpoint"
 )
 
@@ -65,44 +67,14 @@ func Diff(from, to Config) (ConfigDiff, error) {
 	return diff, nil
 }
 
-// podSections says where each static pod of a control plane is configured.
-var podSections = map[string]string{
-	"kube-apiserver":          "cluster.apiServer",
-	"kube-controller-manager": "cluster.controllerManager",
-	"kube-scheduler":          "cluster.scheduler",
-}
-
-// Restarts reports whether a control plane that takes the changes replaces one
-// of its static pods: kube-apiserver, kube-controller-manager or kube-scheduler.
-func (d ConfigDiff) Restarts(pod string) bool {
-	return slices.ContainsFunc(d.Changes, func(c FieldChange) bool { return within(c.Path, podSections[pod]) })
-}
-
-// MayCutOff reports whether the changes touch the network or the kubelet. A
-// node that they break goes on looking healthy for a while.
-func (d ConfigDiff) MayCutOff() bool {
-	return slices.ContainsFunc(d.Changes, func(c FieldChange) bool {
-		if !within(c.Path, "machine") {
-			return !within(c.Path, "cluster") // a document of its own, as most network settings are
-		}
-		return within(c.Path, "machine.network") ||
-			within(c.Path, "machine.kubelet") && !within(c.Path, "machine.kubelet.extraConfig.registerWithTaints")
-	})
-}
-
-func within(path, section string) bool {
-	rest, ok := strings.CutPrefix(path, section)
-	return ok && (rest == "" || rest[0] == '.' || rest[0] == '[')
-}
-
 // settings returns the documents of a config by their names, which is empty for
 // the main one. It reads plain YAML, and so also fields that are newer than machinery.
 func settings(data []byte) (map[string]map[string]any, error) {
-	roots, err := splitDocuments(data)
+	roots, err := documents.Split(data)
 	if err != nil {
 		return nil, err
 	}
-	documents := map[string]map[string]any{}
+	byName := map[string]map[string]any{}
 	for _, root := range roots {
 		eachScalar(root, keyAsText)
 		var document map[string]any
@@ -116,10 +88,10 @@ func settings(data []byte) (map[string]map[string]any, error) {
 		}
 		delete(document, "kind")
 		if dropEmpty(document); len(document) > 0 {
-			documents[name] = document
+			byName[name] = document
 		}
 	}
-	return documents, nil
+	return byName, nil
 }
 
 // dropEmpty removes what Talos reads as if it were not there.
@@ -153,22 +125,4 @@ func compareSettings(before, after map[string]map[string]any) (changes []fielddi
 	}
 	slices.SortStableFunc(changes, func(a, b fielddiff.Change) int { return strings.Compare(a.Path, b.Path) })
 	return changes
-}
-
-// liveFields are the parts of the machine section that a running node takes at
-// once. The list is that of CanApplyImmediate, the same in Talos 1.11 to 1.13.
-var liveFields = []string{
-	"ca", "acceptedCAs", "time", "certSANs", "install", "network", "sysfs", "sysctls", "logging",
-	"controlPlane", "kubelet", "kernel", "registries", "pods", "seccompProfiles",
-	"nodeAnnotations", "nodeLabels", "nodeTaints",
-	"features.kubernetesTalosAPIAccess", "features.kubePrism", "features.hostDNS",
-	"features.imageCache", "features.nodeAddressSortAlgorithm",
-}
-
-func needsReboot(path string) bool {
-	if !within(path, "machine") {
-		// Talos takes new etcd settings at once, but etcd reads them only as it starts.
-		return path == "version" || path == "persist" || within(path, "cluster.etcd")
-	}
-	return !slices.ContainsFunc(liveFields, func(live string) bool { return within(path, "machine."+live) })
 }

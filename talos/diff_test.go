@@ -62,6 +62,10 @@ func TestADiffSaysWhatItsChangesDisturb(t *testing.T) {
 	equal(t, "kube-proxy", []string{before.ProxyImage(), must(talos.NewConfig(ours(), options(v113, true))).ProxyImage()}, []string{"", "registry.k8s.io/kube-proxy:v1.34.3"})
 	for patch, want := range map[string][3]bool{
 		"cluster: {apiServer: {extraArgs: {v: '2'}}}":                                            {true, false, false},
+		"cluster: {apiServer: {certSANs: [api.example.com]}}":                                    {true, true, false},
+		"cluster: {controlPlane: {endpoint: 'https://api.example.com:6443'}}":                    {true, true, false},
+		"cluster: {network: {dnsDomain: other.example}}":                                         {true, true, false},
+		"cluster: {coreDNS: {disabled: true}}":                                                   {},
 		"cluster: {scheduler: {extraArgs: {v: '2'}}}":                                            {false, true, false},
 		"machine: {kubelet: {extraArgs: {v: '2'}}}":                                              {false, false, true},
 		"{apiVersion: v1alpha1, kind: DummyLinkConfig, name: dummy0}":                            {false, false, true},
@@ -69,6 +73,30 @@ func TestADiffSaysWhatItsChangesDisturb(t *testing.T) {
 	} {
 		diff := must(talos.Diff(before, must(talos.NewConfig(ours(), patched(everything(v113, true), patch)))))
 		equal(t, patch, [3]bool{diff.Restarts("kube-apiserver"), diff.Restarts("kube-scheduler"), diff.MayCutOff()}, want)
+	}
+}
+
+func TestADiffSaysWhenItsChangesCount(t *testing.T) {
+	t.Parallel()
+	before := must(talos.NewConfig(ours(), options(v113, false)))
+	for patch, want := range map[string]string{
+		"machine: {registries: {mirrors: {docker.io: {endpoints: ['https://mirror.example.com']}}}}":             "at once",
+		"machine: {registries: {config: {registry.example.com: {auth: {username: a, password: b}}}}}":            "after a reboot",
+		"{apiVersion: v1alpha1, kind: RegistryAuthConfig, name: registry.example.com, username: a, password: b}": "after a reboot",
+		"{apiVersion: v1alpha1, kind: EnvironmentConfig, variables: {A: b}}":                                     "after a reboot",
+		"machine: {install: {grubUseUKICmdline: false, extraKernelArgs: [quiet]}}":                               "after an install",
+		"{apiVersion: v1alpha1, kind: VolumeConfig, name: EPHEMERAL, provisioning: {maxSize: 20GiB}}":            "on a blank disk",
+	} {
+		diff, got := must(talos.Diff(before, must(talos.NewConfig(ours(), patched(options(v113, false), patch))))), "at once"
+		switch {
+		case diff.Reboot:
+			got = "after a reboot"
+		case diff.NeedsInstall(false):
+			got = "after an install"
+		case diff.NeedsBlankDisk():
+			got = "on a blank disk"
+		}
+		equal(t, patch, got, want)
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package talos makes and runs Talos Linux nodes, versions 1.11 to 1.13.
+// Package talos makes and runs Talos Linux nodes, versions 1.11 to 1.14.
 //
 // Use it when a program has machines of its own, on Proxmox VE or elsewhere,
 // and wants them to be a cluster. A node's life runs through it in this order:

@@ -89,8 +89,8 @@ func withoutValues(err error) string {
 		return strings.Join(problems(errors.New(quotedValue.ReplaceAllString(message, ""))), " ")
 	}
 	var paths []string
-	documents, _ := settings([]byte(unknown)) // with none, the message still says what is wrong
-	for _, c := range compareSettings(nil, documents) {
+	byName, _ := settings([]byte(unknown)) // with none, the message still says what is wrong
+	for _, c := range compareSettings(nil, byName) {
 		paths = append(paths, c.Path)
 	}
 	return message + "unknown keys: " + strings.Join(slices.Compact(paths), ", ")

@@ -135,3 +135,13 @@ func TestAClusterComesBackFromItsSnapshot(t *testing.T) {
 	equal(t, "the content came back", recovered.Load() == content, true)
 	equal(t, "recoveries", r.lab.History().Bootstraps, 1)
 }
+
+func TestAResetErasesAnEtcdVolumeOfItsOwn(t *testing.T) {
+	r := newRig(t, v114, talostest.Options{})
+	v := r.cluster(1)[0]
+	must(r.client.Apply(r.ctx, v.Node, v.config("{apiVersion: v1alpha1, kind: VolumeConfig, name: ETCD, provisioning: {maxSize: 2GiB}}"), talos.ApplyOptions{}))
+	before := r.wait(v, "health", healthy)
+	check(t, r.client.Reset(r.ctx, v.Node, talos.ResetOptions{KeepConfig: true, Reboot: true}))
+	after := r.wait(v, "the reset", func(s talos.Status) bool { return s.BootID != before.BootID && (s.EtcdData || s.EtcdEmpty) })
+	equal(t, "etcd is empty", after.EtcdEmpty, true)
+}

@@ -52,6 +52,14 @@ func (f *Factory) InstallerImage(image Image) string {
 	return fmt.Sprintf("%s/nocloud-installer/%s:%s", f.url.Host, image.Schematic, tag(image.Version))
 }
 
+// PlainHTTPRegistry returns the registry of a factory that has no TLS, or "".
+func (f *Factory) PlainHTTPRegistry() string {
+	if f.url.Scheme == "http" {
+		return f.url.Host
+	}
+	return ""
+}
+
 // Register has the factory remember a schematic, and returns its ID. It is safe
 // to repeat.
 func (f *Factory) Register(ctx context.Context, schematic Schematic) (string, error) {

@@ -46,7 +46,17 @@ func (c *Client) Reset(ctx context.Context, node Node, opts ResetOptions) error 
 		request.SystemPartitionsToWipe = []*machineapi.ResetPartitionSpec{{Label: constants.EphemeralPartitionLabel, Wipe: true}}
 	}
 	return c.call(ctx, node, "reset", func(ctx context.Context, conn *conn) error {
-		_, err := conn.machine.Reset(ctx, request)
+		// From 1.14 on, etcd's data may have a partition of its own.
+		minor, err := conn.minor(ctx)
+		if err != nil {
+			return err
+		}
+		if config, err := conn.config(ctx); err != nil {
+			return err
+		} else if opts.KeepConfig && minor >= 14 && config.ControlPlane() {
+			request.SystemPartitionsToWipe = append(request.SystemPartitionsToWipe, &machineapi.ResetPartitionSpec{Label: "ETCD", Wipe: true})
+		}
+		_, err = conn.machine.Reset(ctx, request)
 		return err
 	})
 }

@@ -17,9 +17,9 @@ import (
 )
 
 // Talos versions, one of each supported minor.
-const v111, v112, v113 = "v1.11.6", "v1.12.6", "v1.13.9"
+const v111, v112, v113, v114 = "v1.11.6", "v1.12.6", "v1.13.9", "v1.14.0"
 
-var versions = []string{v111, v112, v113}
+var versions = []string{v111, v112, v113, v114}
 
 // Secrets hold an RSA key that takes a second to make, so the tests share two sets.
 var ours, theirs = sync.OnceValue(generate), sync.OnceValue(generate)

@@ -17,6 +17,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/kubepve/kubepve/talos/internal/documents"
 )
 
 // ErrEncrypted means that the secrets are encrypted with age, and that none of
@@ -81,7 +83,7 @@ func ParseSecrets(data []byte, identities ...age.Identity) (*Secrets, error) {
 	case !file.Machine.IsZero():
 		return nil, errors.New(`this is a machine config: take the secrets from it with "talosctl gen secrets --from-controlplane-config"`)
 	}
-	if roots, err := splitDocuments(plain); err != nil || len(roots) > 1 && roots[1].Tag != "!!null" {
+	if roots, err := documents.Split(plain); err != nil || len(roots) > 1 && roots[1].Tag != "!!null" {
 		return nil, errors.New("there is more than one YAML document: keep only this cluster's secrets bundle")
 	}
 	if err := checkBundle(file.Bundle); err != nil {

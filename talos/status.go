@@ -107,6 +107,12 @@ func (s Status) Healthy() error {
 	return errors.New(strings.Join(wrong, "; "))
 }
 
+// EtcdGaveUp reports whether a control plane has stopped trying to join etcd, as it
+// does after half an hour. It tries again after a reboot.
+func (s Status) EtcdGaveUp() bool {
+	return s.EtcdEmpty && slices.ContainsFunc(s.Services, func(service Service) bool { return service.Name == "etcd" && service.State == "Failed" })
+}
+
 func hasService(services []Service, name string) bool {
 	return slices.ContainsFunc(services, func(service Service) bool { return service.Name == name })
 }

@@ -26,7 +26,7 @@ func (c *conn) status(ctx context.Context) (Status, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { s.Image.Version, err = c.version(ctx); return err })
 	group.Go(func() error { return c.readExtensions(ctx, &s) })
-	group.Go(func() (err error) { s.BootID, err = c.bootID(ctx); return err })
+	group.Go(func() (err error) { s.BootID, err = c.readFile(ctx, "/proc/sys/kernel/random/boot_id"); return err })
 	group.Go(func() (err error) { s.Config, err = c.config(ctx); return err })
 	group.Go(func() (err error) { s.Stage, err = c.stage(ctx); return err })
 	group.Go(func() error {
@@ -64,17 +64,17 @@ func (c *conn) readExtensions(ctx context.Context, s *Status) error {
 	})
 }
 
-func (c *conn) bootID(ctx context.Context) (string, error) {
-	stream, err := c.machine.Read(ctx, &machineapi.ReadRequest{Path: "/proc/sys/kernel/random/boot_id"})
+func (c *conn) readFile(ctx context.Context, path string) (string, error) {
+	stream, err := c.machine.Read(ctx, &machineapi.ReadRequest{Path: path})
 	if err != nil {
 		return "", err
 	}
-	var id []byte
+	var text []byte
 	err = receive(stream, func(data *common.Data) error {
-		id = append(id, data.GetBytes()...)
+		text = append(text, data.GetBytes()...)
 		return nil
 	})
-	return strings.TrimSpace(string(id)), err
+	return strings.TrimSpace(string(text)), err
 }
 
 func (c *conn) config(ctx context.Context) (Config, error) {

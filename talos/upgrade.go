@@ -21,7 +21,7 @@ const lifecycleMinor = 13
 //
 // A control plane is refused with [ErrEtcdUnsafe] if etcd has two members or an
 // unhealthy one. Nothing stops two upgrades at once, so run them in turn. Drain
-// the node first: Talos 1.13 does not, and earlier versions give up on
+// the node first: Talos 1.13 and later do not, and earlier versions give up on
 // PodDisruptionBudgets after five minutes.
 func (c *Client) Upgrade(ctx context.Context, node Node, installer string) error {
 	return c.longCall(ctx, node, "upgrade to "+installer, func(ctx context.Context, conn *conn) error {
@@ -38,11 +38,11 @@ func (c *Client) Upgrade(ctx context.Context, node Node, installer string) error
 		if err := guard(); err != nil {
 			return err
 		}
-		modern, err := conn.hasLifecycle(ctx)
+		minor, err := conn.minor(ctx)
 		if err != nil {
 			return err
 		}
-		if !modern {
+		if minor < lifecycleMinor {
 			return conn.upgradeInOneCall(ctx, installer)
 		}
 		if err := conn.installUpgrade(ctx, installer); err != nil {
@@ -57,13 +57,13 @@ func (c *Client) Upgrade(ctx context.Context, node Node, installer string) error
 	})
 }
 
-func (c *conn) hasLifecycle(ctx context.Context) (bool, error) {
+func (c *conn) minor(ctx context.Context) (uint64, error) {
 	running, err := c.version(ctx)
 	if err != nil {
-		return false, err
+		return 0, err
 	}
 	version, err := parseVersion("Talos", running)
-	return version.Minor >= lifecycleMinor, err
+	return version.Minor, err
 }
 
 func (c *conn) upgradeInOneCall(ctx context.Context, installer string) error {
@@ -112,7 +112,7 @@ func (c *conn) installUpgrade(ctx context.Context, installer string) error {
 // a version that does not exist is found before anything is stopped for it.
 func (c *Client) Pull(ctx context.Context, node Node, images ...string) error {
 	return c.longCall(ctx, node, "pull images", func(ctx context.Context, conn *conn) error {
-		modern, err := conn.hasLifecycle(ctx)
+		minor, err := conn.minor(ctx)
 		if err != nil {
 			return err
 		}
@@ -122,7 +122,7 @@ func (c *Client) Pull(ctx context.Context, node Node, images ...string) error {
 			if strings.HasPrefix(path.Base(image), "kubelet") {
 				namespace = common.ContainerdNamespace_NS_SYSTEM
 			}
-			if modern {
+			if minor >= lifecycleMinor {
 				_, err = conn.pull(ctx, imageStore(namespace), image)
 			} else {
 				//nolint:staticcheck // Talos 1.11 and 1.12 have no other way.

@@ -66,7 +66,7 @@ func TestAFailedUpgradeLeavesTheOldImage(t *testing.T) {
 
 		v.machine.SetFaults(talostest.Faults{InstallerFails: true})
 		err := r.client.Upgrade(r.ctx, v.Node, r.installer(version, "siderolabs/tailscale"))
-		if version == v113 {
+		if version >= v113 {
 			fails(t, err, nil, "exit code 1", "bootloader")
 			err = r.client.Reboot(r.ctx, v.Node)
 		}

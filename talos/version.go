@@ -8,13 +8,18 @@ import (
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/compatibility"
 	"github.com/siderolabs/talos/pkg/machinery/config"
+
+	"github.com/kubepve/kubepve/talos/internal/documents"
 )
 
 // The minor versions of Talos 1 that this package writes configs for.
 const (
 	oldestMinor = 11
-	newestMinor = 13
+	newestMinor = 14
 )
+
+// Machinery does not know Talos 1.14. That reads the configs of 1.13, and runs these versions of Kubernetes 1.
+const oldestKubernetesOn14, newestKubernetesOn14 = 32, 37
 
 // VersionError is a version, a pair of versions or an upgrade that is not
 // supported.
@@ -69,7 +74,7 @@ func CheckUpgrade(from, to string) error {
 	}
 	// The installer lets a node skip a minor version, but only adjacent ones
 	// are tested upstream.
-	if err := checkStep("Talos", running, target, from, to); err != nil {
+	if err := checkStep("Talos", running, target, from, to); err != nil || target.Minor > documents.MachineryMinor {
 		return err
 	}
 	if err := compatible(target).UpgradeableFrom(compatible(running)); err != nil {
@@ -124,6 +129,9 @@ func parseSupported(talosVersion string) (semver.Version, error) {
 }
 
 func runs(talos, kubernetes semver.Version) bool {
+	if talos.Minor > documents.MachineryMinor {
+		return kubernetes.Major == 1 && kubernetes.Minor >= oldestKubernetesOn14 && kubernetes.Minor <= newestKubernetesOn14
+	}
 	version, err := compatibility.ParseKubernetesVersion(kubernetes.String())
 	return err == nil && version.SupportedWith(compatible(talos)) == nil
 }
@@ -135,7 +143,7 @@ func compatible(talos semver.Version) *compatibility.TalosVersion {
 }
 
 func contractOf(talos semver.Version) *config.VersionContract {
-	return &config.VersionContract{Major: int(talos.Major), Minor: int(talos.Minor)}
+	return &config.VersionContract{Major: int(talos.Major), Minor: min(int(talos.Minor), documents.MachineryMinor)}
 }
 
 // tag returns a version as images are tagged with it.

@@ -83,6 +83,8 @@ type Addon struct {
 	CNI bool
 	// Credential is set if the add-on's Proxmox token is ours to write.
 	Credential *Credential
+
+	needs []need
 }
 
 // WithoutClasses returns a with values that leave its Classes to the caller.

@@ -141,7 +141,7 @@ func TestTheCloudIntegrationExampleGetsItsAddons(t *testing.T) {
 	}
 	if diff := cmp.Diff(addons.Machine{
 		NoCNI: true, NoKubeProxy: true, KubePrismPort: 7445, NoDNSForwarding: true,
-		ExternalCloudProvider: true, RotateServerCertificates: true,
+		ExternalCloudProvider: true, NodeInitialiser: addons.TalosCCM, RotateServerCertificates: true,
 		TalosAPIRoles: []string{"os:reader"}, TalosAPINamespaces: []string{"kube-system"},
 	}, set.Machine); diff != "" {
 		t.Error(diff)

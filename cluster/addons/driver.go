@@ -79,6 +79,11 @@ func (b *builder) addDriver(field string, settings spec.CSI, d csi.Driver, crede
 		b.fail(field, err)
 		a.Classes = append(a.Classes, b.object(field, class))
 	}
+	a.needs = b.driverNeeds(field, settings, d.Classes)
+	// Of a chart that is left to others, only the version is known.
+	if settings.Delivery == spec.DeliveryExternal && settings.Values["controller"] == nil {
+		b.problems = append(b.problems, a.unmet(settings.Chart.Version, func(r release) string { return r.chart })...)
+	}
 	if credential != nil {
 		credential.Name, credential.Namespace, credential.Secret = DriverCredential, d.Namespace, csi.ChartName
 		credential.Config = csi.Config{OwnerVMID: settings.OwnerVMID, Clusters: []csi.Connection{b.connection}}

@@ -16,6 +16,8 @@ import (
 type Machine struct {
 	// NoCNI and NoKubeProxy leave out what Talos would install itself.
 	NoCNI, NoKubeProxy bool
+	// OwnPodRanges is set if Cilium gives pods their addresses without a range from Kubernetes for each node.
+	OwnPodRanges bool
 	// KubePrismPort is where Cilium expects the API on each node, or zero.
 	KubePrismPort int
 	// NoDNSForwarding stops CoreDNS from asking the host's resolver, which it
@@ -24,6 +26,8 @@ type Machine struct {
 	// ExternalCloudProvider has kubelets wait for a cloud controller. It is set
 	// only when one of them initialises nodes.
 	ExternalCloudProvider bool
+	// NodeInitialiser names that cloud controller.
+	NodeInitialiser string
 	// TopologyLabels has each node set its own region and zone, because the
 	// driver needs them and no cloud controller sets them.
 	TopologyLabels bool
@@ -48,6 +52,7 @@ func (b *builder) machine(file *spec.Resolved) {
 		}
 		m.NoCNI = true
 		m.NoKubeProxy = setting("kubeProxyReplacement") == "true"
+		m.OwnPodRanges = setting("ipam", "mode") != "kubernetes"
 		m.NoDNSForwarding = setting("bpf", "masquerade") == "true"
 		if host := setting("k8sServiceHost"); host == "localhost" || host == "127.0.0.1" {
 			port, err := strconv.Atoi(setting("k8sServicePort"))
@@ -60,7 +65,11 @@ func (b *builder) machine(file *spec.Resolved) {
 	if _, on := b.set.Find(TalosCCM); on {
 		m.TalosAPIRoles, m.TalosAPINamespaces = []string{"os:reader"}, []string{metav1.NamespaceSystem}
 	}
-	m.ExternalCloudProvider = b.runs(TalosCCM, initialiseNodes) || b.runs(ProxmoxCCM, initialiseNodes)
+	for _, manager := range []string{TalosCCM, ProxmoxCCM} {
+		if b.runs(manager, initialiseNodes) {
+			m.ExternalCloudProvider, m.NodeInitialiser = true, manager
+		}
+	}
 	m.RotateServerCertificates = b.runs(TalosCCM, approveCertificates)
 	if len(m.CloudProviderManifests) > 0 && !m.ExternalCloudProvider {
 		b.problem("spec.addons", "Talos fetches an add-on by URL only with a cloud controller that initialises nodes; turn one on")

@@ -69,6 +69,8 @@ type Result struct {
 	Done []Step `json:"done"`
 	// Unfinished steps were begun. The next plan picks them up.
 	Unfinished []Step `json:"unfinished,omitempty"`
+	// Warnings are those of the run's events, such as a disk that Proxmox could not erase.
+	Warnings []string `json:"warnings,omitempty"`
 	// Backup is the etcd backup that was taken before a risky step, if any.
 	Backup string `json:"backup,omitempty"`
 }

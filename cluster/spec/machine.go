@@ -108,7 +108,7 @@ type Network struct {
 	Bridge string `json:"bridge,omitempty" jsonschema:"default=vmbr0"`
 	// The VLAN tag, from 1 to 4094, or 0 for none.
 	VLAN *int `json:"vlan,omitempty" jsonschema:"default=0"`
-	// The MTU. Default: 1500, or what DHCP says.
+	// The MTU. Default: the bridge's on Proxmox 9 and 1500 on 8, or what DHCP says.
 	MTU int `json:"mtu,omitempty"`
 	// The MAC address of a single node. Default: a stable one, from the cluster's name and the
 	// node's identity.

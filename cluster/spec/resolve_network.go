@@ -8,6 +8,7 @@ import (
 	"math/big"
 	"net"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -101,7 +102,7 @@ func (p *poolSpec) network(setting string, n Network) poolNetwork {
 	c := p.check
 	network := poolNetwork{NIC: NIC{
 		Bridge: n.Bridge, VLAN: *n.VLAN, MTU: n.MTU, DHCP4: true, DHCP6: *n.DHCP6, Field: p.origin(setting + ".bridge"),
-		Options: p.properties(setting+".options", n.Options, reservedNICOptions),
+		Options: p.properties(setting+".options", n.Options, reservedNICOptions, nicOptions),
 	}}
 	c.matches(network.Field, n.Bridge, bridgeName)
 	c.between(p.origin(setting+".vlan"), *n.VLAN, 0, 4094)
@@ -183,6 +184,34 @@ func stableMAC(cluster string, node Node, position int) string {
 	return append(net.HardwareAddr{0x02}, sum[:5]...).String()
 }
 
+// CheckOutside returns an error if the cluster's own subnets hold an address that is
+// outside it. Its pods could not reach that address, and Talos would leave it out of its certificates.
+func (k Kubernetes) CheckOutside(address netip.Addr) error {
+	for _, text := range slices.Concat(k.PodSubnets, k.ServiceSubnets) {
+		if subnet, _ := netip.ParsePrefix(text); subnet.Contains(address) {
+			return fmt.Errorf("%s lies in %s, which Kubernetes uses for pods or services; change podSubnets or serviceSubnets", address, subnet)
+		}
+	}
+	return nil
+}
+
+func (r *Resolved) checkOtherAddresses(c *checker) {
+	check := func(field, host string) {
+		address, _ := netip.ParseAddr(host) // a name is in no subnet
+		c.must(field, r.Kubernetes.CheckOutside(address))
+	}
+	endpoint := r.Kubernetes.Endpoint
+	if check("spec.kubernetes.endpoint.vip", endpoint.VIP); endpoint.Host != endpoint.VIP {
+		check("spec.kubernetes.endpoint.host", endpoint.Host)
+	}
+	// The add-ons reach Proxmox from pods.
+	if len(r.Proxmox.Endpoints) > 0 && r.Proxmox.AddonEndpoint == "" && (r.Addons.CSI.On() || r.Addons.ProxmoxCCM.On()) {
+		if proxmox, err := url.Parse(r.Proxmox.Endpoints[0]); err == nil {
+			check("spec.proxmox.endpoints", proxmox.Hostname())
+		}
+	}
+}
+
 // checkRanges compares whole ranges, not only the addresses in use, so that
 // growing a pool can never collide with anything.
 func (r *Resolved) checkRanges(c *checker, ranges []addressRange) {
@@ -199,12 +228,9 @@ func (r *Resolved) checkRanges(c *checker, ranges []addressRange) {
 		if span.contains(vip) {
 			c.fail(span.field, "holds the VIP %s, which no node may have for itself", vip)
 		}
-		for _, text := range slices.Concat(r.Kubernetes.PodSubnets, r.Kubernetes.ServiceSubnets) {
-			if subnet, _ := netip.ParsePrefix(text); subnet.Contains(span.first) || subnet.Contains(span.last) {
-				c.fail(span.field, "lies in %s, which Kubernetes uses for pods or services; change podSubnets or serviceSubnets", subnet)
-			}
-		}
+		c.must(span.field, cmp.Or(r.Kubernetes.CheckOutside(span.first), r.Kubernetes.CheckOutside(span.last)))
 	}
+	r.checkOtherAddresses(c)
 	if !vip.IsValid() {
 		return
 	}

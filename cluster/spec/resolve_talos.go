@@ -17,7 +17,7 @@ const guestAgent = "siderolabs/qemu-guest-agent"
 const defaultAPIPort = 6443
 
 var (
-	supportedTalos = []string{"1.11", "1.12", "1.13"}
+	supportedTalos = []string{"1.11", "1.12", "1.13", "1.14"}
 
 	extensionName = newSyntax(`[a-z0-9][a-z0-9.-]*/[a-z0-9][a-z0-9._-]*`, 128, "an extension's full name, such as siderolabs/tailscale")
 	schematicID   = newSyntax(`[0-9a-f]{64}`, 64, "a schematic ID of 64 hexadecimal digits")
@@ -52,6 +52,8 @@ func (t *Talos) resolve(c *checker) {
 	c.matches("spec.talos.installDisk", t.InstallDisk, diskDevice)
 	if strings.HasPrefix(t.InstallDisk, "/dev/sd") {
 		c.fail("spec.talos.installDisk", "the boot disk is /dev/vda; %s would be a CSI volume", t.InstallDisk)
+	} else if t.InstallDisk != "/dev/vda" && !strings.HasPrefix(t.InstallDisk, "/dev/disk/") {
+		c.fail("spec.talos.installDisk", "a VM boots only from its first disk, which is /dev/vda")
 	}
 	if t.Installer == "ghcr.io/siderolabs/installer" || strings.Contains(t.Installer, "factory.talos.dev/installer/") || strings.Contains(t.Installer, "/metal-installer/") {
 		c.fail("spec.talos.installer", "this is the bare-metal installer, with which a node loses its name, address and provider ID; leave it out, or use a nocloud-installer")

@@ -281,6 +281,6 @@ func TestANullKeepsItsMeaningInChartValuesAndPatches(t *testing.T) {
 }
 
 func TestTheDevicesThatATokenMaySetAreAccepted(t *testing.T) {
-	r := resolve(t, "defaults: {vm: {options: {hostpci0: 'pcie=1,mapping=gpu', usb0: mapping=stick, usb1: spice, usb2: 'host=spice,usb3=1', serial0: socket}}}")
+	r := resolve(t, "defaults: {vm: {options: {machine: q35, hostpci0: 'pcie=1,mapping=gpu', usb0: mapping=stick, usb1: spice, usb2: 'host=spice,usb3=1', serial0: socket}}}")
 	wantEqual(t, "pcie=1,mapping=gpu", r.Nodes[0].VMOptions["hostpci0"])
 }

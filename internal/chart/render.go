@@ -37,6 +37,9 @@ type RenderOptions struct {
 // them; a.Objects are not. The same input always gives the same objects: a
 // chart that makes up keys or passwords is refused.
 func (c *Chart) Render(ctx context.Context, a addons.Addon, opts RenderOptions) ([]*unstructured.Unstructured, error) {
+	if err := a.CheckVersion(c.pristine.Metadata.AppVersion); err != nil {
+		return nil, err
+	}
 	objects, err := c.render(ctx, a, opts)
 	if err != nil {
 		return nil, fmt.Errorf("rendering %s %s: %w", a.Name, c.Version(), err)

@@ -51,6 +51,19 @@ func VMs() Grant {
 	}, "create, change and remove VMs"}
 }
 
+// Remove is what only removing nodes takes.
+func Remove(isoStorage string) []Grant {
+	return []Grant{
+		{"/vms", []string{"VM.Allocate", "VM.Config.Options", "VM.PowerMgmt"}, "stop and remove VMs"},
+		{"/storage/" + isoStorage, []string{"Datastore.Allocate"}, "remove ISO images"},
+	}
+}
+
+// Mapping is what giving a VM a mapped device takes. [Operator] leaves it out.
+func Mapping(kind, name string) Grant {
+	return Grant{path.Join("/mapping", kind, name), []string{"Mapping.Use"}, "give a VM that device"}
+}
+
 // Startup is what setting a VM's startup option takes. [Operator] leaves it out.
 func Startup() Grant {
 	return Grant{"/", []string{"Sys.Modify"}, "set the VM option startup"}
@@ -84,8 +97,14 @@ func Network(at string) Grant {
 // Tokens is what making the add-ons' roles, users and tokens takes.
 func Tokens() []Grant {
 	const why = "make the add-ons' tokens"
+	return append([]Grant{{"/", []string{"Permissions.Modify"}, why}}, manageUsers(why)...)
+}
+
+// RemoveTokens is what deleting them takes.
+func RemoveTokens() []Grant { return manageUsers("delete the add-ons' tokens") }
+
+func manageUsers(why string) []Grant {
 	return []Grant{
-		{"/", []string{"Permissions.Modify"}, why},
 		{"/access", []string{"Sys.Audit", "Sys.Modify"}, why},
 		{"/access/groups", []string{"User.Modify"}, why},
 		{"/access/realm/pve", []string{"Realm.AllocateUser"}, why},
@@ -98,7 +117,7 @@ func Tokens() []Grant {
 func Operator(major int) []Grant {
 	root := Grant{Path: "/", Why: "run VMs, and give the add-ons' tokens their rights"}
 	access := Grant{Path: "/access", Why: "make the add-ons' roles, users and tokens"}
-	others := []Grant{VMs(), SeeStorage(""), Disks(""), ISOs(""), Download(""), Network("")}
+	others := []Grant{VMs(), SeeStorage(""), Disks(""), ISOs(""), Download(""), Network(""), {Path: "/pool", Privileges: []string{"Pool.Audit"}}}
 	for _, grant := range slices.Concat(Observe(major), others, Tokens()) {
 		into := &root
 		if strings.HasPrefix(grant.Path, access.Path) {

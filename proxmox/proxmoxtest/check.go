@@ -32,11 +32,6 @@ func CheckRequests(schemaFile string, requests []Request) error {
 	if len(schema.Endpoints) == 0 {
 		return fmt.Errorf("the API schema %s has no endpoints", schemaFile)
 	}
-	// A cut of the schema may lack this listing, which has no parameter but the host.
-	if thinPools := "/nodes/{node}/disks/lvmthin"; schema.Endpoints[thinPools] == nil {
-		schema.Endpoints[thinPools] = map[string]endpointSchema{"GET": schema.Endpoints["/nodes/{node}/status"]["GET"]}
-	}
-
 	templates, found := sortedKeys(schema.Endpoints), map[string]bool{}
 	checked := map[string]bool{}
 	for _, r := range requests {

@@ -29,6 +29,9 @@ type guest struct {
 	held map[string]bool
 	// reported is nil until the statistics know the guest.
 	reported object
+	// ha is its entry with the HA manager, or nil.
+	ha       map[string]string
+	firewall firewall
 }
 
 func (s *Simulator) claim(h *host, vmid int) (*guest, error) {
@@ -186,6 +189,9 @@ func (s *Simulator) createVM(c *call) (any, error) {
 	return s.fork(c, "qmcreate", strconv.Itoa(c.vmid), func(t *task) error {
 		return s.hold(g, func(g *guest) error {
 			err := s.takeTime(t)
+			if err == nil && s.config.Version >= 9 {
+				err = s.needTags(c, "", options["tags"])
+			}
 			if err == nil {
 				err = s.build(g, options)
 			}
@@ -253,6 +259,9 @@ func defaultBootOrder(config map[string]string) []string {
 
 func (s *Simulator) destroyVM(c *call) (any, error) {
 	check := func(g *guest) error {
+		if g.ha != nil && !c.isSet("purge") {
+			return fmt.Errorf("unable to remove VM %d - used in HA resources and purge parameter not set", g.vmid)
+		}
 		if g.run != nil {
 			return fmt.Errorf("VM %d is running - destroy failed", g.vmid)
 		}
@@ -268,6 +277,9 @@ func (s *Simulator) destroyVM(c *call) (any, error) {
 	return s.forkOnVM(c, "qmdestroy", func(t *task, g *guest) error {
 		if err := cmp.Or(check(g), g.checkLock()); err != nil {
 			return err
+		}
+		if c.isSet("purge") {
+			s.datacenter.purge(g.vmid)
 		}
 		for _, problem := range s.destroy(g, c.isSet("destroy-unreferenced-disks")) {
 			t.warnings++
@@ -300,7 +312,7 @@ func (s *Simulator) destroy(g *guest, unreferenced bool) (problems []error) {
 			continue
 		}
 		if err := s.free(v); err != nil {
-			problems = append(problems, fmt.Errorf("could not remove disk '%s', check manually: %w", id, err))
+			problems = append(problems, fmt.Errorf("Could not remove disk '%s', check manually: %w", id, err)) //nolint:staticcheck // Proxmox's words
 		}
 	}
 	if destroyed := s.config.Destroyed; destroyed != nil {

@@ -15,7 +15,7 @@ import (
 const idleMemory = gibibyte
 
 func (s *Simulator) getVersion(*call) (any, error) {
-	version := map[int]string{8: "8.4.1", 9: "9.1.1"}[s.config.Version]
+	version := map[int]string{8: "8.4.21", 9: "9.2.11"}[s.config.Version]
 	return object{"version": version, "release": version[:3], "repoid": "00000000"}, nil
 }
 

@@ -18,7 +18,7 @@ var optionPrivileges = func() map[string]string {
 	byKey := map[string]string{}
 	for privilege, keys := range map[string]string{
 		"VM.Config.CPU":       "cores cpu cpulimit cpuunits numa numa# smp sockets vcpus",
-		"VM.Config.Memory":    "balloon memory shares",
+		"VM.Config.Memory":    "allow-ksm balloon memory shares",
 		"VM.Config.HWType":    "acpi audio0 hostpci# hotplug kvm machine rng0 scsihw serial# smbios1 tablet usb# vga virtiofs# watchdog",
 		"VM.Config.Options":   "agent autostart bios description keyboard localtime migrate_downtime migrate_speed name onboot ostype protection reboot startdate startup tags tdf template",
 		"VM.Config.Disk":      "boot bootdisk efidisk0 ide# sata# scsi# tpmstate0 unused# virtio# vmstatestorage",
@@ -61,6 +61,8 @@ func (c *call) needOption(key, value string) error {
 		return fmt.Errorf("only root can set '%s' config", key)
 	case kind == "serial" && value != "socket", (kind == "usb" || kind == "hostpci") && d.rest["mapping"] == "" && value != "spice":
 		return fmt.Errorf("only root can set '%s' config for real devices", key)
+	case kind == "usb" && value != "spice", kind == "hostpci":
+		return cmp.Or(c.need("/mapping/"+mappingKind(key)+"/"+d.rest["mapping"], "Mapping.Use"), c.needOnVM(privilege))
 	case key == "startup":
 		return cmp.Or(c.needOnVM(privilege), c.need("/", "Sys.Modify"))
 	case privilege == "VM.Config.Cloudinit":
@@ -194,6 +196,8 @@ func (s *Simulator) rewrite(g *guest, key, value string) (stored string, allocat
 	switch d := parseDevice(value); {
 	case key == "description":
 		return strings.TrimRight(value, " \t\r\n"), nil, nil
+	case key == "cpuunits":
+		return strconv.Itoa(min(atoi(value, 0), 10000)), nil, nil
 	case key == "tags":
 		return strings.Join(slices.Compact(slices.Sorted(slices.Values(splitList(strings.ToLower(value))))), ";"), nil, nil
 	case isNIC(key) && !g.container:

@@ -46,8 +46,8 @@ func (c *call) readParams() error {
 // readForm splits on semicolons too, as Proxmox does.
 func (c *call) readForm(form string) error {
 	values, err := url.ParseQuery(strings.ReplaceAll(form, ";", "&"))
-	for name := range values {
-		c.params[name] = values.Get(name)
+	for name, repeated := range values {
+		c.params[name] = strings.Join(repeated, "\x00")
 	}
 	return err
 }
@@ -112,7 +112,7 @@ func (c *call) checkParams(list string) error {
 		isOption = isOption && slices.Contains(names, "options")
 		if !isOption && !slices.Contains(names, name) && !slices.Contains(names, name+"?") {
 			problems[name] = "property is not defined in schema and the schema does not allow additional properties"
-		} else if problem := checkValue(name, value); problem != "" {
+		} else if problem := checkValue(name, value); problem != "" && !c.takesOwnFormats(name) {
 			problems[name] = problem
 		}
 	}
@@ -122,13 +122,18 @@ func (c *call) checkParams(list string) error {
 	return nil
 }
 
+// takesOwnFormats is for the endpoints whose "name" and "vmid" are not a VM's.
+func (c *call) takesOwnFormats(name string) bool {
+	return name == "name" && strings.Contains(c.http.URL.Path, "/firewall/") || name == "vmid" && strings.Contains(c.http.URL.Path, "/cluster/backup")
+}
+
 var (
 	booleans = strings.Fields(`acpi append autostart current destroy-unreferenced-disks enable enabled errors
 		force forceStop freeze full keepActive kvm localtime numa onboot overrule-shutdown privsep propagate
 		protection purge reboot skiplock start tablet tdf template verify-certificates`)
 	// integers holds each one's least value.
 	integers = map[string]int{
-		"balloon": 0, "cores": 1, "cpuunits": 1, "expire": 0, "limit": 0, "shares": 0,
+		"balloon": 0, "cores": 1, "cpuunits": 1, "expire": 0, "limit": 0, "max_relocate": 0, "max_restart": 0, "shares": 0,
 		"since": 0, "smp": 1, "sockets": 1, "timeout": 0, "vcpus": 1, "vmid": 100,
 	}
 	formats = map[string]*regexp.Regexp{
@@ -162,6 +167,9 @@ func checkValue(name, value string) (problem string) {
 	}
 	if format := formats[name]; format != nil && !format.MatchString(value) {
 		return fmt.Sprintf("invalid format - value does not look like a valid %s", name)
+	}
+	if family(name) == "virtio" && parseDevice(value).rest["ssd"] != "" {
+		return "invalid format - format error"
 	}
 	if isDrive(name) && parseDevice(value).first == "" || isNIC(name) && !hasNICModel(value) {
 		return "invalid format - format error"

@@ -96,6 +96,7 @@ func (s *Simulator) machine(g *guest) Machine {
 		s.background(func() {
 			if g.run == life {
 				s.halt(g)
+				s.followHA(g)
 			}
 		})
 	}}
@@ -154,6 +155,9 @@ func (s *Simulator) checkHardware(g *guest) error {
 	}
 	for key, value := range g.config {
 		d := parseDevice(value)
+		if err := s.checkMapping(g, key, d); err != nil {
+			return err
+		}
 		if bridge := d.rest["bridge"]; isNIC(key) && bridge != "" && !slices.Contains(g.host.Bridges, bridge) {
 			return fmt.Errorf("bridge '%s' does not exist", bridge)
 		}
@@ -223,11 +227,14 @@ func (s *Simulator) getVMStatus(c *call) (any, error) {
 		return nil, err
 	}
 	row := g.identify(g.statistics("cpus"))
-	row["qmpstatus"], row["ha"] = g.qmpStatus(), object{"managed": 0}
+	row["qmpstatus"], row["ha"] = g.qmpStatus(), object{"managed": flag(g.managed())}
 	return row, nil
 }
 
 func (s *Simulator) startVM(c *call) (any, error) {
+	if g, err := s.vm(c); err == nil && g.managed() {
+		return s.askHA(c, g, "hastart", "started", 0)
+	}
 	return s.forkOnVM(c, "qmstart", func(_ *task, g *guest) error {
 		if err := g.checkLock(); err != nil {
 			return err
@@ -237,6 +244,9 @@ func (s *Simulator) startVM(c *call) (any, error) {
 }
 
 func (s *Simulator) shutdownVM(c *call) (any, error) {
+	if g, err := s.vm(c); err == nil && g.managed() {
+		return s.askHA(c, g, "hastop", "stopped", c.number("timeout", 60))
+	}
 	return s.forkOnVM(c, "qmshutdown", func(t *task, g *guest) error {
 		life := g.run
 		if err := g.checkLock(); life == nil || err != nil {
@@ -259,6 +269,12 @@ func (s *Simulator) shutdownVM(c *call) (any, error) {
 }
 
 func (s *Simulator) stopVM(c *call) (any, error) {
+	if g, err := s.vm(c); err == nil && g.managed() {
+		if c.isSet("overrule-shutdown") {
+			return nil, badParam("overrule-shutdown", "Not applicable for HA resources.")
+		}
+		return s.askHA(c, g, "hastop", "stopped", 0)
+	}
 	for _, t := range s.tasks {
 		if c.isSet("overrule-shutdown") && t.kind == "qmshutdown" && t.subject == strconv.Itoa(c.vmid) {
 			t.aborted = true
@@ -292,6 +308,10 @@ func (s *Simulator) getInterfaces(c *call) (any, error) {
 		_ = s.unlocked(func() error { interfaces, running = process.Interfaces(); return nil })
 	}
 	if !running {
+		c.host.busyWorkers++
+		s.await(s.timing.SilentAgent, func() bool { return false })
+		c.host.busyWorkers--
+		s.changed.Broadcast()
 		return nil, errors.New("QEMU guest agent is not running")
 	}
 	rows := []object{}

@@ -25,6 +25,8 @@ func anyOf(path string, privileges ...string) func(*call) error {
 	}
 }
 
+func noRows(*call) (any, error) { return []object{}, nil }
+
 func (s *Simulator) routes() *http.ServeMux {
 	const (
 		node    = "/nodes/{node}"
@@ -32,12 +34,15 @@ func (s *Simulator) routes() *http.ServeMux {
 		store   = node + "/storage/{storage}"
 		account = "/access/users/{userid}"
 		update  = "options delete? digest? force? revert? skiplock?"
+		wall    = vm + "/firewall"
+		rule    = "action type comment? dest? dport? enable? iface? log? macro? proto? source? sport?"
 	)
 	onVM := func(privileges ...string) func(*call) error { return anyOf("/vms/{vmid}", privileges...) }
 	onStorage := func(privileges ...string) func(*call) error { return anyOf("/storage/{storage}", privileges...) }
 	var (
 		audit     = anyOf("/", "Sys.Audit")
 		seeStore  = onStorage("Datastore.Audit", "Datastore.AllocateSpace")
+		modify    = anyOf("/", "Sys.Modify")
 		editRoles = anyOf("/access", "Sys.Modify")
 		configure = onVM("VM.Config.Disk", "VM.Config.CDROM", "VM.Config.CPU", "VM.Config.Memory",
 			"VM.Config.Network", "VM.Config.HWType", "VM.Config.Options", "VM.Config.Cloudinit")
@@ -53,7 +58,23 @@ func (s *Simulator) routes() *http.ServeMux {
 		{"GET /cluster/status", "", audit, s.getClusterStatus},
 		{"GET /cluster/resources", "type?", nil, s.listResources},
 		{"GET /cluster/nextid", "vmid?", nil, s.getNextID},
-		{"GET /cluster/ha/groups", "", audit, func(*call) (any, error) { return []object{}, nil }},
+		{"GET /cluster/ha/groups", "", audit, noRows},
+		{"GET /cluster/ha/resources", "type?", audit, s.listHAResources},
+		{"POST /cluster/ha/resources", "sid comment? failback? group? max_relocate? max_restart? state?", anyOf("/", "Sys.Console"), s.createHAResource},
+		{"GET /cluster/ha/rules", "", audit, noRows},
+		{"GET /cluster/replication", "", nil, noRows},
+		{"GET /cluster/options", "", nil, s.getOptions},
+		{"PUT /cluster/options", "registered-tags? user-tag-access? delete?", modify, s.putOptions},
+		{"GET /cluster/backup", "", audit, s.listBackupJobs},
+		{"POST /cluster/backup", "id schedule storage? enabled? all? exclude? vmid?", modify, s.putBackupJob},
+		{"PUT /cluster/backup/{id}", "all? exclude? vmid?", modify, s.putBackupJob},
+		{"DELETE /cluster/backup/{id}", "", modify, s.deleteBackupJob},
+		{"GET /cluster/mapping/{kind}", "", nil, s.listMappings},
+		{"POST /cluster/mapping/{kind}", "id map", anyOf("/mapping/{kind}", "Mapping.Modify"), s.createMapping},
+		{"DELETE /cluster/mapping/{kind}/{id}", "", anyOf("/mapping/{kind}", "Mapping.Modify"), s.deleteMapping},
+		{"POST /pools", "poolid", anyOf("/pool", "Pool.Allocate"), s.createPool},
+		{"PUT /pools", "poolid vms", anyOf("/pool", "Pool.Allocate"), s.addToPool},
+		{"DELETE /pools", "poolid", anyOf("/pool", "Pool.Allocate"), s.deletePool},
 		{"GET /nodes", "", nil, s.listHosts},
 		{"GET " + node + "/version", "", nil, s.getVersion},
 		{"GET " + node + "/status", "", anyOf(node, "Sys.Audit"), s.getHostStatus},
@@ -77,6 +98,13 @@ func (s *Simulator) routes() *http.ServeMux {
 		{"POST " + vm + "/status/stop", "timeout? overrule-shutdown? keepActive? skiplock?", onVM("VM.PowerMgmt"), s.stopVM},
 		{"GET " + vm + "/agent/network-get-interfaces", "", askAgent, s.getInterfaces},
 
+		{"POST " + vm + "/migrate", "target online? with-local-disks?", onVM("VM.Migrate"), s.migrateVM},
+		{"GET " + wall + "/options", "", onVM("VM.Audit"), s.onFirewall((*firewall).getOptions)},
+		{"PUT " + wall + "/options", "dhcp? enable? ipfilter? log_level_in? log_level_out? macfilter? ndp? policy_in? policy_out? radv?",
+			onVM("VM.Config.Network"), s.onFirewall((*firewall).putOptions)},
+		{"GET " + wall + "/{list...}", "", onVM("VM.Audit"), s.onFirewall((*firewall).list)},
+		{"POST " + wall + "/rules", rule, onVM("VM.Config.Network"), s.onFirewall((*firewall).addRule)},
+		{"POST " + wall + "/{list...}", "name? cidr? comment? nomatch?", onVM("VM.Config.Network"), s.onFirewall((*firewall).add)},
 		{"GET /storage", "type?", nil, s.listStorages},
 		{"GET /storage/{storage}", "", onStorage("Datastore.Allocate"), func(c *call) (any, error) { return c.storage.settings(), nil }},
 		{"GET " + node + "/storage", "content? enabled? storage?", nil, s.listHostStorages},

@@ -2,11 +2,15 @@ package proxmoxtest
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 )
@@ -73,6 +77,25 @@ func (s *Simulator) lockAndEdit(vmid int, change func(*guest) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.edit(vmid, change)
+}
+
+// Call sends the API a request with every privilege, as pvesh would, and waits for
+// any task that it starts. The query holds its parameters, as in "poolid=a&vms=100".
+func (s *Simulator) Call(method, path, query string) error {
+	request := httptest.NewRequestWithContext(s.ctx, method, apiPrefix+path+"?"+strings.ReplaceAll(query, ";", "%3B"), nil)
+	request.Header.Set("Authorization", "PVEAPIToken="+s.RootToken())
+	reply := httptest.NewRecorder()
+	if s.ServeHTTP(reply, request); reply.Code != http.StatusOK {
+		return fmt.Errorf("%s %s: %d %s", method, path, reply.Code, reply.Body)
+	}
+	var started struct{ Data string }
+	_ = json.Unmarshal(reply.Body.Bytes(), &started) // Other replies name no task.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t := s.tasksBy[started.Data]; t != nil && (!s.await(time.Hour, func() bool { return t.status != "" }) || t.status != "OK") {
+		return errors.New(strings.Join(t.log, "\n"))
+	}
+	return nil
 }
 
 // Clone makes a stopped, full copy of a VM on its host. As in Proxmox the copy

@@ -12,7 +12,10 @@ import (
 	"time"
 )
 
-const apiPrefix = "/api2/json"
+const (
+	apiPrefix      = "/api2/json"
+	workersPerHost = 3
+)
 
 // object is a JSON object in a reply.
 type object = map[string]any
@@ -174,6 +177,14 @@ func (s *Simulator) admit(c *call, rt route, secret string) error {
 		path := strings.TrimPrefix(c.http.URL.Path, apiPrefix)
 		return &refusal{status: http.StatusNotImplemented, message: fmt.Sprintf("Method '%s %s' not implemented", c.http.Method, path)}
 	}
+	// The body may repeat what the path says.
+	for name, value := range c.params {
+		if inPath := c.http.PathValue(name); inPath == value && value != "" {
+			delete(c.params, name)
+		} else if inPath != "" {
+			return badParam(name, "duplicate parameter (already defined in URI) with conflicting values!")
+		}
+	}
 	c.vmid = atoi(cmp.Or(c.http.PathValue("vmid"), c.params["vmid"]), 0)
 	if rt.allow != nil {
 		if err := rt.allow(c); err != nil {
@@ -181,12 +192,13 @@ func (s *Simulator) admit(c *call, rt route, secret string) error {
 		}
 	}
 	if name := c.http.PathValue("node"); name != "" {
-		if c.host = s.host(name); c.host == nil {
+		if c.host = s.host(name); c.host == nil || c.host.offline && c.host.NotInDNS {
 			return fmt.Errorf("hostname lookup '%[1]s' failed - failed to get address info for: %[1]s: Name or service not known", name)
 		}
 		if c.host.offline {
 			return &refusal{status: 595, message: "No route to host"}
 		}
+		s.await(time.Hour, func() bool { return c.host.busyWorkers < workersPerHost })
 	}
 	if err := c.checkParams(rt.params); err != nil {
 		return err

@@ -9,8 +9,8 @@
 // break any request with [Simulator.Inject], and check what was sent against
 // Proxmox's published schema with [CheckRequests].
 //
-// It serves hosts, QEMU VMs, storages, tasks and access control, to API tokens.
-// It has no password logins, groups, VM snapshots, backups, HA or SDN zones.
+// It serves hosts, QEMU VMs, storages, tasks, access control and HA, to API tokens.
+// It has no password logins, groups, VM snapshots or SDN zones, and runs no backup.
 // No guest runs unless [Config.Boot] supplies one.
 package proxmoxtest
 
@@ -19,6 +19,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 )
@@ -64,6 +65,8 @@ type Host struct {
 	CPUs    int
 	Memory  int64
 	Bridges []string
+	// NotInDNS makes the others fail to look it up while it is offline.
+	NotInDNS bool
 }
 
 // Timing says how slow the simulator is. The zero value is as quick as it can be.
@@ -81,6 +84,9 @@ type Timing struct {
 	LockWait time.Duration
 	// Unauthorized is added to the refusal of a bad token. Proxmox takes 3 s.
 	Unauthorized time.Duration
+	// SilentAgent is how long a guest agent that does not answer holds one of
+	// its host's three API workers. Proxmox takes 3 s.
+	SilentAgent time.Duration
 }
 
 // Simulator is a Proxmox cluster, and an [http.Handler] for its API. Its methods
@@ -95,26 +101,29 @@ type Simulator struct {
 
 	// mu guards all below. Handlers and tasks hold it except inside await and
 	// unlocked, so only there can the state change under them.
-	mu       sync.Mutex
-	changed  *sync.Cond
-	timing   Timing
-	hosts    []*host
-	storages []*storage
-	guests   map[int]*guest
-	access   *access
-	tasks    []*task
-	tasksBy  map[string]*task
-	locks    map[string]time.Time // the cluster's locks, and when each was taken
-	statsAt  time.Time
-	faults   []*armedFault
-	requests []*Request
-	servers  []*http.Server
-	url      string
+	mu         sync.Mutex
+	changed    *sync.Cond
+	timing     Timing
+	hosts      []*host
+	storages   []*storage
+	guests     map[int]*guest
+	access     *access
+	datacenter datacenter
+	tasks      []*task
+	tasksBy    map[string]*task
+	locks      map[string]time.Time // the cluster's locks, and when each was taken
+	statsAt    time.Time
+	faults     []*armedFault
+	requests   []*Request
+	servers    []*http.Server
+	url        string
 }
 
 type host struct {
 	Host
 	offline bool
+	// busyWorkers counts those that wait for a guest agent.
+	busyWorkers int
 	// reportedUse is its used memory at the last refresh.
 	reportedUse int64
 }
@@ -145,6 +154,7 @@ func New(config Config) (*Simulator, error) {
 	s := &Simulator{
 		config: config, authority: authority, timing: config.Timing, access: newAccess(config.Version),
 		guests: map[int]*guest{}, tasksBy: map[string]*task{}, locks: map[string]time.Time{},
+		datacenter: datacenter{map[string]string{}, map[string]map[string]string{}, map[string][]string{}},
 	}
 	s.changed = sync.NewCond(&s.mu)
 	for i, h := range config.Hosts {
@@ -208,6 +218,15 @@ func (s *Simulator) SetOnline(name string, online bool) {
 		panic("proxmoxtest: no host " + name)
 	}
 	h.offline = !online
+}
+
+// RemoveHost takes a host out of the cluster as "pvecm delnode" does: the configs
+// of its guests stay behind. It panics if there is no such host.
+func (s *Simulator) RemoveHost(name string) {
+	s.SetOnline(name, false)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hosts = slices.DeleteFunc(slices.Clone(s.hosts), func(h *host) bool { return h.Name == name })
 }
 
 func (s *Simulator) host(name string) *host {

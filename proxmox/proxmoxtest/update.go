@@ -50,6 +50,11 @@ func (s *Simulator) putConfig(c *call) (any, error) {
 		if err := cmp.Or(g.checkDigest(c), g.checkLock()); err != nil {
 			return err
 		}
+		if tags, changed := options["tags"]; changed {
+			if err := s.needTags(c, g.config["tags"], tags); err != nil {
+				return err
+			}
+		}
 		for _, key := range reverts {
 			delete(g.pending, key)
 		}

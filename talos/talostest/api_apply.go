@@ -9,7 +9,6 @@ import (
 
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/config"
-	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 	"google.golang.org/grpc/codes"
@@ -63,11 +62,14 @@ func (b *boot) apply(cfg config.Provider, in *machineapi.ApplyConfigurationReque
 	if b.ending != nil || b.machine.disk == nil {
 		return status.Error(codes.FailedPrecondition, "configuration was already applied and node is rebooting, cannot apply more configuration changes until next reboot")
 	}
-	live := appliesLive(b.config.RawV1Alpha1(), cfg.RawV1Alpha1())
+	// From 1.14 on, every config is taken at once, and what is read at boot waits for one.
+	live := appliesLive(b.config.RawV1Alpha1(), cfg.RawV1Alpha1()) || b.image.minor() >= 14
 	// Talos's diff quotes the config without hiding secrets. This one quotes it all.
 	diff := "+" + strings.ReplaceAll(string(in.GetData()), "\n", "\n+")
 	refusal := "this config change can't be applied in immediate mode\ndiff:\n" + diff
 	switch reply.Mode = in.GetMode(); {
+	case reply.Mode == modeReboot && b.image.minor() >= 14:
+		return status.Error(codes.Unimplemented, "the reboot mode is no longer supported")
 	case reply.Mode == modeAuto && live:
 		reply.Mode = modeNoReboot
 	case reply.Mode == modeAuto:
@@ -98,14 +100,7 @@ func (b *boot) apply(cfg config.Provider, in *machineapi.ApplyConfigurationReque
 
 // load parses and validates a config as this version of Talos would.
 func (b *boot) load(data []byte, first bool) (config.Provider, []string, error) {
-	cfg, err := configloader.NewFromBytes(data)
-	if err == nil {
-		for _, document := range cfg.Documents() {
-			if documents.FirstMinor(document.Kind()) > b.image.minor() {
-				err = fmt.Errorf("%q %q: not registered", document.Kind(), document.APIVersion())
-			}
-		}
-	}
+	cfg, err := documents.Load(data, b.image.minor())
 	if err != nil && first && b.image.minor() < 13 {
 		return nil, nil, fmt.Errorf("failed to parse config: %w", err)
 	}
@@ -128,10 +123,6 @@ func (b *boot) load(data []byte, first bool) (config.Provider, []string, error) 
 // checkKubernetes stands in for machinery's RuntimeValidate, which would judge
 // by machinery's own version and not the machine's.
 func (b *boot) checkKubernetes(cfg config.Provider) error {
-	talos, err := b.image.talosVersion()
-	if err != nil {
-		return err
-	}
 	images := []string{cfg.Machine().Kubelet().Image()}
 	if c := cfg.Cluster(); cfg.Machine().Type().IsControlPlane() {
 		images = append(images, c.APIServer().Image(), c.ControllerManager().Image(), c.Scheduler().Image())
@@ -139,7 +130,7 @@ func (b *boot) checkKubernetes(cfg config.Provider) error {
 	for _, image := range images {
 		version, err := v1alpha1.KubernetesVersionFromImageRef(image)
 		if err == nil {
-			err = version.SupportedWith(talos)
+			err = b.image.runs(version)
 		}
 		if err != nil {
 			return fmt.Errorf("%s image is not valid: %w", image, err)

@@ -8,11 +8,15 @@ import (
 	"strings"
 
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	"go.yaml.in/yaml/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/kubepve/kubepve/talos/internal/documents"
 )
 
 func (b *boot) endWith(how ending) error {
@@ -35,17 +39,32 @@ func (machineService) Shutdown(ctx context.Context, in *machineapi.ShutdownReque
 		requestOf(ctx).endWith(ending{stage: runtime.MachineStageShuttingDown, drain: !in.GetForce()})
 }
 
+// etcdVolume is, from Talos 1.14 on, a directory of EPHEMERAL or a partition of its own.
+const etcdVolume = "ETCD"
+
+func hasEtcdVolume(cfg config.Provider) bool {
+	data, _ := cfg.Bytes() // it was loaded from them
+	roots, _ := documents.Split(data)
+	return slices.ContainsFunc(roots, func(root *yaml.Node) bool {
+		kind, name := documents.Name(root)
+		return kind == "VolumeConfig" && name == etcdVolume
+	})
+}
+
 func (machineService) Reset(ctx context.Context, in *machineapi.ResetRequest) (*machineapi.ResetResponse, error) {
 	b := requestOf(ctx)
 	partitions := in.GetSystemPartitionsToWipe()
 	wipes := func(label string) bool {
 		return slices.ContainsFunc(partitions, func(p *machineapi.ResetPartitionSpec) bool { return p.GetWipe() && p.GetLabel() == label })
 	}
+	if wipes(etcdVolume) && b.image.minor() < 14 {
+		return nil, fmt.Errorf("failed to get volume status with label %q", etcdVolume)
+	}
 	wipe := func() error {
 		b.lab.update(func() {
 			m := b.machine
 			m.record(Wiped)
-			if wipes(constants.EphemeralPartitionLabel) {
+			if wipes(etcdVolume) || wipes(constants.EphemeralPartitionLabel) && !hasEtcdVolume(m.disk.config) {
 				m.disk.etcd = nil
 			}
 			if wipes(constants.StatePartitionLabel) {
@@ -65,7 +84,7 @@ func (machineService) Reset(ctx context.Context, in *machineapi.ResetRequest) (*
 // Upgrade answers after its checks, and then drains, installs and reboots.
 func (machineService) Upgrade(ctx context.Context, in *machineapi.UpgradeRequest) (*machineapi.UpgradeResponse, error) {
 	b := requestOf(ctx)
-	installer, err := b.lab.factory.installer(in.GetImage())
+	installer, err := b.installer(in.GetImage())
 	if err != nil {
 		return nil, fmt.Errorf("error validating installer image %q: %w", in.GetImage(), err)
 	}
@@ -125,7 +144,7 @@ func (lifecycleService) Upgrade(in *machineapi.LifecycleServiceUpgradeRequest, o
 	}
 	defer b.lab.update(func() { b.installing = false })
 
-	installer, err := b.lab.factory.installer(name)
+	installer, err := b.installer(name)
 	if err == nil {
 		err = b.upgrade(out.Context(), installer)
 	}
@@ -158,7 +177,7 @@ func (machineService) ImagePull(ctx context.Context, in *machineapi.ImagePullReq
 // pull finds every image but an installer that the factory does not have.
 func (b *boot) pull(reference string) error {
 	if strings.Contains(reference, "installer") {
-		if _, err := b.lab.factory.installer(reference); err != nil {
+		if _, err := b.installer(reference); err != nil {
 			return status.Error(codes.NotFound, err.Error())
 		}
 	}

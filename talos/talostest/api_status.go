@@ -1,10 +1,12 @@
 package talostest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
 	"strconv"
+	"strings"
 
 	cosi "github.com/cosi-project/runtime/api/v1alpha1"
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -16,11 +18,15 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/extensions"
 	"github.com/siderolabs/talos/pkg/machinery/resources/config"
 	"github.com/siderolabs/talos/pkg/machinery/resources/hardware"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/kubepve/kubepve/talos/internal/documents"
 )
 
 // The services have no state. A handler gets its machine from requestOf.
@@ -52,10 +58,55 @@ func (machineService) Hostname(ctx context.Context, _ *emptypb.Empty) (*machinea
 }
 
 func (machineService) Read(in *machineapi.ReadRequest, out grpc.ServerStreamingServer[common.Data]) error {
-	if in.GetPath() != "/proc/sys/kernel/random/boot_id" {
+	b := requestOf(out.Context())
+	text, exists := map[string]string{
+		"/proc/sys/kernel/random/boot_id": b.id,
+		"/proc/cmdline":                   strings.Join(append([]string{"talos.platform=" + b.image.Platform}, b.image.KernelArgs...), " "),
+	}[in.GetPath()]
+	if !exists {
 		return status.Errorf(codes.NotFound, "stat %s: no such file or directory", in.GetPath())
 	}
-	return out.Send(&common.Data{Bytes: []byte(requestOf(out.Context()).id + "\n")})
+	return out.Send(&common.Data{Bytes: []byte(text + "\n")})
+}
+
+// Events has only the failure of a sequence to tell. As in Talos, its stream does not end.
+func (machineService) Events(in *machineapi.EventsRequest, out grpc.ServerStreamingServer[machineapi.Event]) error {
+	b := requestOf(out.Context())
+	if failure := read(b.lab, func() string { return b.failure }); failure != "" && in.GetTailEvents() != 0 {
+		event, err := anypb.New(&machineapi.SequenceEvent{Sequence: "install", Error: &common.Error{Code: common.Code_FATAL, Message: failure}})
+		if err != nil {
+			return err
+		}
+		event.TypeUrl = "talos/runtime/machine.SequenceEvent"
+		if err := out.Send(&machineapi.Event{Data: event}); err != nil {
+			return err
+		}
+	}
+	<-out.Context().Done()
+	return nil
+}
+
+// manifests returns what the lab's hook gives for a control plane.
+func (b *boot) manifests() (all []resource.Resource, _ error) {
+	info := b.machine.Info()
+	if b.lab.hooks.Manifests == nil || !info.ControlPlane {
+		return nil, nil
+	}
+	for name, text := range b.lab.hooks.Manifests(info) {
+		manifest := k8s.NewManifest(k8s.ControlPlaneNamespaceName, name)
+		roots, err := documents.Split([]byte(text))
+		for _, root := range roots {
+			var item k8s.SingleManifest
+			if err = cmp.Or(err, root.Decode(&item.Object)); item.Object != nil {
+				manifest.TypedSpec().Items = append(manifest.TypedSpec().Items, item)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, manifest)
+	}
+	return all, nil
 }
 
 // List knows etcd's directory, which is there only while /var is mounted.
@@ -113,6 +164,8 @@ func (b *boot) services() []*machineapi.ServiceInfo {
 	switch m := b.member(); {
 	case !b.servicesUp || b.etcdStopped:
 		add("etcd", "Finished", "Service finished successfully")
+	case b.gaveUp():
+		add("etcd", "Failed", "Failed to run pre stage: failed to build initial etcd cluster: timeout")
 	case m == nil || !m.cluster.started && b.machine.problem == "":
 		add("etcd", "Preparing", "Running pre state")
 	case !m.cluster.started:
@@ -160,6 +213,12 @@ func (r request) find(namespace, kind string) ([]*cosi.Resource, error) {
 	candidates := read(r.lab, r.resources)
 	if kind == meta.ResourceDefinitionType {
 		candidates = definitions
+	}
+	if kind == k8s.ManifestType {
+		var err error
+		if candidates, err = r.manifests(); err != nil {
+			return nil, err
+		}
 	}
 	var found []*cosi.Resource
 	for _, candidate := range candidates {

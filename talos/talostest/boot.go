@@ -1,11 +1,13 @@
 package talostest
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/siderolabs/talos/pkg/machinery/config"
@@ -41,6 +43,12 @@ type boot struct {
 	tls                        *tls.Config
 
 	etcdStopped, joining bool
+	// began is when etcd started trying to join, by the lab's clock.
+	began time.Time
+	// failure is why the boot's last sequence failed.
+	failure string
+	// bootConfig is what the services were started with.
+	bootConfig config.Provider
 	// recovery is an uploaded etcd snapshot.
 	recovery   []byte
 	pulled     map[string]bool
@@ -196,15 +204,19 @@ func (b *boot) install() error {
 		}
 	}
 	target := cfg.Machine().Install()
+	installer, err := b.installer(target.Image())
 	if !b.hardware.hasDisk(target.Disk()) {
-		return fmt.Errorf("install: the disk %q does not exist", target.Disk())
+		err = fmt.Errorf("the disk %q does not exist", target.Disk())
 	}
-	installer, err := b.lab.factory.installer(target.Image())
+	if err == nil {
+		err = b.runInstaller(b.ctx, installer)
+	}
 	if err != nil {
-		return fmt.Errorf("install: %w", err)
-	}
-	if err := b.runInstaller(b.ctx, installer); err != nil {
-		return fmt.Errorf("install: %w", err)
+		// Nothing is saved, so the machine comes back in maintenance mode.
+		b.lab.update(func() { b.failure, m.problem = "sequence failed: "+err.Error(), "install: "+err.Error() })
+		sleep(b.ctx, cmp.Or(b.lab.timing.AfterFailure, 100*time.Millisecond))
+		b.lab.update(func() { b.end(ending{stage: runtime.MachineStageInstalling, reboot: true}) })
+		return b.ctx.Err()
 	}
 	b.lab.update(func() {
 		m.disk = &installation{device: target.Disk(), image: installer, config: cfg}
@@ -237,6 +249,7 @@ func (b *boot) startServices() error {
 	var info Info
 	b.lab.update(func() {
 		b.servicesUp, b.servicesListed, b.machine.phase = true, true, Running
+		b.began, b.bootConfig = b.lab.now(), b.config
 		info = b.machine.info()
 	})
 	tell(b.lab.hooks.Up, info)

@@ -1,7 +1,7 @@
 // Package talostest simulates Talos machines and an image factory.
 //
 // Use it to test a program that installs or operates Talos, where there is no
-// hypervisor. A [Machine] is given [Hardware] and boots as Talos 1.11 to 1.13
+// hypervisor. A [Machine] is given [Hardware] and boots as Talos 1.11 to 1.14
 // would: from an ISO of the [Factory] into maintenance mode, with the name and
 // addresses of its cidata ISO, and after its first config from its own disk. It
 // serves machinery's gRPC API on port 50000 of each loopback address that it

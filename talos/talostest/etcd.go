@@ -177,6 +177,8 @@ func (b *boot) joinEtcd() {
 	})
 }
 
+func (b *boot) gaveUp() bool { return b.member() == nil && b.lab.now().Sub(b.began) > 30*time.Minute }
+
 func (b *boot) nextJoinStep() func() {
 	if !b.servicesUp || b.etcdStopped || !b.controlPlane() {
 		return nil
@@ -192,7 +194,7 @@ func (b *boot) nextJoinStep() func() {
 		}
 	}
 	c := b.reachableCluster()
-	if c == nil {
+	if c == nil || b.gaveUp() {
 		return nil
 	}
 	// etcd adds nobody while a voter is down, or at an address that it lists. So

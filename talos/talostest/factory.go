@@ -16,7 +16,10 @@ import (
 	"github.com/blang/semver/v4"
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/compatibility"
+	"github.com/siderolabs/talos/pkg/machinery/config"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kubepve/kubepve/talos/internal/documents"
 )
 
 // Factory is a Talos image factory, as an [http.Handler]. It takes schematics at
@@ -42,7 +45,7 @@ type schematic struct {
 // image is one build of Talos.
 type image struct {
 	Version, Platform, Schematic string
-	Extensions                   []string
+	Extensions, KernelArgs       []string
 }
 
 // NewFactory returns a factory that knows only the empty schematic.
@@ -61,7 +64,7 @@ func (f *Factory) ServeHTTP(w http.ResponseWriter, r *http.Request) { f.mux.Serv
 func (f *Factory) ISO(version string, extensions ...string) []byte {
 	var s schematic
 	s.Customization.SystemExtensions.OfficialExtensions = slices.Clone(extensions)
-	return image{"v" + strings.TrimPrefix(version, "v"), "nocloud", f.register(s), extensions}.iso()
+	return image{"v" + strings.TrimPrefix(version, "v"), "nocloud", f.register(s), extensions, nil}.iso()
 }
 
 func (f *Factory) register(s schematic) string {
@@ -120,7 +123,7 @@ func (f *Factory) build(id, version, platform string) (image, int, error) {
 			return image{}, http.StatusBadRequest, fmt.Errorf("official extension %q is not available for Talos version v%s", extension, version)
 		}
 	}
-	return image{"v" + version, platform, id, extensions}, http.StatusOK, nil
+	return image{"v" + version, platform, id, extensions, s.Customization.ExtraKernelArgs}, http.StatusOK, nil
 }
 
 var (
@@ -170,8 +173,29 @@ func (i image) talosVersion() (*compatibility.TalosVersion, error) {
 	return compatibility.ParseTalosVersion(&machineapi.VersionInfo{Tag: i.Version})
 }
 
+// runs is Talos's check of a Kubernetes version.
+func (i image) runs(kubernetes *compatibility.KubernetesVersion) error {
+	if i.minor() > documents.MachineryMinor {
+		if version, _ := semver.ParseTolerant(kubernetes.String()); version.Minor < 32 || version.Minor > 37 {
+			return fmt.Errorf("version of Kubernetes %s is not supported with Talos %s", kubernetes, i.Version)
+		}
+		return nil
+	}
+	talos, err := i.talosVersion()
+	if err != nil {
+		return err
+	}
+	return kubernetes.SupportedWith(talos)
+}
+
 // replaces is an installer's check of the Talos that runs it.
 func (i image) replaces(host image) error {
+	if i.minor() > documents.MachineryMinor {
+		if host.minor() < 12 {
+			return fmt.Errorf("host version %s is too old to upgrade to Talos %s", host.Version, i.Version)
+		}
+		return nil
+	}
 	target, err := i.talosVersion()
 	if err != nil {
 		return err
@@ -181,4 +205,20 @@ func (i image) replaces(host image) error {
 		return err
 	}
 	return target.UpgradeableFrom(running)
+}
+
+// installer pulls an installer image, over TLS unless the config has a mirror that says otherwise.
+func (b *boot) installer(reference string) (image, error) {
+	registry, _, _ := strings.Cut(reference, "/")
+	cfg := read(b.lab, func() config.Provider { return b.config })
+	mirrors := cfg.RegistryMirrorConfigs()
+	if registry == b.lab.plainRegistry && mirrors[registry] == nil && mirrors["*"] == nil {
+		return image{}, fmt.Errorf("failed to pull image %q: http: server gave HTTP response to HTTPS client", reference)
+	}
+	built, err := b.lab.factory.installer(reference)
+	// The installer keeps the image's own kernel arguments only if the config says so.
+	if !cfg.Machine().Install().GrubUseUKICmdline() {
+		built.KernelArgs = cfg.Machine().Install().ExtraKernelArgs()
+	}
+	return built, err
 }

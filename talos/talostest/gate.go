@@ -24,7 +24,7 @@ var (
 	errGone          = status.Error(codes.Unavailable, "error reading from server: EOF")
 
 	// readerMethods are open to every role, and adminReads change nothing either.
-	readerMethods = []string{"Version", "Hostname", "ServiceList", "List", "EtcdMemberList", "EtcdStatus", "GetResource", "ListResources"}
+	readerMethods = []string{"Version", "Hostname", "ServiceList", "List", "EtcdMemberList", "EtcdStatus", "Events", "GetResource", "ListResources"}
 	adminReads    = []string{"Read", "EtcdSnapshot"}
 )
 

@@ -12,8 +12,10 @@ type Options struct {
 	// Factory is where machines find installer images. Without it they find only
 	// Talos's plain one.
 	Factory *Factory
-	Timing  Timing
-	Hooks   Hooks
+	// PlainHTTPRegistry is the host:port of a registry without TLS. Machines pull from it only through a mirror.
+	PlainHTTPRegistry string
+	Timing            Timing
+	Hooks             Hooks
 	// Intercept is asked about each request, and may be called concurrently.
 	Intercept func(Request) Fault
 }
@@ -29,6 +31,9 @@ type Timing struct {
 	// EtcdJoin is the time from when a control plane could join until it votes.
 	// For the second half it is a learner.
 	EtcdJoin time.Duration
+	// AfterFailure is how long a machine whose install has failed stays up before it
+	// reboots, by default 100 ms. Talos takes 10 s.
+	AfterFailure time.Duration
 	// Latency is added to every request.
 	Latency time.Duration
 }
@@ -57,6 +62,8 @@ type Hooks struct {
 	// recovery it is given what Snapshot once returned, and otherwise nil. etcd
 	// has quorum from when it returns nil.
 	Bootstrapped func(ctx context.Context, info Info, snapshot []byte) error
+	// Manifests returns a control plane's own manifests as YAML, by their names, such as "11-core-dns".
+	Manifests func(Info) map[string]string
 	// Snapshot returns the content of an etcd snapshot.
 	Snapshot func(context.Context, Info) ([]byte, error)
 	// Quorum is called when an etcd cluster loses or regains quorum, with one of
@@ -87,9 +94,10 @@ type Fault struct {
 // Lab is a network of machines, which may make up any number of clusters. Its
 // methods and those of its machines are safe for concurrent use.
 type Lab struct {
-	factory *Factory
-	timing  Timing
-	hooks   Hooks
+	factory       *Factory
+	plainRegistry string
+	timing        Timing
+	hooks         Hooks
 
 	// mu guards the lab, and all of its machines, boots and etcd clusters.
 	mu        sync.Mutex
@@ -97,13 +105,14 @@ type Lab struct {
 	machines  []*Machine
 	clusters  []*etcdCluster
 	history   History
+	skipped   time.Duration
 	// lastNotice is closed when the latest Quorum hook has returned.
 	lastNotice chan struct{}
 }
 
 // NewLab returns a lab without machines. Close it to stop those that it gets.
 func NewLab(opts Options) *Lab {
-	l := &Lab{factory: opts.Factory, timing: opts.Timing, hooks: opts.Hooks, intercept: opts.Intercept, lastNotice: make(chan struct{})}
+	l := &Lab{factory: opts.Factory, plainRegistry: opts.PlainHTTPRegistry, timing: opts.Timing, hooks: opts.Hooks, intercept: opts.Intercept, lastNotice: make(chan struct{})}
 	close(l.lastNotice)
 	if l.factory == nil {
 		l.factory = NewFactory()
@@ -132,6 +141,11 @@ func (l *Lab) SetIntercept(intercept func(Request) Fault) {
 	defer l.mu.Unlock()
 	l.intercept = intercept
 }
+
+// Skip has the machines' clocks jump ahead. A control plane stops trying to join etcd after 30 minutes.
+func (l *Lab) Skip(d time.Duration) { l.update(func() { l.skipped += d }) }
+
+func (l *Lab) now() time.Time { return time.Now().Add(l.skipped) }
 
 // Close turns every machine off, and waits for the hooks that this calls.
 func (l *Lab) Close() {

@@ -64,7 +64,7 @@ type power struct {
 type Faults struct {
 	// NoBoot halts the machine when it next boots.
 	NoBoot bool
-	// InstallerFails halts an installation, and leaves an upgrade on the old image.
+	// InstallerFails sends an installation back to maintenance mode, and leaves an upgrade on the old image.
 	InstallerFails bool
 	// ClockUnsynced has the machine refuse to bootstrap.
 	ClockUnsynced bool
@@ -75,7 +75,7 @@ type Info struct {
 	Machine    *Machine
 	Name, UUID string
 	Phase      Phase
-	// Problem is why the machine is Halted, or why its bootstrap failed.
+	// Problem is why the machine is Halted, or why its install or bootstrap failed.
 	Problem string
 	// Boots counts the times that Talos has started.
 	Boots int
@@ -84,14 +84,16 @@ type Info struct {
 	Hostname, BootID   string
 	Version, Schematic string
 	// Platform is nocloud or metal.
-	Platform   string
-	Extensions []string
+	Platform               string
+	Extensions, KernelArgs []string
 	// Addresses are those of the network cards, without a VIP.
 	Addresses []netip.Prefix
 	Metadata  Metadata
 
 	// Config is the config in effect, or else the one on disk, or nil.
-	Config       config.Provider
+	Config config.Provider
+	// BootConfig is the one that the services were started with, which some never read again.
+	BootConfig   config.Provider
 	ControlPlane bool
 	// EtcdMember means that the machine is a voting member, up or not.
 	// EtcdHealthy means that it is also up, in a cluster with quorum.
@@ -179,7 +181,7 @@ func (m *Machine) info() Info {
 	if b := m.boot; b != nil {
 		info.Hostname, info.BootID = b.hostname(), b.id
 		info.Version, info.Schematic, info.Platform = b.image.Version, b.image.Schematic, b.image.Platform
-		info.Extensions = slices.Clone(b.image.Extensions)
+		info.Extensions, info.KernelArgs, info.BootConfig = slices.Clone(b.image.Extensions), slices.Clone(b.image.KernelArgs), b.bootConfig
 		info.Addresses, info.Metadata = b.addresses(), b.metadata
 		if b.config != nil {
 			info.Config = b.config

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
@@ -22,13 +23,11 @@ import (
 func TestAMachineThatRealTalosWouldNotRunHalts(t *testing.T) {
 	t.Parallel()
 	for want, spoil := range map[string]func(*rig){
-		"kvm64 lacks x86-64-v2":     func(r *rig) { r.hardware.CPU = "" },
-		"qemu64 lacks x86-64-v2":    func(r *rig) { r.hardware.CPU = "cputype=qemu64,flags=+aes" },
-		"no bootable device":        func(r *rig) { r.hardware.Drives[1].Boot = 0 },
-		`"/dev/sda" does not exist`: func(r *rig) { r.options.InstallDisk = "/dev/sda" },
-		"halt_if_installed":         func(r *rig) { r.hardware.Drives[0].Boot = 3 },
-		"not found":                 func(r *rig) { r.options.InstallerImage = installer("nocloud-", "siderolabs/unregistered") },
-		"kernel panic":              func(r *rig) { r.machine.SetFaults(talostest.Faults{NoBoot: true}) },
+		"kvm64 lacks x86-64-v2":  func(r *rig) { r.hardware.CPU = "" },
+		"qemu64 lacks x86-64-v2": func(r *rig) { r.hardware.CPU = "cputype=qemu64,flags=+aes" },
+		"no bootable device":     func(r *rig) { r.hardware.Drives[1].Boot = 0 },
+		"halt_if_installed":      func(r *rig) { r.hardware.Drives[0].Boot = 3 },
+		"kernel panic":           func(r *rig) { r.machine.SetFaults(talostest.Faults{NoBoot: true}) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			r := newRig(t, latest, talostest.Hooks{})
@@ -38,6 +37,26 @@ func TestAMachineThatRealTalosWouldNotRunHalts(t *testing.T) {
 			}
 			if info := r.reach(talostest.Halted, talostest.Running); !strings.Contains(info.Problem, want) {
 				t.Errorf("it is %s: %s", info.Phase, info.Problem)
+			}
+		})
+	}
+}
+
+func TestAFailedInstallEndsInMaintenanceMode(t *testing.T) {
+	t.Parallel()
+	for want, spoil := range map[string]func(*rig){
+		`"/dev/sda" does not exist`: func(r *rig) { r.options.InstallDisk = "/dev/sda" },
+		"not found":                 func(r *rig) { r.options.InstallerImage = installer("nocloud-", "siderolabs/unregistered") },
+	} {
+		t.Run(want, func(t *testing.T) {
+			r := newRig(t, latest, talostest.Hooks{})
+			spoil(r)
+			info := r.powerOn(talostest.Maintenance)
+			for r.install(); info.Boots < 2; time.Sleep(time.Millisecond) {
+				info = r.reach(talostest.Maintenance)
+			}
+			if !strings.Contains(info.Problem, want) || info.Config != nil {
+				t.Errorf("it has the problem %q, want %q and no config", info.Problem, want)
 			}
 		})
 	}

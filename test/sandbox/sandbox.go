@@ -131,13 +131,13 @@ func (s *Sandbox) start(ctx, background context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.FactoryURL = "http://" + listener.Addr().String()
 	s.startTalos(background)
 	mux := http.NewServeMux()
 	mux.Handle("/", s.Factory)
 	mux.Handle("/charts/", http.StripPrefix("/charts", charts.Handler()))
 	s.web = &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
 	s.wg.Go(func() { _ = s.web.Serve(listener) })
-	s.FactoryURL = "http://" + listener.Addr().String()
 	s.ChartsURL = s.FactoryURL + "/charts"
 	return s.startProxmox(ctx, background)
 }

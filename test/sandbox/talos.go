@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"strings"
 
 	"github.com/kubepve/kubepve/talos/talostest"
 	"github.com/kubepve/kubepve/test/sandbox/standin"
@@ -13,8 +14,12 @@ import (
 func (s *Sandbox) startTalos(background context.Context) {
 	s.Factory = talostest.NewFactory()
 	options := talostest.Options{Factory: s.Factory, Hooks: talostest.Hooks{Changed: s.notify, PoweredOff: s.poweredOff, Down: s.rereadDrives}}
+	options.PlainHTTPRegistry = strings.TrimPrefix(s.FactoryURL, "http://")
 	if !s.options.NoKubernetes {
 		options.Hooks.Bootstrapped, options.Hooks.Snapshot, options.Hooks.Drain = s.bootstrap, s.snapshot, s.drain
+		options.Hooks.Manifests = func(info talostest.Info) map[string]string {
+			return map[string]string{"11-core-dns": bootstrapManifests(info)}
+		}
 	}
 	if s.options.Talos != nil {
 		s.options.Talos(&options)
@@ -65,7 +70,7 @@ func (s *Sandbox) bootstrap(ctx context.Context, info talostest.Info, snapshot [
 	options := s.controlPlaneOptions(info.Config)
 	options.Snapshot = snapshot
 	nodes := talosNodes{ca: options.Identity.CACert, etcd: info.EtcdCluster, loadBalancer: s.Addr(loadBalancer)}
-	_, err := s.startCluster(ctx, info.Config.Cluster().Name(), options, nodes, bootstrapManifests(info.Config))
+	_, err := s.startCluster(ctx, info.Config.Cluster().Name(), options, nodes, bootstrapManifests(info))
 	return err
 }
 

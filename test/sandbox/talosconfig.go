@@ -41,8 +41,11 @@ func (s *Sandbox) controlPlaneOptions(c config.Provider) controlplane.Options {
 	return o
 }
 
-func bootstrapManifests(c config.Provider) string {
-	cluster := c.Cluster()
+// coreDNSOf has the CoreDNS of each Talos that is older than machinery.
+var coreDNSOf = map[string]string{"v1.11": "v1.12.4", "v1.12": "v1.13.2"}
+
+func bootstrapManifests(info talostest.Info) string {
+	c, cluster := info.Config, info.Config.Cluster()
 	daemonSets, coreDNS := map[string]string{}, ""
 	if cluster.Proxy().Enabled() {
 		daemonSets["kube-proxy"] = cluster.Proxy().Image()
@@ -51,7 +54,8 @@ func bootstrapManifests(c config.Provider) string {
 		daemonSets["kube-flannel"] = "ghcr.io/siderolabs/flannel:" + constants.FlannelVersion
 	}
 	if cluster.CoreDNS().Enabled() {
-		coreDNS = cluster.CoreDNS().Image()
+		version := cmp.Or(coreDNSOf[fmt.Sprintf("%.5s", info.Version)], constants.DefaultCoreDNSVersion)
+		coreDNS = strings.Replace(cluster.CoreDNS().Image(), constants.DefaultCoreDNSVersion, version, 1)
 	}
 	return render("talos.yaml", map[string]any{
 		"DaemonSets": daemonSets, "CoreDNS": coreDNS, "APIAccess": c.Machine().Features().KubernetesTalosAPIAccess().Enabled(),
@@ -121,7 +125,7 @@ func talosMachine(g guest, info talostest.Info) standin.Machine {
 		m.Talos.KubePrismPort = prism.Port()
 	}
 	if info.ControlPlane {
-		addControlPlane(&m, info.Config)
+		addControlPlane(&m, info)
 	}
 	return m
 }
@@ -134,8 +138,8 @@ func registeredTaints(kubeletConfig map[string]any) []corev1.Taint {
 	return taints
 }
 
-func addControlPlane(m *standin.Machine, c config.Provider) {
-	cluster, t := c.Cluster(), m.Talos
+func addControlPlane(m *standin.Machine, info talostest.Info) {
+	c, cluster, t := info.Config, info.Config.Cluster(), m.Talos
 	t.Labels[constants.LabelNodeRoleControlPlane] = ""
 	if !cluster.ScheduleOnControlPlanes() {
 		taint := corev1.Taint{Key: constants.LabelNodeRoleControlPlane, Effect: corev1.TaintEffectNoSchedule}
@@ -149,13 +153,15 @@ func addControlPlane(m *standin.Machine, c config.Provider) {
 	}
 
 	sections := c.RawV1Alpha1().ClusterConfig
+	// Each pod is replaced when the secrets that Talos makes from these settings change.
+	secrets := []any{cluster.Name(), cluster.Endpoint().String(), cluster.LocalAPIServerPort(), cluster.CertSANs(), cluster.Network().DNSDomain(), cluster.Network().ServiceCIDRs()}
+	cloud := cluster.ExternalCloudProvider().Enabled()
 	t.StaticPods = []standin.StaticPod{
-		staticPod("kube-apiserver", cluster.APIServer(), sections.APIServerConfig),
-		staticPod("kube-controller-manager", cluster.ControllerManager(), sections.ControllerManagerConfig),
-		staticPod("kube-scheduler", cluster.Scheduler(), sections.SchedulerConfig),
+		staticPod("kube-apiserver", cluster.APIServer(), sections.APIServerConfig, secrets, cloud),
+		staticPod("kube-controller-manager", cluster.ControllerManager(), sections.ControllerManagerConfig, secrets, cloud, cluster.Network().PodCIDRs()),
+		staticPod("kube-scheduler", cluster.Scheduler(), sections.SchedulerConfig, secrets),
 	}
-
-	t.Manifests = []standin.Manifest{{Name: "bootstrap", Contents: bootstrapManifests(c)}}
+	t.Manifests = []standin.Manifest{{Name: "bootstrap", Contents: bootstrapManifests(info)}}
 	for _, url := range slices.Concat(cluster.Network().CNI().URLs(), cluster.ExternalCloudProvider().ManifestURLs(), cluster.ExtraManifestURLs()) {
 		t.Manifests = append(t.Manifests, standin.Manifest{URL: url})
 	}
@@ -169,13 +175,13 @@ type component interface {
 	ExtraArgs() map[string][]string
 }
 
-func staticPod(name string, c component, section any) standin.StaticPod {
+func staticPod(name string, c component, inputs ...any) standin.StaticPod {
 	pod := standin.StaticPod{Name: name, Image: c.Image()}
 	for flag, values := range c.ExtraArgs() {
 		pod.Args = append(pod.Args, "--"+flag+"="+strings.Join(values, ","))
 	}
 	slices.Sort(pod.Args)
-	settings, _ := json.Marshal(section) // what was read from YAML can be written
+	settings, _ := json.Marshal(inputs) // what was read from YAML can be written
 	pod.Hash = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(settings, pod.Image, pod.Args)))
 	return pod
 }

@@ -33,8 +33,10 @@ type Options struct {
 	// serve. Without it, as suits a cluster that is still coming up, a chart waits
 	// for its kinds and an ExternalSecret is put off with a warning.
 	RequireKinds bool
-	Commands     cmdline.Builder
-	OnEvent      progress.Func
+	// NoPodsYet installs without waiting, in a cluster whose pod network is yet to come.
+	NoPodsYet bool
+	Commands  cmdline.Builder
+	OnEvent   progress.Func
 }
 
 // Client delivers add-ons to one cluster.

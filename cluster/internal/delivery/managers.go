@@ -39,7 +39,7 @@ const (
 func (r Respect) keeps(entry metav1.ManagedFieldsEntry) bool {
 	name := entry.Manager
 	switch {
-	case entry.Subresource == "status", name == talosManager, name == noManager, strings.HasPrefix(name, ownManager):
+	case entry.Subresource == "status", name == talosManager, name == "talosctl", name == noManager, strings.HasPrefix(name, ownManager):
 		return false
 	case r == Everyone:
 		return true

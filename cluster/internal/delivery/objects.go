@@ -43,6 +43,29 @@ func (c *Client) PlanObjects(ctx context.Context, objects []*unstructured.Unstru
 	return all, err
 }
 
+// Outdated returns those of objects that exist and differ. Every other manager keeps its fields.
+func (c *Client) Outdated(ctx context.Context, objects []*unstructured.Unstructured) (outdated []*unstructured.Unstructured, fields []change.Field, _ error) {
+	differences, err := c.compare(ctx, objects, ownManager, Everyone)
+	for _, d := range differences {
+		if len(d.fields) > 0 && d.fields[0].To != present {
+			outdated, fields = append(outdated, d.object), append(fields, d.fields...)
+		}
+	}
+	return outdated, fields, err
+}
+
+// Update applies the [Client.Outdated] objects, and waits for their pods.
+func (c *Client) Update(ctx context.Context, subject string, objects []*unstructured.Unstructured, timeout time.Duration) error {
+	outdated, _, err := c.Outdated(ctx, objects)
+	if err == nil {
+		err = c.ApplyObjects(ctx, outdated, Everyone)
+	}
+	if err != nil {
+		return err
+	}
+	return c.awaitReady(ctx, subject, outdated, timeout)
+}
+
 // ApplyObjects applies objects in order, on the server's side. Fields and labels
 // that others have added stay. It deletes only a StorageClass or a Job whose
 // change Kubernetes would refuse, to make it anew.

@@ -24,6 +24,9 @@ const defaultTimeout = 5 * time.Minute
 // awaitReady returns once the workloads among objects have all their pods, at their
 // newest version, ready. It sits out errors: a new CNI can cut the connection.
 func (c *Client) awaitReady(ctx context.Context, addon string, objects []*unstructured.Unstructured, timeout time.Duration) error {
+	if c.opts.NoPodsYet {
+		return nil
+	}
 	var reported string
 	return wait.For(ctx, cmp.Or(timeout, defaultTimeout), "its pods", func(ctx context.Context) error {
 		problems, err := c.unready(ctx, objects)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -45,24 +46,50 @@ func (c *Cluster) Kubeconfig(secrets *talos.Secrets) ([]byte, error) {
 	return secrets.Kubeconfig(talos.KubeconfigOptions{Cluster: c.File.Name, Server: c.File.Kubernetes.Endpoint.URL()})
 }
 
-// BringsNetwork reports whether the cluster brings its own pod network and
-// cloud controller, or must wait for GitOps to.
-func (c *Cluster) BringsNetwork() bool {
-	_, cilium := c.Addons.Find(addons.Cilium)
-	return (cilium || !c.Addons.Machine.NoCNI) && !slices.ContainsFunc(c.Addons.Addons, func(a addons.Addon) bool {
-		return a.Name != addons.CSI && a.Delivery == spec.DeliveryExternal
-	})
+// LeftToInstall lists what the user must install before any Node is Ready.
+func (c *Cluster) LeftToInstall(o *state.Cluster) (left []string) {
+	var config talos.Config
+	if planes := state.ControlPlanes(o.Nodes); len(planes) > 0 {
+		config = o.Diffs[planes[0].ID].Final
+	}
+	for _, a := range c.Addons.Addons {
+		if a.Delivery == spec.DeliveryExternal && (a.CNI || a.Name == c.Addons.Machine.NodeInitialiser) {
+			left = append(left, a.Name)
+		}
+	}
+	if _, cilium := c.Addons.Find(addons.Cilium); !cilium && config.CNI() == "none" {
+		left = append(left, "a pod network")
+	}
+	if config.ExternalCloudProvider() && !c.Addons.Machine.ExternalCloudProvider {
+		left = append(left, "a cloud controller")
+	}
+	return left
+}
+
+// PodNameservers names the servers that CoreDNS asks itself, or is empty if it asks only its nodes.
+func PodNameservers(o *state.Cluster) string {
+	var all []string
+	for _, d := range o.Diffs {
+		if servers, direct := d.Final.PodNameservers(); direct && !d.Final.IsZero() {
+			all = lists.AppendNew(all, cmp.Or(strings.Join(servers, " "), "default"))
+		}
+	}
+	return strings.Join(slices.Sorted(slices.Values(all)), ", ")
 }
 
 // MachineConfig returns a node's config. A version left empty is the file's.
 func (c *Cluster) MachineConfig(n *state.Node, versions talos.KubernetesVersions) (talos.Config, error) {
+	return c.configFor(n, "", versions)
+}
+
+func (c *Cluster) configFor(n *state.Node, talosVersion string, versions talos.KubernetesVersions) (talos.Config, error) {
 	manifests, err := c.Manifests()
 	if err != nil {
 		return talos.Config{}, err
 	}
 	return nodeconfig.Config(c.File, *n.Want, nodeconfig.Inputs{
 		Secrets: c.Secrets, Host: n.Host, Lookup: c.Lookup,
-		Addons: c.Addons.Machine, Manifests: manifests, Kubernetes: versions,
+		Addons: c.Addons.Machine, Manifests: manifests, Kubernetes: versions, TalosVersion: talosVersion,
 	})
 }
 

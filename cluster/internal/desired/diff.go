@@ -72,6 +72,17 @@ func (c *Cluster) diffTalos(n *state.Node, d *state.Diff) (err error) {
 	if d.Changes, err = talos.Diff(n.Talos.Config, d.Config); err != nil {
 		return fmt.Errorf("comparing the machine config of %s: %w", n.Name(), err)
 	}
+	d.Reinstall = n.VM.Marker.Reinstall || d.Changes.NeedsInstall(len(c.File.Talos.KernelArgs) > 0 || c.File.Talos.Schematic != "")
+	if d.Reinstall {
+		d.Fields = append(d.Fields, change.Field{Path: "talos.install", To: "again, for its kernel arguments"})
+	}
+	if d.Upgrade && d.Changes.ChangesRegistries() {
+		// If a patch needs the new version, the upgrade is tried without.
+		early, _ := c.configFor(n, n.Talos.Image.Version, n.Talos.Config.Kubernetes())
+		if changes, _ := talos.Diff(n.Talos.Config, early); !early.IsZero() && changes.ChangesRegistries() {
+			d.BeforeUpgrade = early
+		}
+	}
 	drift := n.VM.Marker.Config == Digest(d.Config.Bytes())
 	for _, field := range d.Changes.Changes {
 		d.Fields = append(d.Fields, change.Field{Path: field.Path, From: field.From, To: field.To, Drift: drift})

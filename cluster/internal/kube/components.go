@@ -48,6 +48,12 @@ func (c *Client) Component(ctx context.Context, component Component, node string
 	}, nil
 }
 
+// HasFlannel reports whether the cluster has the Flannel that Talos installs.
+func (c *Client) HasFlannel(ctx context.Context) (bool, error) {
+	_, err := c.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, "kube-flannel", metav1.GetOptions{})
+	return err == nil, ignoreNotFound(err)
+}
+
 const kubeProxy = "kube-proxy"
 
 // ProxyImage returns the image of kube-proxy, or "" in a cluster without it.

@@ -61,6 +61,8 @@ type Marker struct {
 	Settings map[string]string `json:"settings"`
 	Config   string            `json:"config,omitempty"`
 
+	// Reinstall is set from when a config is sent that counts only after an install, until that install.
+	Reinstall bool `json:"reinstall,omitempty"`
 	// Endpoint is the URL of the cluster's API, and Addresses are the node's static
 	// ones and, on a control plane, the VIP. They keep other clusters off both while
 	// the VM is stopped. A marker without an Endpoint does not record either.

@@ -53,8 +53,8 @@ func Config(file *spec.Resolved, node spec.Node, in Inputs) (talos.Config, error
 	}
 
 	config, err := talos.NewConfig(in.Secrets, o)
-	if err == nil && len(o.Patches) > 0 {
-		err = checkImages(file, node, config, o)
+	if err == nil {
+		err = check(file, node, in.Host, config, o)
 	}
 	if err != nil {
 		return talos.Config{}, err
@@ -113,6 +113,12 @@ func options(file *spec.Resolved, node spec.Node, in Inputs) talos.ConfigOptions
 		RotateServerCertificates: in.Addons.RotateServerCertificates,
 		TalosAPIRoles:            in.Addons.TalosAPIRoles,
 		TalosAPINamespaces:       in.Addons.TalosAPINamespaces,
+	}
+	if !in.Addons.OwnPodRanges {
+		o.PodRanges = len(file.Nodes)
+	}
+	if factory, err := talos.NewFactory(file.Talos.FactoryURL); err == nil && file.Talos.Installer == "" {
+		o.PlainHTTPRegistry = factory.PlainHTTPRegistry()
 	}
 	if o.ControlPlane {
 		o.SANs = k.CertSANs
@@ -197,22 +203,6 @@ func patches(file *spec.Resolved, node spec.Node, lookup spec.Lookup) ([]talos.P
 		all = append(all, talos.Patch{Name: cmp.Or(patch.File, name), YAML: data})
 	}
 	return all, errors.Join(errs...)
-}
-
-// checkImages refuses patches that take the versions out of an upgrade's hands.
-func checkImages(file *spec.Resolved, node spec.Node, config talos.Config, o talos.ConfigOptions) error {
-	if config.InstallerImage() != o.InstallerImage {
-		return file.Problem(node.Field, "a patch sets machine.install.image, which upgrades would not use; set spec.talos.installer instead")
-	}
-	got, want := config.Kubernetes(), o.Kubernetes
-	if !o.ControlPlane {
-		got, want = talos.KubernetesAt(got.Kubelet), talos.KubernetesAt(want.Kubelet)
-	}
-	if got != want {
-		return file.Problem(node.Field, "a patch sets the image of a part of Kubernetes, so it could not be upgraded in order; "+
-			"set spec.kubernetes.version, and give Talos a registry mirror if images must come from elsewhere")
-	}
-	return nil
 }
 
 // prefixes parses subnets that Resolve has checked.

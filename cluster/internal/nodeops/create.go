@@ -160,7 +160,7 @@ func (o VMs) createOne(ctx context.Context, n *state.Node, vmid int) error {
 	defer cancel()
 	err := o.PVE.CreateVM(ctx, ref, proxmox.VMSpec{
 		UUID: id, Description: o.Want.NewMarker(n.Want, vmid, id).Describe(n.Want.Description), Extra: settings,
-	}, proxmox.CreateOptions{})
+	}, proxmox.CreateOptions{Pool: n.Extras.Pool})
 	if err != nil {
 		return fmt.Errorf("%s: %w", n.Name(), err)
 	}

@@ -16,6 +16,10 @@ func (o Life) ShutDown(ctx context.Context, nodes []*state.Node) error {
 		o.Record.Begin(change.Node, n.Name())
 		return unlessGone(o.VMs.PowerOff(ctx, n))
 	}
+	// First, so that a lock that does not end leaves the whole cluster running.
+	if err := together(ctx, nodes, func(ctx context.Context, n *state.Node) error { return unlessGone(o.VMs.AwaitUnlocked(ctx, n)) }); err != nil {
+		return err
+	}
 	if err := together(ctx, lists.Filter(nodes, (*state.Node).Worker), shutDown); err != nil {
 		return err
 	}

@@ -65,9 +65,14 @@ func (o Etcd) awaitMembers(ctx context.Context, joining []*state.Node) error {
 	}
 	o.OnEvent.In(StepJoin).Report("etcd", progress.Working, "waiting for %s to join", state.Names(joining))
 	var members []talos.EtcdMember
+	rebooted := map[string]bool{}
 	err := wait.For(ctx, o.File.Timeouts.Ready.Std(), "etcd's members", func(ctx context.Context) (err error) {
 		if members, err = o.members(ctx); err != nil {
 			return err
+		}
+		for _, n := range lists.Filter(joining, func(n *state.Node) bool { return n.Talos.EtcdGaveUp() && !rebooted[n.Talos.BootID] }) {
+			o.report(n, StepJoin, "rebooting, since it has stopped trying to join etcd")
+			rebooted[n.Talos.BootID] = o.Talos.Reboot(ctx, n.Target()) == nil
 		}
 		for _, n := range joining {
 			if member := state.MemberOf(members, n); member == nil || member.Learner || !n.EtcdHealthy() {

@@ -3,7 +3,6 @@ package nodeops
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -15,10 +14,9 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/lists"
-	"github.com/kubepve/kubepve/internal/wait"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
-	"github.com/kubepve/kubepve/talos"
 )
 
 // BringUp makes sure that nodes have a running VM with Talos installed, and
@@ -78,6 +76,9 @@ func (o Life) boot(ctx context.Context, n *state.Node) error {
 	if err := o.Images.fetch(ctx, n.Host); err != nil {
 		return err
 	}
+	if err := o.giveExtras(ctx, n); err != nil {
+		return err
+	}
 	// An edit of the file may fix a node that did not come up.
 	if d, err := o.Want.DiffVM(n); err != nil {
 		return err
@@ -103,45 +104,6 @@ func (o Life) bootTimeout(n *state.Node) time.Duration {
 	return o.File.Timeouts.Boot.Std()
 }
 
-// install gives a new node its config, and waits until it runs from its disk.
-func (o Life) install(ctx context.Context, n *state.Node) error {
-	config, err := o.Want.MachineConfig(n, o.Seen.JoinVersions())
-	if err != nil {
-		return err
-	}
-	o.report(n, StepAddress, "waiting for its address")
-	sent := false
-	err = o.Health.await(ctx, n, o.File.Timeouts.Boot.Std()+o.bootTimeout(n), "Talos to be installed", func(ctx context.Context) error {
-		if n.Talos.State != talos.Maintenance {
-			return state.CheckConfigured(n)
-		}
-		if !sent {
-			o.report(n, StepInstall, "installing Talos at %s", n.Address)
-			if err := o.Talos.Install(ctx, n.Target(), config); errors.Is(err, talos.ErrInvalidConfig) {
-				return wait.Final(err)
-			} else if err != nil {
-				return err
-			}
-			sent = true
-		}
-		return fmt.Errorf("it is in maintenance mode; can it pull %s, and is %s its boot disk? Its console in Proxmox says more",
-			config.InstallerImage(), o.File.Talos.InstallDisk)
-	})
-	if err != nil {
-		return err
-	}
-	// A node that an earlier run installed may have an older file's config.
-	if diff, err := talos.Diff(n.Talos.Config, config); err != nil || len(diff.Changes) == 0 || !o.Want.RunsImage(n) {
-		return err
-	}
-	o.report(n, StepConfigure, "applying its new config")
-	result, err := o.Talos.Apply(ctx, n.Target(), config, talos.ApplyOptions{Mode: talos.ApplyAuto})
-	if err != nil || !result.Reboot {
-		return err
-	}
-	return o.Health.awaitBoot(ctx, n, n.Talos.BootID)
-}
-
 // Join waits until new nodes are in etcd and Kubernetes, and records that.
 func (o Life) Join(ctx context.Context, nodes []*state.Node) error {
 	if err := o.Etcd.awaitMembers(ctx, state.ControlPlanes(nodes)); err != nil {
@@ -159,6 +121,9 @@ func (o Life) Join(ctx context.Context, nodes []*state.Node) error {
 			return o.Kube.Mark(ctx, n.Name(), o.Want.Marks(n))
 		})
 		if err != nil {
+			return err
+		}
+		if err := o.finishExtras(ctx, n); err != nil {
 			return err
 		}
 		o.report(n, StepJoin, "joined")
@@ -207,7 +172,10 @@ func (o Life) Finish(ctx context.Context, nodes []*state.Node) error {
 	}
 	outcome := "Ready"
 	if !o.Networked {
-		outcome = "joined; it will be Ready once the cluster has a pod network and a cloud controller"
+		outcome = "joined, and not Ready yet"
+		if left := o.Want.LeftToInstall(o.Seen); len(left) > 0 {
+			o.OnEvent.Report(state.KubernetesStep, progress.Warning, "the Nodes will be Ready, and the add-ons start, once you install %s", words.List(left, "and"))
+		}
 	}
 	for _, n := range nodes {
 		// The step of a node that was renamed has its old name.

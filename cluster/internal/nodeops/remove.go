@@ -40,7 +40,7 @@ func (o Life) Remove(ctx context.Context, nodes []*state.Node) error {
 // forget drops a node whose VM is gone or, if the file has it, leaves it to be made again.
 func (o Life) forget(n *state.Node) {
 	if n.Want != nil {
-		*n = state.Node{ID: n.ID, Want: n.Want, Remade: true}
+		*n = state.Node{ID: n.ID, Want: n.Want, Remade: true, Extras: n.Extras}
 		return
 	}
 	o.Nodes = slices.DeleteFunc(o.Nodes, func(other *state.Node) bool { return other == n })
@@ -52,7 +52,9 @@ func (o Life) forget(n *state.Node) {
 func (o Life) remove(ctx context.Context, n *state.Node) error {
 	o.Record.Begin(change.Node, n.Name())
 	err := inOrder(ctx,
+		on(n, o.VMs.AwaitUnlocked),
 		on(n, o.refresh),
+		on(n, o.saveExtras),
 		func(context.Context) error { return guard.Deletable(n.VM) },
 		when(o.Seen.Bootstrapped(), on(n, o.takeOut)),
 		on(n, o.VMs.PowerOff),

@@ -15,6 +15,7 @@ const (
 	StepAPI          progress.Step = "api"
 	StepJoin         progress.Step = "join"
 	StepLock         progress.Step = "lock"
+	StepVMLock       progress.Step = "vm-lock"
 	StepBackUp       progress.Step = "backup"
 	StepGate         progress.Step = "gate"
 	StepDrain        progress.Step = "drain"

@@ -9,7 +9,6 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/kube"
-	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
 	"github.com/kubepve/kubepve/cluster/internal/observe"
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/internal/lists"
@@ -18,9 +17,9 @@ import (
 	"github.com/kubepve/kubepve/talos"
 )
 
-// mostActions bounds the work on one node: an upgrade, a reboot, a config and
+// mostActions bounds the work on one node: an upgrade, a reboot, a config, an install and
 // VM settings, with room for each to reveal another.
-const mostActions = 8
+const mostActions = 10
 
 // update makes one change at a time and then looks again, so that it can start
 // from wherever an earlier run was cut short.
@@ -61,9 +60,10 @@ func (o Updates) update(ctx context.Context, n *state.Node) error {
 		if (d.Reboots() || len(d.Changes.Changes) > 0) && !drained {
 			disturbed, drained = true, d.Reboots()
 			err := inOrder(ctx,
+				on(n, o.VMs.AwaitUnlocked),
 				func(ctx context.Context) error { return o.VMs.validate(ctx, n, d.VM) },
 				func(ctx context.Context) error { return o.prepare(ctx, n, d.Reboots()) },
-				when(len(d.Changes.Changes) > 0, on(n, o.VMs.forgetConfig)),
+				when(len(d.Changes.Changes) > 0, func(ctx context.Context) error { return o.VMs.forgetConfig(ctx, n, d.Reinstall) }),
 			)
 			if err != nil {
 				return err
@@ -80,10 +80,12 @@ func (o Updates) nextAction(n *state.Node, d state.Diff) phase {
 	switch {
 	case !n.Running:
 		return on(n, o.VMs.PowerOn)
+	case !d.BeforeUpgrade.IsZero():
+		return func(ctx context.Context) error { return o.Life.reconfigure(ctx, n, d.BeforeUpgrade) }
 	case d.Upgrade:
 		// Before the config, which may hold documents that only the new version knows.
 		return on(n, o.upgradeTalos)
-	case d.Reboots():
+	case d.VM.PowerCycle || d.Changes.Reboot:
 		return func(ctx context.Context) error { return o.restart(ctx, n, d) }
 	case len(d.VM.Fields) > 0:
 		return on(n, o.VMs.reconcile)
@@ -99,6 +101,8 @@ func (o Updates) nextAction(n *state.Node, d state.Diff) phase {
 			}
 			return err
 		}
+	case d.Reinstall:
+		return on(n, o.reinstall)
 	}
 	return nil
 }
@@ -131,33 +135,6 @@ func (o Updates) prepare(ctx context.Context, n *state.Node, reboots bool) error
 	return nil
 }
 
-func (o Updates) upgradeTalos(ctx context.Context, n *state.Node) error {
-	image, bootID := nodeconfig.Image(o.File), n.Talos.BootID
-	if err := talos.CheckUpgrade(n.Talos.Image.Version, image.Version); err != nil {
-		return err
-	}
-	// From the config, where a patch may have changed it.
-	config, err := o.Want.MachineConfig(n, talos.KubernetesVersions{})
-	if err != nil {
-		return err
-	}
-	o.report(n, StepUpgrade, "upgrading Talos from %s to %s", n.Talos.Image.Version, image.Version)
-	ask, cancel := context.WithTimeout(ctx, o.File.Timeouts.Image.Std())
-	defer cancel()
-	// A node that goes down as asked may take the reply with it.
-	if err := o.Talos.Upgrade(ask, n.Target(), config.InstallerImage()); err != nil && !errors.Is(err, talos.ErrUnreachable) {
-		return err
-	}
-	if err := o.Health.awaitBoot(ctx, n, bootID); err != nil {
-		return err
-	}
-	if !o.Want.RunsImage(n) {
-		return fmt.Errorf("it came back with Talos %s and schematic %s: the upgrade failed or was rolled back, and its console says why", n.Talos.Image.Version, n.Talos.Image.Schematic)
-	}
-	// Until it is whole again it may be the only member that etcd can spare.
-	return o.Health.AwaitHealthy(ctx, n)
-}
-
 // restart reboots a node once for both its config and its VM's settings.
 func (o Updates) restart(ctx context.Context, n *state.Node, d state.Diff) error {
 	bootID := n.Talos.BootID
@@ -167,10 +144,7 @@ func (o Updates) restart(ctx context.Context, n *state.Node, d state.Diff) error
 		}
 	}
 	if d.VM.PowerCycle {
-		if err := o.VMs.PowerOff(ctx, n); err != nil {
-			return err
-		}
-		if err := o.VMs.PowerOn(ctx, n); err != nil {
+		if err := o.VMs.PowerCycle(ctx, n); err != nil {
 			return err
 		}
 	} else {
@@ -184,7 +158,7 @@ func (o Updates) restart(ctx context.Context, n *state.Node, d state.Diff) error
 
 // registerAgain deletes a node's Node, if it has one, and has its kubelet make a new one.
 func (o Updates) registerAgain(ctx context.Context, n *state.Node) error {
-	if err := o.Health.Gate(ctx, n, true); err != nil {
+	if err := inOrder(ctx, on(n, o.VMs.AwaitUnlocked), func(ctx context.Context) error { return o.Health.Gate(ctx, n, true) }); err != nil {
 		return err
 	}
 	if n.Kube != nil {

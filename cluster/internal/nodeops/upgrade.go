@@ -6,7 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/delivery"
+	"github.com/kubepve/kubepve/cluster/internal/desired"
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/internal/wait"
@@ -125,4 +129,25 @@ func (o Updates) upgradeProxy(ctx context.Context, image string) error {
 // absent reports whether the cluster does not run a part. Its version still moves in the config.
 func (o Updates) absent(part state.Part) bool {
 	return part.Name == state.ProxyPart && o.Seen.ProxyImage == ""
+}
+
+// SyncManifests updates the objects that Talos created, as its manifests now have them. It creates and deletes none.
+func (o Updates) SyncManifests(ctx context.Context) error {
+	return o.do(change.Addon, state.ManifestsStep, "up to date", func() error {
+		var objects []*unstructured.Unstructured
+		err := wait.For(ctx, o.File.Timeouts.Ready.Std(), "a control plane's manifests", func(ctx context.Context) (err error) {
+			if err = o.ProbeAll(ctx, state.ControlPlanes(o.Nodes)); err == nil {
+				objects, err = o.TalosObjects(ctx, o.Nodes, desired.PodNameservers(o.Seen))
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		client, err := delivery.New(o.Kube.Config, nil, delivery.Options{NoPodsYet: !o.Networked, OnEvent: o.OnEvent.In(StepUpgrade)})
+		if err != nil {
+			return err
+		}
+		return client.Update(ctx, state.ManifestsStep, objects, o.File.Timeouts.Ready.Std())
+	})
 }

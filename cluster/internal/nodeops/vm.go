@@ -173,17 +173,18 @@ func (o VMs) Delete(ctx context.Context, n *state.Node) error {
 		}
 		return o.PVE.DeleteVM(ctx, n.VM.Ref)
 	})
-	if err != nil && !errors.Is(err, observe.ErrGone) && !errors.Is(err, proxmox.ErrNotFound) {
+	// A disk that is left has been reported as a warning.
+	if err != nil && !errors.Is(err, proxmox.ErrDiskLeft) && !errors.Is(err, observe.ErrGone) && !errors.Is(err, proxmox.ErrNotFound) {
 		return err
 	}
 	return o.deleteCidata(ctx, state.HostedCidata{Cidata: state.Cidata{Volume: state.Media(n.VM.VM, state.CidataSlot)}, Host: n.Host})
 }
 
 // forgetConfig keeps a config that a run sent, and never saw healthy, from
-// being shown as a change by hand.
-func (o VMs) forgetConfig(ctx context.Context, n *state.Node) error {
+// being shown as a change by hand, or from going without the install that it needs.
+func (o VMs) forgetConfig(ctx context.Context, n *state.Node, reinstall bool) error {
 	return o.EditMarker(ctx, n, func(m *marker.Marker, _ proxmox.VMOptions) error {
-		m.Config = ""
+		m.Config, m.Reinstall = "", m.Reinstall || reinstall
 		return nil
 	})
 }

@@ -3,6 +3,7 @@ package observe
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -34,7 +35,7 @@ func (c *Clients) readDatacenter(ctx context.Context) (*state.Datacenter, error)
 		return nil, err
 	}
 	for _, h := range hosts {
-		d.Hosts = append(d.Hosts, &state.Host{Host: h, Volumes: map[string][]proxmox.Volume{}})
+		d.Hosts = append(d.Hosts, &state.Host{Host: h, Networks: map[string]netip.Prefix{}, Volumes: map[string][]proxmox.Volume{}})
 	}
 	var shared sync.Map
 	return d, Each(ctx, d.Hosts, func(ctx context.Context, h *state.Host) error {
@@ -64,6 +65,7 @@ func (c *Clients) readHost(ctx context.Context, h *state.Host, shared *sync.Map)
 	}
 	for _, bridge := range bridges {
 		h.Bridges = append(h.Bridges, bridge.Name)
+		h.Networks[bridge.Name], _ = netip.ParsePrefix(bridge.CIDR)
 	}
 	for _, use := range c.Want.StorageUses() {
 		status, usable := h.Storage(use.Storage)

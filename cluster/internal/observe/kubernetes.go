@@ -40,6 +40,9 @@ func (c *Clients) readKubernetes(ctx context.Context, o *state.Cluster) (err err
 	if o.ProxyImage, err = c.Kube.ProxyImage(ctx); err != nil {
 		return err
 	}
+	if o.Flannel, err = c.Kube.HasFlannel(ctx); err != nil {
+		return err
+	}
 	o.Volumes, err = c.ReadVolumes(ctx)
 	return err
 }

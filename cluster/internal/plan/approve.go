@@ -54,8 +54,8 @@ func (p *Plan) covers(shown, step change.Step, now *state.Cluster) bool {
 	}
 	was, is := p.seen.Node(step.Name), now.Node(step.Name)
 	switch {
-	case step.Kind == change.DNS:
-		step.Fields = nil // the records follow the nodes
+	case step.Kind == change.DNS, step.Name == state.ManifestsStep && shown.Summary != "":
+		step.Fields = nil // the records and the manifests follow the nodes
 	case step.Kind != change.Node || was == nil || was.VM == nil:
 	case step.Action == change.Delete || step.Action == change.Replace:
 		if is.VM.UUID != was.VM.UUID {

@@ -31,14 +31,19 @@ func (p *planner) require(grants ...rights.Grant) bool {
 // that can only read is enough to see that there is nothing to do.
 func (p *planner) checkRights() {
 	var needed []rights.Grant
-	has := func(kind change.Kind) bool { return len(p.stepsOf(kind)) > 0 }
-	if has(change.Node) || has(change.Image) {
+	switch {
+	case len(p.stepsOf(change.Node, change.Create, change.Update, change.Replace)) > 0:
 		needed = p.nodeRights()
+	case len(p.stepsOf(change.Node))+len(p.stepsOf(change.Image)) > 0:
+		needed = rights.Remove(p.file.Proxmox.ISOStorage)
 	}
 	for _, host := range p.downloads {
 		needed = append(needed, rights.Download(host))
 	}
-	if has(change.Token) {
+	if len(p.stepsOf(change.Token, change.Delete)) > 0 {
+		needed = append(needed, rights.RemoveTokens()...)
+	}
+	if len(p.stepsOf(change.Token, change.Create, change.Update, change.Replace)) > 0 {
 		needed = append(needed, rights.Tokens()...)
 	}
 	p.require(needed...)
@@ -49,9 +54,6 @@ func (p *planner) nodeRights() []rights.Grant {
 	for _, n := range p.file.Nodes {
 		for _, disk := range n.Disks {
 			needed = append(needed, rights.Disks(disk.Storage))
-		}
-		if n.VMOptions["startup"] != "" {
-			needed = append(needed, rights.Startup())
 		}
 	}
 	return needed
@@ -80,6 +82,11 @@ func (p *planner) checkResources() bool {
 			}
 			if p.require(rights.Network(proxmox.BridgePath(nic.Bridge, nic.VLAN))) && !slices.Contains(bridges, nic.Bridge) {
 				p.Refuse(nic.Field, "no online host has bridge %s; there are %s", nic.Bridge, state.List(bridges))
+			}
+		}
+		for _, disk := range n.Disks {
+			if s, _ := p.Storage(disk.Storage); disk.Format == "qcow2" && slices.Contains([]string{"lvmthin", "zfspool", "rbd"}, s.Type) {
+				p.Refuse(disk.Field, "%s is %s, which holds only raw disks, not qcow2", s.Name, s.Type)
 			}
 		}
 		if n.Host != "" {

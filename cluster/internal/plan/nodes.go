@@ -2,7 +2,8 @@ package plan
 
 import (
 	"fmt"
-	"path"
+	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -34,7 +35,7 @@ func (p *planner) planNode(n *state.Node, d state.Diff) {
 		p.planReplace(n, d.Replace)
 	case n.At(marker.New):
 		p.checkAddressFree(n)
-		p.step(change.Step{Action: change.Create, Kind: change.Node, Name: n.Name(), Summary: "finish bringing up " + n.VM.String()})
+		p.step(change.Step{Action: change.Create, Kind: change.Node, Name: n.Name(), Summary: "finish bringing up " + n.VM.String() + describeExtras(n)})
 	default:
 		p.planUpdate(n, d)
 	}
@@ -46,6 +47,7 @@ func (p *planner) planCreate(n *state.Node) {
 	if n.Kube != nil || state.MemberOf(p.Members, n) != nil {
 		summary += "; its old VM is gone"
 	}
+	summary += describeExtras(n)
 	p.step(change.Step{Action: change.Create, Kind: change.Node, Name: n.Name(), Summary: summary})
 }
 
@@ -63,6 +65,8 @@ func (p *planner) describeNew(n *state.Node) string {
 
 // checkVacant makes sure that nothing else is, or passes for, a node that is to be made.
 func (p *planner) checkVacant(n *state.Node) {
+	p.checkVMOptions(n, "", p.want.VMSettings(n.Want))
+	p.checkLeases(n)
 	for _, read := range p.Foreign {
 		for _, nic := range read.NICs {
 			if slices.ContainsFunc(n.Want.NICs, func(want spec.NIC) bool { return strings.EqualFold(want.MAC, nic.MAC) }) {
@@ -114,16 +118,52 @@ func (p *planner) planReplace(n *state.Node, reason string) {
 	p.checkVacant(n)
 	p.step(change.Step{
 		Action: change.Replace, Kind: change.Node, Name: n.Name(),
-		Summary: fmt.Sprintf("%s: deletes %s, with %s, and makes a %s", reason, n.VM, ownDisks(n.VM), p.describeNew(n)),
+		Summary: fmt.Sprintf("%s: deletes %s, with %s, and makes a %s", reason, n.VM, ownDisks(n.VM), p.describeNew(n)) + describeExtras(n),
 	})
+	if lost := slices.Concat(n.Extras.Lost, setByHand(n)); len(lost) > 0 {
+		p.Warn("the new VM of %s does not get from the old one: %s", n.Name(), strings.Join(lost, "; "))
+	}
+}
+
+func describeExtras(n *state.Node) string {
+	if kept := n.Extras.Kept(); len(kept) > 0 {
+		return "; it gets the old VM's " + words.List(kept, "and")
+	}
+	return ""
+}
+
+// madeByOthers matches the options that Proxmox, the driver and kubepve keep without the file's saying so.
+var madeByOthers = regexp.MustCompile(`^(description|lock|meta|parent|smbios1|vmgenid|ide0|ide2|(scsi|unused)\d+)$`)
+
+// setByHand describes what somebody added to a node's VM, and the file does not have.
+func setByHand(n *state.Node) (added []string) {
+	for _, key := range slices.Sorted(maps.Keys(n.VM.Options)) {
+		if n.VM.Marker.Settings[key] == "" && n.Want.VMOptions[key] == "" && !madeByOthers.MatchString(key) {
+			added = append(added, "the option "+key+", which the file does not have")
+		}
+	}
+	if n.VM.Notes != "" && n.Want.Description == "" {
+		added = append(added, "its notes")
+	}
+	if n.VM.Options["parent"] != "" {
+		added = append(added, "its VM snapshots")
+	}
+	return added
 }
 
 // checkDeletion guards every step that deletes a node's VM.
 func (p *planner) checkDeletion(n *state.Node, reason string) {
+	p.warnOfLock(n)
 	p.Add(guard.Deletable(n.VM))
 	p.Add(guard.OwnsNoVolume(n.VM, p.Volumes))
 	if data := guard.OwnData(n, p.Volumes); len(data) > 0 && !slices.Contains(p.in.EraseDisks, n.Name()) {
 		p.Add(&guard.EraseError{Node: n.Name(), Reason: reason, Data: data})
+	}
+}
+
+func (p *planner) warnOfLock(n *state.Node) {
+	if n.VM.Lock != "" {
+		p.Warn("%s (%s) is locked in Proxmox (%s), and nothing is done to it until that ends", n.VM, n.Name(), n.VM.Lock)
 	}
 }
 
@@ -142,7 +182,10 @@ func (p *planner) planUpdate(n *state.Node, d state.Diff) {
 		p.Warn("%s", warning)
 	}
 	p.checkAddressFree(n)
-	p.checkClusterNetwork(d)
+	p.checkClusterNetwork(n, d)
+	if d.Changes.NeedsBlankDisk() {
+		p.Warn("%s keeps its system partitions as they were made; to have the new settings count, run: %s", n.Name(), p.want.Commands.Plugin("node replace", n.Name()))
+	}
 	step := change.Step{Action: change.Update, Kind: change.Node, Name: n.Name(), Fields: d.Fields, Reboots: d.Reboots() || d.Unseen}
 	switch {
 	case !n.Running:
@@ -157,10 +200,10 @@ func (p *planner) planUpdate(n *state.Node, d state.Diff) {
 		if d.Unseen {
 			step.Summary = "wait for it, then bring it in line with the file"
 		}
-	case d.Upgrade:
+	case d.Upgrade || d.Reinstall:
 		p.checkTalosUpgrade(n)
 		if n.ControlPlane() && len(p.file.ControlPlanes()) == 2 {
-			p.Refuse("spec.talos.version", "Talos does not upgrade one of two control planes, since etcd would stop: add a third, or go down to one")
+			p.Refuse("spec.talos.version", "Talos does not upgrade or reinstall one of two control planes, since etcd would stop: add a third, or go down to one")
 		}
 	}
 	if p.MustRegister(n) {
@@ -171,30 +214,12 @@ func (p *planner) planUpdate(n *state.Node, d state.Diff) {
 	if len(step.Fields) == 0 && step.Summary == "" {
 		return
 	}
+	p.warnOfLock(n)
+	p.checkVMOptions(n, n.Host, d.VM.Set)
 	if members := len(state.ControlPlanes(p.Nodes)); step.Reboots && n.ControlPlane() && members < 3 {
 		p.Warn("with %s, the Kubernetes API is down while one reboots", words.Count(members, "control plane"))
 	}
 	p.step(step)
-}
-
-// checkClusterNetwork looks for edits that Talos takes at once, and that the
-// running pods and Services do not follow.
-func (p *planner) checkClusterNetwork(d state.Diff) {
-	primary := func(subnets string) string { return strings.Split(strings.Trim(subnets, "[]"), ", ")[0] }
-	for _, f := range lists.Filter(d.Fields, func(f change.Field) bool { return !f.Drift }) {
-		switch f.Path {
-		case talos.PathPodSubnets, talos.PathServiceSubnets:
-			field := "spec.kubernetes" + path.Ext(f.Path)
-			if primary(f.From) != primary(f.To) {
-				p.Refuse(field, "the first must stay %s, since the cluster's Nodes and Services cannot move", primary(f.From))
-			} else {
-				p.Warn("%v", p.file.Problem(field, "the Nodes and Services that exist keep the subnets that they have, until they are made again"))
-			}
-		case talos.PathEndpoint:
-			p.Warn("the endpoint is also the issuer of service account tokens, so running pods lose access to the API until their tokens are renewed: " +
-				"restart them afterwards, and print a new kubeconfig")
-		}
-	}
 }
 
 // planLeftovers clears away what runs that were cut short left behind.

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/desired"
 	"github.com/kubepve/kubepve/cluster/internal/guard"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/internal/state"
@@ -22,6 +23,9 @@ import (
 
 // place gives each node that is to be made a host.
 func (p *planner) place(ctx context.Context, made []*state.Node) {
+	for _, h := range lists.Filter(p.Hosts, (*state.Host).Hidden) {
+		p.Warn("host %s gets no new VM, because token %s lacks Sys.Audit on /nodes/%[1]s and cannot see how large it is", h.Name, p.TokenID)
+	}
 	problem := p.placementProblem(made)
 	plan, err := placement.Solve(ctx, p.pinToVolumes(problem, made), placement.Options{})
 	if err != nil {
@@ -122,6 +126,16 @@ func (p *planner) placementHost(h *state.Host, counted map[int]*state.Node, prob
 			out.Used.Memory += guest.Memory
 		}
 	}
+	if h.Hidden() {
+		// It is taken to be just large enough for what it holds.
+		out.Excluded, out.Reserve.CPU, out.Reserve.Memory = true, 0, 0
+		for _, guest := range h.Guests {
+			if n := counted[guest.VMID]; n != nil {
+				guest.CPUs, guest.Memory = n.Want.CPU, n.Want.Memory
+			}
+			out.Capacity.CPU, out.Capacity.Memory = out.Capacity.CPU+guest.CPUs, out.Capacity.Memory+guest.Memory
+		}
+	}
 	for _, status := range h.Storages {
 		volumes, named := h.Volumes[status.Name]
 		if !named || !status.Holds(proxmox.ContentImages) {
@@ -201,6 +215,17 @@ func (p *planner) placementGroup(pool spec.ResolvedPool) placement.Group {
 		}
 		for _, nic := range n.NICs {
 			group.Bridges = lists.AppendNew(group.Bridges, nic.Bridge)
+		}
+		for _, device := range desired.Devices(n.VMOptions) {
+			hosts, _ := p.hostsWith(device)
+			if len(group.Hosts) > 0 && len(hosts) > 0 {
+				if hosts = lists.Filter(hosts, func(h string) bool { return slices.Contains(group.Hosts, h) }); len(hosts) == 0 {
+					p.Refuse(pool.Field, "none of the hosts that %s may use has a device of the mapping %s", pool.Name, device.Mapping)
+				}
+			}
+			if len(hosts) > 0 {
+				group.Hosts = hosts
+			}
 		}
 	}
 	return group

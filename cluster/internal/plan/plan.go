@@ -104,7 +104,7 @@ func Apply(ctx context.Context, in Input) (*Plan, error) {
 	for _, warning := range p.file.Warnings() {
 		p.Warn("%v", warning)
 	}
-	made := lists.Filter(p.Nodes, func(n *state.Node) bool { return n.Want != nil && (!n.Exists() || p.Diffs[n.ID].Replace != "") })
+	made := lists.Filter(p.Nodes, p.NeedsVM)
 	p.makeRoom(ctx, made)
 	if len(made) > 0 {
 		p.checkJoiningTalos()
@@ -124,6 +124,8 @@ func Apply(ctx context.Context, in Input) (*Plan, error) {
 	p.planKubernetesUpgrade()
 	p.planDNS()
 	p.step(slices.Concat(p.Services.Tokens, p.Services.Addons)...)
+	p.planManifests()
+	p.warnOfMissingNetwork()
 	p.plan.Partial = slices.ContainsFunc(p.Nodes, p.needsSecondPlan)
 	if p.plan.Partial && len(p.plan.Steps) == 0 {
 		p.Add(fmt.Errorf("the cluster cannot be compared with its file: %w; see: %s", p.KubeErr, p.want.Commands.Plugin("status")))

@@ -33,6 +33,7 @@ const (
 	UpgradeKubernetes Op = "upgrade Kubernetes"
 	ApplyTokens       Op = "apply tokens"
 	ApplyAddons       Op = "apply add-ons"
+	SyncManifests     Op = "sync Talos's manifests"
 	PointDNS          Op = "point DNS"
 	CheckVIP          Op = "check the VIP"
 )
@@ -127,6 +128,7 @@ func (p *planner) orderApply() {
 		p.always(ApplyAddons, p.Services.Addons)
 	}
 
+	p.task(SyncManifests, lists.Filter(p.stepsOf(change.Addon), func(s change.Step) bool { return s.Name == state.ManifestsStep }))
 	// A control plane can get another lease when it reboots, which no plan can foresee.
 	if dns := p.stepsOf(change.DNS); len(dns) > 0 || p.DNS.Managed && len(state.ControlPlanes(p.nodesTo(change.Update))) > 0 {
 		p.always(PointDNS, dns)

@@ -224,7 +224,7 @@ func (p *planner) planObjects() {
 }
 
 func (p *planner) planOldTokens() {
-	if lacking := p.site.lacks(rights.Tokens()...); lacking == nil {
+	if lacking := p.site.lacks(rights.RemoveTokens()...); lacking == nil {
 		p.plan.Addons = append(p.plan.Addons, p.revoke(p.oldTokens)...)
 	} else if len(p.oldTokens) > 0 {
 		p.warn("%s is no longer needed, but token %s may not delete it", p.oldTokens[0].Name, p.site.TokenID)

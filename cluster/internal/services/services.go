@@ -145,6 +145,8 @@ type Clients struct {
 	Proxmox *proxmox.Client
 	// Kube is nil while the Kubernetes API is not up.
 	Kube *rest.Config
+	// NoPodsYet is set while the pod network is yet to be installed, so that no add-on is waited for.
+	NoPodsYet bool
 	// ClusterID marks the cluster's tokens. It is empty for a cluster that has none yet.
 	ClusterID string
 	// Charts must be the same for a plan and its tasks, which then install what was shown.
@@ -176,7 +178,7 @@ func (c Clients) open(f *File, proxmoxMajor int) (_ *session, err error) {
 		Lookup: f.lookup, RestartTimeout: f.ready, Commands: c.Commands, OnEvent: c.OnEvent,
 	}
 	opts := f.delivery
-	opts.Commands, opts.OnEvent = c.Commands, c.OnEvent
+	opts.Commands, opts.OnEvent, opts.NoPodsYet = c.Commands, c.OnEvent, c.NoPodsYet
 	s.delivery, err = delivery.New(c.Kube, c.Charts, opts)
 	return s, err
 }

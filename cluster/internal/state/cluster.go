@@ -37,6 +37,8 @@ type Cluster struct {
 	KubeNodes  []corev1.Node
 	Volumes    []corev1.PersistentVolume
 	ProxyImage string
+	// Flannel is set if the cluster runs it.
+	Flannel bool
 
 	// The rest is read only for the plans that need it.
 
@@ -44,8 +46,10 @@ type Cluster struct {
 	Diffs map[ID]Diff
 	// Addresses are those that other VMs use.
 	Addresses []addresses.Use
-	DNS       DNS
-	Services  Services
+	// OutdatedManifests is how the cluster differs from Talos's own manifests.
+	OutdatedManifests []change.Field
+	DNS               DNS
+	Services          Services
 }
 
 // DNS is how the endpoint's records differ from what they should be.
@@ -69,6 +73,19 @@ func (o *Cluster) Bootstrapped() bool {
 // kubelet registers only as it starts, and a provider ID cannot be changed.
 func (o *Cluster) MustRegister(n *Node) bool {
 	return o.KubeErr == nil && n.Talos.Healthy() == nil && (n.Kube == nil || n.Misregistered())
+}
+
+// ManifestsWillChange reports whether a control plane is to get a version or a config with other manifests.
+func (o *Cluster) ManifestsWillChange() bool {
+	return slices.ContainsFunc(ControlPlanes(o.Nodes), func(n *Node) bool {
+		d := o.Diffs[n.ID]
+		return d.Upgrade || d.Changes.ChangesManifests() || IsConfigured(n) && !d.Final.IsZero() && d.Final.ProxyImage() != n.Talos.Config.ProxyImage()
+	})
+}
+
+// NeedsVM reports whether the file asks for a node to be made, or made again.
+func (o *Cluster) NeedsVM(n *Node) bool {
+	return n.Want != nil && (!n.Exists() || o.Diffs[n.ID].Replace != "")
 }
 
 // Node returns the node with a name, or nil.

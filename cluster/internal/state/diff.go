@@ -15,6 +15,10 @@ type Diff struct {
 
 	VM      VMDiff
 	Upgrade bool
+	// BeforeUpgrade is a config for the running Talos, if the new one cannot be pulled without it.
+	BeforeUpgrade talos.Config
+	// Reinstall is set if the node must install Talos again, once it has its config.
+	Reinstall bool
 	// Config is what the node should run, and changes how that differs.
 	Config  talos.Config
 	Changes talos.ConfigDiff
@@ -30,7 +34,7 @@ type Diff struct {
 }
 
 // Reboots reports whether making the changes takes the node down.
-func (d Diff) Reboots() bool { return d.VM.PowerCycle || d.Upgrade || d.Changes.Reboot }
+func (d Diff) Reboots() bool { return d.VM.PowerCycle || d.Upgrade || d.Reinstall || d.Changes.Reboot }
 
 // VMDiff is how a VM differs from the file.
 type VMDiff struct {

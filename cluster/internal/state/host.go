@@ -1,6 +1,7 @@
 package state
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/kubepve/kubepve/internal/lists"
@@ -16,6 +17,9 @@ type Datacenter struct {
 	Permissions proxmox.Permissions
 	Storages    []proxmox.Storage
 	Hosts       []*Host
+	// TagRules and Mappings are read only if a VM is to get a tag or a device.
+	TagRules *proxmox.TagRules
+	Mappings []proxmox.Mapping
 }
 
 // Host returns the host with a name, or nil.
@@ -38,6 +42,8 @@ type Host struct {
 	Guests   []proxmox.Guest
 	Storages []proxmox.StorageStatus
 	Bridges  []string
+	// Networks has the host's own address on each bridge where it has one.
+	Networks map[string]netip.Prefix
 	// Volumes lists the storages that the file names, by storage.
 	Volumes map[string][]proxmox.Volume
 }
@@ -50,6 +56,9 @@ func (h *Host) Storage(name string) (proxmox.StorageStatus, bool) {
 	}
 	return h.Storages[i], true
 }
+
+// Hidden reports whether the host is up, and the token may not see its size.
+func (h *Host) Hidden() bool { return h.Online && h.Memory == 0 }
 
 // Holds reports whether a volume is on one of the host's listed storages.
 func (h *Host) Holds(id proxmox.VolumeID) bool {

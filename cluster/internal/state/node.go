@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubepve/kubepve/cluster/internal/extras"
 	"github.com/kubepve/kubepve/cluster/internal/kube"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/spec"
@@ -44,6 +45,8 @@ type Node struct {
 	Talos   talos.Status
 	// Remade is set once this run has deleted the node's VM to make another.
 	Remade bool
+	// Extras is read only for a node whose VM is to be, or was being, replaced.
+	Extras extras.Extras
 	// Kube is nil for a node that Kubernetes does not list, or while it is down.
 	Kube *corev1.Node
 }

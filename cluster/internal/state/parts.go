@@ -35,6 +35,7 @@ var Parts = []Part{
 const (
 	BootstrapStep  = "bootstrap"
 	RestoreStep    = "restore"
+	ManifestsStep  = "talos-manifests"
 	KubernetesStep = "kubernetes"
 )
 

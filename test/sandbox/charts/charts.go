@@ -21,7 +21,7 @@ var files embed.FS
 
 type release struct{ chart, version, appVersion string }
 
-// releases are two of each chart, newest first, so that upgrades can be tried.
+// releases are two of each chart, newest first, so that upgrades can be tried, and a driver that lacks newer settings.
 var releases = []release{
 	{"cilium", "1.20.0", "1.20.0"},
 	{"cilium", "1.19.6", "1.19.6"},
@@ -29,6 +29,7 @@ var releases = []release{
 	{"proxmox-cloud-controller-manager", "0.2.27", "v0.13.0"},
 	{"proxmox-csi-plugin", "0.5.9", "v0.19.1"},
 	{"proxmox-csi-plugin", "0.5.8", "v0.19.0"},
+	{"proxmox-csi-plugin", "0.2.13", "v0.8.2"},
 	{"talos-cloud-controller-manager", "0.5.4", "v1.12.0"},
 	{"talos-cloud-controller-manager", "0.5.3", "v1.11.0"},
 }

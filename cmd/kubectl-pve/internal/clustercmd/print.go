@@ -206,7 +206,11 @@ func (s *source) printResult(w io.Writer, plan *cluster.Plan, result *change.Res
 		}
 		return
 	}
-	fmt.Fprintf(w, "%s: done in %s.\n", plan.Cluster, took.Round(100*time.Millisecond))
+	if took = took.Round(100 * time.Millisecond); len(result.Warnings) == 0 {
+		fmt.Fprintf(w, "%s: done in %s.\n", plan.Cluster, took)
+	} else {
+		fmt.Fprintf(w, "%s: done in %s, with %s:\n  %s\n", plan.Cluster, took, words.Count(len(result.Warnings), "warning"), strings.Join(result.Warnings, "\n  "))
+	}
 	if slices.ContainsFunc(result.Done, func(s change.Step) bool { return s.Kind == change.Etcd && s.Action == change.Create }) {
 		fmt.Fprintln(w, "To print its kubeconfig:", connect.ClusterCommands(s.cmd, plan.Cluster).Plugin("kubeconfig"))
 	}

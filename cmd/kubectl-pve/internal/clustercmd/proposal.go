@@ -135,7 +135,10 @@ func (c *changer) carryOut(ctx context.Context, p proposal, question string) err
 		if rest, err = p.again(ctx); err == nil {
 			var more *change.Result
 			if more, err = c.askAndApply(ctx, rest, question); more != nil {
-				result = &change.Result{Done: append(result.Done, more.Done...), Unfinished: more.Unfinished, Backup: cmp.Or(result.Backup, more.Backup)}
+				result = &change.Result{
+					Done: append(result.Done, more.Done...), Unfinished: more.Unfinished,
+					Warnings: append(result.Warnings, more.Warnings...), Backup: cmp.Or(result.Backup, more.Backup),
+				}
 			}
 		}
 	}

@@ -55,7 +55,7 @@ func TestShellcheckPassesEachAssembledScript(t *testing.T) {
 	} {
 		scripts[name] = kind.Call("survey", inputs)
 	}
-	// RBD keeps no files, and replaces each function that reads this.
+	// RBD keeps no files, and calls none of the common functions that read this.
 	scripts["rbd"] = "state_dir=''\n" + scripts["rbd"]
 	for name, text := range scripts {
 		// A script calls one of its functions and uses some of its inputs, and awk's programs are in single quotes.
