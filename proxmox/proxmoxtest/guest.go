@@ -174,7 +174,7 @@ func (s *Simulator) createVM(c *call) (any, error) {
 	if c.needOnVM("VM.Allocate") != nil {
 		return nil, errForbidden
 	}
-	options, err := c.needOptions()
+	options, err := c.needOptions(true)
 	if err == nil && c.isSet("start") {
 		err = c.needOnVM("VM.PowerMgmt")
 	}
@@ -189,8 +189,9 @@ func (s *Simulator) createVM(c *call) (any, error) {
 	return s.fork(c, "qmcreate", strconv.Itoa(c.vmid), func(t *task) error {
 		return s.hold(g, func(g *guest) error {
 			err := s.takeTime(t)
-			if err == nil && s.config.Version >= 9 {
-				err = s.needTags(c, "", options["tags"])
+			if tags, given := options["tags"]; err == nil && given && s.config.Version >= 9 {
+				// 9.2 passes a Perl reference as the old tags, and checks it as one that is removed.
+				err = s.needTags(c, "HASH(0x55d0c0de0000)", tags)
 			}
 			if err == nil {
 				err = s.build(g, options)

@@ -76,7 +76,7 @@ func (c *call) needOption(key, value string) error {
 }
 
 // needOptions checks all the options of a request, and returns them.
-func (c *call) needOptions() (map[string]string, error) {
+func (c *call) needOptions(create bool) (map[string]string, error) {
 	if _, given := c.params["skiplock"]; given {
 		return nil, badParam("skiplock", "Only root may use this option.")
 	}
@@ -86,7 +86,12 @@ func (c *call) needOptions() (map[string]string, error) {
 			continue
 		}
 		options[key] = c.params[key]
-		if err := cmp.Or(c.needOption(key, options[key]), c.needDrive(key, parseDevice(options[key]))); err != nil {
+		err := c.needDrive(key, parseDevice(options[key]))
+		// The drives of a new VM need rights on their storage alone.
+		if !create || !isDrive(key) {
+			err = cmp.Or(c.needOption(key, options[key]), err)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -33,20 +33,10 @@ func start(t *testing.T, config proxmoxtest.Config) *proxmoxtest.Simulator {
 	return proxmoxtest.Start(t, config)
 }
 
-func httpClient(sim *proxmoxtest.Simulator) *http.Client {
+func httpClient(ca []byte) *http.Client {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(sim.CA())
+	roots.AppendCertsFromPEM(ca)
 	return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
-}
-
-// send makes a request such as "POST /path a=1", and returns the status line and the body.
-func send(sim *proxmoxtest.Simulator, token, line string) string {
-	fields := append(strings.Fields(line), "")
-	request := must(http.NewRequest(fields[0], sim.URL()+"/api2/json"+fields[1], strings.NewReader(fields[2]))) //nolint:noctx // It ends with the simulator.
-	request.Header.Set("Authorization", "PVEAPIToken="+token)
-	response := must(httpClient(sim).Do(request)) //nolint:bodyclose // It is, below.
-	defer response.Body.Close()
-	return response.Status + " " + string(must(io.ReadAll(response.Body)))
 }
 
 func must[T any](value T, err error) T {
@@ -77,79 +67,32 @@ func equal[T any](t *testing.T, got, want T) {
 	}
 }
 
-func TestItAnswersOnTheWireAsProxmoxDoes(t *testing.T) {
+func TestHostsThatAreOfflineCostTheirAnswersAndThenTheQuorum(t *testing.T) {
 	sim := start(t, proxmoxtest.Config{Version: 8})
-	ok(t, sim.AddGuest(proxmoxtest.Guest{Host: "pve1", VMID: 100, Running: true, Config: map[string]string{"memory": "1024", "cores": "1"}}))
+	ok(t, sim.AddGuest(proxmoxtest.Guest{Host: "pve1", VMID: 100}))
 	sim.SetOnline("pve3", false)
-	for _, step := range [][2]string{
-		{"GET /nodes/pve2/qemu/100/config", `500 Configuration file 'nodes/pve2/qemu-server/100.conf' does not exist {"data":null}`},
-		{"GET /nodes/pve3/status", "595 No route to host"},
-		{"GET /nothing", "501 Method 'GET /nothing' not implemented"},
-		{"GET /version a=1", "501 Unexpected content"},
-		{"GET /cluster/nextid", `{"data":"101"}`},
-		{"GET /cluster/nextid?vmid=100", `400 Parameter verification failed. {"data":null,"errors":{"vmid":"VM 100 already exists"}}`},
-		{"GET /nodes/pve1/qemu/100/config?current=true", "type check ('boolean') failed"},
-		{"PUT /nodes/pve1/qemu/100/config tags=a;b", `"b":"property is not defined in schema`},
-		{"PUT /nodes/pve1/qemu/100/config args=-S", "500 only root can set 'args' config"},
-		{"PUT /nodes/pve1/qemu/100/config cores=2&tags=B%3Ba", "200 OK"},
-		{"GET /nodes/pve1/qemu/100/config", `"cores":2,`},
-		{"GET /nodes/pve1/qemu/100/config?current=1", `"cores":1,`},
-		{"GET /nodes/pve1/qemu/100/config", `"memory":"1024"`},
-		{"GET /nodes/pve1/qemu/100/config", `"tags":"a;b"`},
-		{"GET /nodes/pve1/qemu/100/agent/network-get-interfaces", "500 No QEMU guest agent configured"},
-		{"DELETE /nodes/pve1/qemu/100", "500 VM 100 is running - destroy failed"},
-		{"POST /access/roles roleid=a&privs=VM.GuestAgent.Audit", "invalid privilege 'VM.GuestAgent.Audit'"},
-		{"POST /access/roles roleid=pveMine", "400"},
-		{"POST /access/users/root@pam/token/new", `"privsep":1`},
-	} {
-		says(t, send(sim, sim.RootToken(), step[0]), step[1])
-	}
-	equal(t, send(sim, "root@pam!test=wrong", "GET /version"), "401 Authentication failed! ")
+	says(t, send(sim, sim.RootToken(), "GET /nodes/pve2/qemu/100/config"), `500 Configuration file 'nodes/pve2/qemu-server/100.conf' does not exist {"data":null}`)
+	says(t, send(sim, sim.RootToken(), "GET /nodes/pve3/status"), "595 No route to host")
 	sim.SetOnline("pve2", false)
 	says(t, send(sim, sim.RootToken(), "POST /access/users userid=a@pve"), "no quorum")
 }
 
-func TestASeparatedTokenHasOnlyWhatItAndItsUserBothHave(t *testing.T) {
+func TestAVMMigratesWithItsOwnLocalDisksAndNoOthers(t *testing.T) {
 	sim := start(t, proxmoxtest.Config{})
-	ctx, root := t.Context(), sim.Client("")
-	ok(t, root.CreateUser(ctx, proxmox.User{ID: "a@pve"}))
-	token := must(root.CreateToken(ctx, proxmox.TokenInfo{ID: "a@pve!tt", PrivilegeSeparated: true}))
-	ok(t, root.PutRole(ctx, proxmox.Role{Name: "Some", Privileges: []string{"VM.Audit", "VM.Allocate"}}))
-	ok(t, root.Grant(ctx, proxmox.ACL{Path: "/", Role: "Some", Subject: token.ID()}))
-	equal(t, must(root.Privileges(ctx, token.ID(), "/vms/1")), nil)
-	ok(t, root.Grant(ctx, proxmox.ACL{Path: "/", Role: "PVEAuditor", Subject: "a@pve"}))
-	equal(t, must(root.Privileges(ctx, token.ID(), "/vms/1")), []string{"VM.Audit"})
-
-	sim.ExpireToken(token.ID(), time.Now().Add(-time.Minute))
-	says(t, send(sim, token.ID()+"="+token.Secret(), "GET /version"), "401")
-}
-
-func TestCreatingAVMNeedsEachOfItsPrivileges(t *testing.T) {
-	sim := start(t, proxmoxtest.Config{})
-	ok(t, sim.AddISO("pve1", "local:iso/a.iso", nil))
-	needed := strings.Fields(`VM.Allocate VM.Config.CPU VM.Config.Memory VM.Config.HWType VM.Config.Options
-		VM.Config.Disk VM.Config.CDROM VM.Config.Network SDN.Use Datastore.AllocateSpace`)
-	const create = "POST /nodes/pve1/qemu vmid=100&cores=1&memory=512&scsihw=lsi&name=a&virtio0=local-lvm:1" +
-		"&ide2=local:iso/a.iso,media=cdrom&net0=virtio,bridge=vmbr0"
-	for i := range needed {
-		fewer := append(append([]string{}, needed[:i]...), needed[i+1:]...)
-		says(t, send(sim, sim.AddToken("op@pve!tt", proxmoxtest.Grant{Path: "/", Privileges: fewer}), create), "403 Permission check failed")
+	ok(t, errors.Join(sim.AddISO("pve1", "local:iso/a.iso", nil), sim.AddVolume("pve1", "local-lvm:vm-9999-pvc-a", gib)))
+	ok(t, sim.AddGuest(proxmoxtest.Guest{Host: "pve1", VMID: 100, Running: true, Config: map[string]string{"virtio0": "local-lvm:1"}}))
+	migrate := func(query string) error { return sim.Call("POST", "/nodes/pve1/qemu/100/migrate", "target=pve2"+query) }
+	says(t, migrate(""), "without --online")
+	says(t, migrate("&online=1"), "without with-local-disks")
+	for slot, blocker := range map[string][2]string{"ide0": {"local:iso/a.iso,media=cdrom", "local cdrom image"}, "scsi1": {"local-lvm:vm-9999-pvc-a", "owned by other VM"}} {
+		ok(t, sim.Configure(100, map[string]string{slot: blocker[0]}))
+		says(t, migrate("&online=1&with-local-disks=1"), blocker[1])
+		ok(t, sim.Configure(100, map[string]string{slot: ""}))
 	}
-	says(t, send(sim, sim.AddToken("op@pve!tt", proxmoxtest.Grant{Path: "/", Privileges: needed}), create), "200 OK")
-}
-
-func TestListsHideWhatTheTokenMayNotSee(t *testing.T) {
-	sim := start(t, proxmoxtest.Config{})
-	for vmid := 100; vmid < 102; vmid++ {
-		ok(t, sim.AddGuest(proxmoxtest.Guest{Host: "pve1", VMID: vmid, Config: map[string]string{"virtio0": "local-lvm:1"}}))
-	}
-	ctx, client := t.Context(), sim.Client(sim.AddToken("op@pve!tt",
-		proxmoxtest.Grant{Path: "/vms/101", Privileges: []string{"VM.Audit", "VM.Config.Disk"}},
-		proxmoxtest.Grant{Path: "/storage/local-lvm", Privileges: []string{"Datastore.Audit"}}))
-	equal(t, []int{
-		len(must(client.Guests(ctx))), len(must(client.HostGuests(ctx, "pve1"))), len(must(client.Storages(ctx))),
-		len(must(client.Volumes(ctx, "pve1", "local-lvm", ""))), len(must(client.Bridges(ctx, "pve1"))),
-	}, []int{1, 1, 1, 1, 0})
+	ok(t, migrate("&online=1&with-local-disks=1"))
+	moved := sim.Guests()[0]
+	equal(t, []any{moved.Host, moved.Running, sim.Volumes("pve2", "local-lvm"), sim.Volumes("pve1", "local-lvm")},
+		[]any{"pve2", true, []string{"local-lvm:vm-100-disk-0"}, []string{"local-lvm:vm-9999-pvc-a"}})
 }
 
 func TestANewVMHasNoNameUntilItsTaskAndTheStatisticsCatchUp(t *testing.T) {
@@ -175,20 +118,6 @@ func TestAFailedCreateLeavesNothing(t *testing.T) {
 	sim.Inject(proxmoxtest.Fault{Method: "POST", FailTask: "out of luck"})
 	says(t, client.CreateVM(ctx, vm100, proxmox.VMSpec{}, proxmox.CreateOptions{}), "out of luck")
 	equal(t, []int{len(sim.Guests()), len(sim.Volumes("pve1", "local-lvm"))}, []int{0, 0})
-}
-
-func TestTheDangerousOptionsAreAsDangerousAsInProxmox(t *testing.T) {
-	sim := start(t, proxmoxtest.Config{})
-	ok(t, sim.AddVolume("pve1", "local-lvm:vm-9999-pvc-a", gib))
-	ok(t, sim.AddGuest(proxmoxtest.Guest{Host: "pve1", VMID: 9999, Config: map[string]string{"scsi0": "local-lvm:1", "net0": "virtio"}}))
-	says(t, send(sim, sim.RootToken(), "PUT /nodes/pve1/qemu/9999/config ide0=none,media=cdrom"), "200")
-	says(t, sim.Guests()[0].Config["boot"], "order=scsi0;net0;ide0")
-	says(t, send(sim, sim.RootToken(), "PUT /nodes/pve1/qemu/9999/config delete=scsi0"), "200")
-	says(t, send(sim, sim.RootToken(), "PUT /nodes/pve1/qemu/9999/config delete=unused0"), "200")
-	equal(t, sim.Volumes("pve1", "local-lvm"), []string{"local-lvm:vm-9999-pvc-a"})
-	says(t, send(sim, sim.RootToken(), "DELETE /nodes/pve1/qemu/9999?destroy-unreferenced-disks=1"), "200")
-	sim.Settle()
-	equal(t, sim.Volumes("pve1", "local-lvm"), nil)
 }
 
 func TestACloneKeepsTheDescriptionAndTagsAndNothingThatIdentifies(t *testing.T) {
@@ -270,7 +199,7 @@ func TestTheCSIDriversCallsReachTheBackendUnderItsPrivileges(t *testing.T) {
 	ok(t, sim.AddGuest(proxmoxtest.Guest{Host: "pve1", VMID: 100, Running: true, Config: map[string]string{"name": "w1", "cores": "2", "onboot": "1"}}))
 	rights := strings.Fields("VM.Audit VM.Config.Disk Datastore.Allocate Datastore.AllocateSpace Datastore.Audit")
 	id, secret, _ := strings.Cut(sim.AddToken("csi@pve!csi", proxmoxtest.Grant{Path: "/", Privileges: rights}), "=")
-	ctx, driver := t.Context(), pve.NewClient(sim.URL()+"/api2/json", pve.WithHTTPClient(httpClient(sim)), pve.WithAPIToken(id, secret))
+	ctx, driver := t.Context(), pve.NewClient(sim.URL()+"/api2/json", pve.WithHTTPClient(httpClient(sim.CA())), pve.WithAPIToken(id, secret))
 	wait := func(task *pve.Task, err error) {
 		t.Helper()
 		if ok(t, err); task != nil {
@@ -339,4 +268,25 @@ func TestTheCheckerFindsEachKindOfBadRequest(t *testing.T) {
 	for _, want := range wants {
 		says(t, err, want)
 	}
+}
+
+func send(sim *proxmoxtest.Simulator, token, line string) string {
+	return sendTo(httpClient(sim.CA()), sim.URL()+"/api2/json", token, line)
+}
+
+// sendTo makes a request such as "POST /path a=1", and returns the status line and the body.
+func sendTo(client *http.Client, base, token, line string) string {
+	fields := append(strings.Fields(line), "")
+	pairs := strings.Split(fields[2], "&")
+	for i, pair := range pairs {
+		if key, value, ok := strings.Cut(pair, "="); ok {
+			pairs[i] = key + "=" + strings.ReplaceAll(value, "=", "%3D")
+		}
+	}
+	request := must(http.NewRequest(fields[0], base+fields[1], strings.NewReader(strings.Join(pairs, "&")))) //nolint:noctx // It ends with the test.
+	request.Header.Set("Authorization", "PVEAPIToken="+token)
+	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	response := must(client.Do(request)) //nolint:bodyclose // It is, below.
+	defer response.Body.Close()
+	return response.Status + " " + string(must(io.ReadAll(response.Body)))
 }

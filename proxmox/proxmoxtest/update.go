@@ -18,7 +18,7 @@ func (s *Simulator) unlinkDisk(c *call) (any, error) {
 
 // putConfig answers a PUT when it is done, and a POST with a task.
 func (s *Simulator) putConfig(c *call) (any, error) {
-	options, err := c.needOptions()
+	options, err := c.needOptions(false)
 	if err != nil {
 		return nil, err
 	}
