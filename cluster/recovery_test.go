@@ -55,15 +55,17 @@ func refuseRenumbering(t *testing.T, r *rig) {
 	defer func(before spec.Kubernetes) { r.file.Spec.Kubernetes = before }(r.file.Spec.Kubernetes)
 	k := &r.file.Spec.Kubernetes
 	k.Endpoint.Host = "k8s.example.com"
+	contains(t, strings.Join(r.plan(t).Warnings, "\n"), "service account tokens")
+	k.DNSDomain = "lab.local"
 	k.PodSubnets, k.ServiceSubnets = []string{"10.244.0.0/16", "fd00:244::/56"}, []string{"10.96.0.0/12", "fd00:96::/112"}
-	contains(t, strings.Join(r.plan(t).Warnings, "\n"), "service account tokens", "spec.kubernetes.podSubnets", "keep the subnets that they have")
+	_ = r.refuses(t, "podSubnets: must stay [10.244.0.0/16]", "serviceSubnets: must stay [10.96.0.0/12]", "dnsDomain: must stay cluster.local")
 
 	addresses := &r.pool("cp").Networks[0].Addresses[0]
 	defer func(before string) { *addresses = before }(*addresses)
 	_, rest, _ := strings.Cut(*addresses, "-")
 	second := r.status(t).Nodes[1].Address.String()
 	*addresses, k.PodSubnets[0] = second+"-"+rest, "10.245.0.0/16"
-	_ = r.refuses(t, "lab-cp-1 would take the address "+second+", which lab-cp-2 still has", "spec.kubernetes.podSubnets: the first must stay 10.244.0.0/16")
+	_ = r.refuses(t, "lab-cp-1 would take the address "+second+", which lab-cp-2 still has", "spec.kubernetes.podSubnets: must stay [10.244.0.0/16]")
 }
 
 func breakAPIServer(t *testing.T, r *rig) {
@@ -101,6 +103,7 @@ func upgrade(t *testing.T, r *rig) {
 
 	checkBackup(t, result)
 	r.checkQuorumKept(t)
+	contains(t, r.coreDNS(t).Spec.Containers[0].Image, ":v1.13.2")
 	same(t, "order", []string{"backup", "Talos", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"},
 		slices.DeleteFunc(slices.Compact(order), func(part string) bool { return part == "kube-proxy" }))
 	same(t, "Talos upgrades", []string{"lab-cp-1", "lab-cp-2", "lab-cp-3", "lab-worker-1"}, r.did(talostest.Upgraded))

@@ -20,6 +20,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
 	"github.com/kubepve/kubepve/talos/talostest"
 	"github.com/kubepve/kubepve/test/sandbox"
 )
@@ -35,7 +36,7 @@ func TestScalingAndChanging(t *testing.T) {
 		chapter{"files that are edited after the plan are not applied", editAfterPlan},
 		chapter{"drift is shown and mended", mendDrift},
 		chapter{"memory and config share one reboot, one control plane at a time", changeWithReboot},
-		chapter{"an option that Proxmox refuses disturbs no node", misspellOption},
+		chapter{"an option that Proxmox refuses disturbs no node", refuseOptions},
 		chapter{"new pools join at the old Kubernetes, and are upgraded", renamePools},
 		chapter{"a shrink that would strand a volume is refused", refuseStranding},
 		chapter{"a shrink waits for a disruption budget", shrinkUnderBudget},
@@ -174,16 +175,17 @@ func changeWithReboot(t *testing.T, r *rig) {
 	must(t, err)
 }
 
-func misspellOption(t *testing.T, r *rig) {
+func refuseOptions(t *testing.T, r *rig) {
 	options := &r.pool("cp").VM.Options
 	*options = map[string]string{"startup": "order=1"}
 	_ = r.refuses(t, "lacks Sys.Modify on /", "startup")
 
-	*options = map[string]string{misspeltOption: "1"}
+	*options = map[string]string{"numa": "1"}
+	r.Proxmox.Inject(proxmoxtest.Fault{When: func(request proxmoxtest.Request) bool { return request.Params.Has("numa") }, Status: 500, Message: "not on this host"})
 	_, _, err := r.try(t.Context(), (*cluster.Cluster).Plan, nil)
 	*options = nil
-	wantError(t, err, misspeltOption)
-	same(t, "the VM runs", true, r.vm(t, "lab-cp-1").Running)
+	wantError(t, err, "not on this host")
+	same(t, "nodes that were switched off", nil, r.did(talostest.PoweredOff))
 	same(t, "steps once the edit is undone", nil, r.plan(t).Steps)
 }
 

@@ -18,11 +18,6 @@ type Version struct {
 	Full string
 }
 
-// AtLeast reports whether v is the given release or a later one.
-func (v Version) AtLeast(major, minor int) bool {
-	return v.Major > major || v.Major == major && v.Minor >= minor
-}
-
 // Version returns the version of the endpoint that answers.
 func (c *Client) Version(ctx context.Context) (Version, error) {
 	reply, err := get[struct{ Version string }](ctx, c, "/version", nil)

@@ -74,13 +74,9 @@ func (c *Client) CreateVM(ctx context.Context, ref VMRef, spec VMSpec, opts Crea
 	for key, value := range options {
 		p.set(key, value)
 	}
-	// Where tags are restricted, Proxmox 9.2 refuses a new VM even those that are allowed.
-	delete(p, "tags")
 	r := request{method: http.MethodPost, path: route("nodes", ref.Host, "qemu"), params: p}
-	if _, err := c.run(ctx, r, ref.Host, options.allocatesOn()...); err != nil || options["tags"] == "" {
-		return describe(err, "create %s", ref)
-	}
-	return c.UpdateVM(ctx, ref, UpdateOptions{Set: VMOptions{"tags": options["tags"]}})
+	_, err := c.run(ctx, r, ref.Host, options.allocatesOn()...)
+	return describe(err, "create %s", ref)
 }
 
 // controls travel beside a VM's options but steer the call. Among the options

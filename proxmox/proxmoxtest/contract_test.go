@@ -127,9 +127,10 @@ func (s *site) restrictedTags() {
 	s.do("PUT /cluster/options user-tag-access=user-allow=list,user-allow-list=open")
 	equal(s.T, []bool{allows("open"), allows("any")}, []bool{true, false})
 
-	equal(s.T, strings.Contains(s.as(token, createVM+"&tags=open"), "Sys.Modify for modifying tag 'HASH("), s.version.AtLeast(9, 2))
+	equal(s.T, strings.Contains(s.as(token, createVM+"&tags=open"), "Sys.Modify for modifying tag 'HASH("), s.version.Major*100+s.version.Minor >= 902)
 	s.remove(s.vm)
-	ok(s.T, s.As(must(proxmox.ParseToken(token))).CreateVM(s.ctx, s.vm, proxmox.VMSpec{Name: s.name, Tags: []string{"open"}}, proxmox.CreateOptions{}))
+	says(s.T, s.as(token, createVM), "task: <nil>")
+	says(s.T, s.as(token, "PUT VMPATH/config tags=open"), "200 OK")
 	equal(s.T, must(s.VM(s.ctx, s.vm)).Tags, []string{"open"})
 	says(s.T, s.as(token, "POST VMPATH/config tags=any"), "Sys.Modify for modifying tag '")
 }

@@ -61,7 +61,7 @@ func (o VMs) create(ctx context.Context, nodes []*state.Node) error {
 
 // findExisting gives nodes the VMs that exist, and returns those that have none.
 func (o VMs) findExisting(ctx context.Context, nodes []*state.Node) (missing []*state.Node, err error) {
-	untagged := slices.ContainsFunc(o.Seen.Ours, func(v *state.VM) bool { return !slices.Contains(v.Tags, o.Want.Tag()) })
+	untagged := o.tagsLater() || slices.ContainsFunc(o.Seen.Ours, func(v *state.VM) bool { return !slices.Contains(v.Tags, o.Want.Tag()) })
 	var f *state.Guests
 	err = wait.For(ctx, o.Waits.Creating, "VMs that are being created", func(context.Context) (err error) {
 		if f, err = o.ReadVMs(ctx, untagged); err != nil {
@@ -156,6 +156,9 @@ func (o VMs) createOne(ctx context.Context, n *state.Node, vmid int) error {
 	settings := o.Want.VMSettings(n.Want)
 	// The drives are filled later: cidata names the VMID, which may yet be lost.
 	settings[state.CidataSlot], settings[state.ImageSlot] = state.EmptyDrive, state.EmptyDrive
+	if o.tagsLater() {
+		delete(settings, "tags")
+	}
 	ctx, cancel := o.taskContext(ctx)
 	defer cancel()
 	err := o.PVE.CreateVM(ctx, ref, proxmox.VMSpec{
@@ -166,6 +169,10 @@ func (o VMs) createOne(ctx context.Context, n *state.Node, vmid int) error {
 	}
 	return nil
 }
+
+// tagsLater reports whether a VM gets its tags only with its cidata. Where tags are
+// restricted, Proxmox 9.2 refuses a new VM even those that are allowed.
+func (o VMs) tagsLater() bool { return o.Seen.TagRules != nil && !o.Seen.TagRules.Free }
 
 // discard deletes a twin, unless it has been committed meanwhile.
 func (o VMs) discard(ctx context.Context, twin *state.VM) error {

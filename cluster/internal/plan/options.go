@@ -37,8 +37,7 @@ func (p *planner) checkVMOptions(n *state.Node, host string, set proxmox.VMOptio
 			p.Refuse(field, "%s: %s is on %s, and the mapping %s has a device only on %s", device.Option, n.Name(), host, device.Mapping, state.List(hosts))
 		}
 	}
-	// Before 9.2, Proxmox lets a new VM have any tag.
-	if set["tags"] != "" && (host != "" || p.Version.AtLeast(9, 2)) {
+	if set["tags"] != "" {
 		var before []string
 		if host != "" {
 			before = n.VM.Tags
