@@ -105,8 +105,8 @@ func TestTwoAppliesAtOnceMakeEachNodeOnce(t *testing.T) {
 	r := newRig(t, sandbox.Options{NoKubernetes: true, Proxmox: slowTasks}, sandbox.FileOptions{Workers: 1})
 	// Neither may create a VM before both have seen that there is none.
 	var both sync.WaitGroup
-	both.Add(8)
-	r.Proxmox.Inject(proxmoxtest.Fault{Method: "POST", Path: "/nodes/*/qemu", Times: 8, Before: func(proxmoxtest.Request) { both.Done(); both.Wait() }})
+	both.Add(6)
+	r.Proxmox.Inject(proxmoxtest.Fault{Method: "POST", Path: "/nodes/*/qemu", Times: 6, Before: func(proxmoxtest.Request) { both.Done(); both.Wait() }})
 
 	var applies errgroup.Group
 	for range 2 {

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -211,4 +212,27 @@ func TestDestroyNeedsNoRightToGrantAndReportsADiskThatIsLeft(t *testing.T) {
 	_, result := r.carryOut(t, destroying)
 	contains(t, strings.Join(result.Warnings, "\n"), "Could not remove disk '"+disk)
 	same(t, "VMs", nil, r.vmNames())
+}
+
+func TestAHostCreatesOneVMAtATimeAndOneThatItGaveUpIsNamed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, sandbox.Options{NoKubernetes: true, Hosts: 1}, sandbox.FileOptions{ControlPlanes: 1, Workers: 2}).withSecrets(t)
+	r.Proxmox.SetTiming(proxmoxtest.Timing{Task: 50 * time.Millisecond})
+	must(t, r.Proxmox.AddGuest(proxmoxtest.Guest{Host: "pve1", VMID: 300, Config: map[string]string{"lock": "create"}}))
+	r.Proxmox.Inject(proxmoxtest.Fault{Method: "POST", Path: "/nodes/*/qemu", Times: proxmoxtest.Forever, Before: func(proxmoxtest.Request) {
+		for _, guest := range r.Proxmox.Guests() {
+			if guest.Config["lock"] == "create" && guest.VMID != 300 {
+				t.Errorf("VM %d is still being created", guest.VMID)
+			}
+		}
+	}})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, result, _ := r.try(ctx, (*cluster.Cluster).Plan, func(e progress.Event) {
+		if e.Step == cluster.StepStart {
+			cancel()
+		}
+	})
+	same(t, "VMs ever created", 3, creates(r))
+	contains(t, strings.Join(result.Warnings, "\n"), "qm unlock 300")
 }

@@ -126,6 +126,7 @@ func TestOnlyWhatIsSafeIsRepeated(t *testing.T) {
 		"a start whose reply is lost":        {startVM, proxmoxtest.Fault{LoseReply: true}, 2, nil},
 		"a create that was not forwarded":    {create, proxmoxtest.Fault{Status: 595}, 2, nil},
 		"a create that waited for a lock":    {create, proxmoxtest.Fault{Status: 500, Message: lockTimeout}, 2, nil},
+		"a delete whose task did not start":  {deleteVM, proxmoxtest.Fault{Status: 500, Message: "got no worker upid - start worker failed"}, 2, nil},
 		"not a create that was forwarded":    {create, proxmoxtest.Fault{Status: 596}, 1, proxmox.ErrUncertain},
 		"not a create whose reply is lost":   {create, proxmoxtest.Fault{LoseReply: true}, 1, proxmox.ErrUncertain},
 		"not a delete whose reply is lost":   {deleteVM, proxmoxtest.Fault{LoseReply: true}, 1, proxmox.ErrUncertain},

@@ -45,8 +45,9 @@ var (
 	// errNoConfig is Proxmox's reply both for a VM that is gone and for one that
 	// is on another host.
 	errNoConfig = errors.New("no config on this host")
-	// errLockTimeout is a wait for a lock that ran out before anything was done.
-	errLockTimeout    = errors.New("timed out waiting for a lock")
+	// errNotBegun is a wait for a lock that ran out, or a task's worker that a busy daemon
+	// killed before it told it to start: the end of another task interrupts its wait.
+	errNotBegun       = errors.New("nothing was done")
 	errAlreadyRunning = errors.New("already running")
 	errFileExists     = errors.New("file exists")
 )
@@ -63,7 +64,7 @@ var meanings = map[error]*regexp.Regexp{
 	ErrDiskLeft:       regexp.MustCompile(`(?i)could not remove disk`),
 	errNoAddress:      regexp.MustCompile(`hostname lookup '[^']*' failed`),
 	errNoConfig:       regexp.MustCompile(`Configuration file '[^']*' does not exist|unable to find configuration file`),
-	errLockTimeout:    regexp.MustCompile(lockTimeout),
+	errNotBegun:       regexp.MustCompile(lockTimeout + `|start worker failed`),
 	errAlreadyRunning: regexp.MustCompile(`VM \d+ already running`),
 	errFileExists:     regexp.MustCompile(`refusing to override existing file`),
 }

@@ -120,7 +120,7 @@ func (c *Client) tryEndpoints(ctx context.Context, r request, reply any, attempt
 			e.markUp()
 			return outcome{
 				err:          err,
-				transient:    refusal.unreachable() || refusal.Is(errLockTimeout),
+				transient:    refusal.unreachable() || refusal.Is(errNotBegun),
 				mayHaveActed: silent.mayHaveActed || refusal.unreachable() && refusal.Status != statusNotForwarded,
 			}
 		case ctx.Err() != nil:

@@ -16,6 +16,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/internal/wait"
+	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/topology"
 )
@@ -38,8 +39,9 @@ const createRounds = 30
 // create gives each of the nodes a stopped VM, and exactly one.
 func (o VMs) create(ctx context.Context, nodes []*state.Node) error {
 	var lost error
+	stuck := map[int]bool{}
 	for range createRounds {
-		missing, err := o.findExisting(ctx, nodes)
+		missing, err := o.findExisting(ctx, nodes, stuck)
 		switch {
 		case errors.Is(err, errCommitted):
 			lost = err
@@ -60,20 +62,25 @@ func (o VMs) create(ctx context.Context, nodes []*state.Node) error {
 }
 
 // findExisting gives nodes the VMs that exist, and returns those that have none.
-func (o VMs) findExisting(ctx context.Context, nodes []*state.Node) (missing []*state.Node, err error) {
+// It notes in stuck the VMIDs whose creation it has waited for in vain.
+func (o VMs) findExisting(ctx context.Context, nodes []*state.Node, stuck map[int]bool) (missing []*state.Node, err error) {
 	untagged := o.tagsLater() || slices.ContainsFunc(o.Seen.Ours, func(v *state.VM) bool { return !slices.Contains(v.Tags, o.Want.Tag()) })
 	var f *state.Guests
 	err = wait.For(ctx, o.Waits.Creating, "VMs that are being created", func(context.Context) (err error) {
 		if f, err = o.ReadVMs(ctx, untagged); err != nil {
 			return wait.Final(err)
 		}
-		if len(f.Creating) > 0 {
+		if f.Creating = slices.DeleteFunc(f.Creating, func(g proxmox.Guest) bool { return stuck[g.VMID] }); len(f.Creating) > 0 {
 			return fmt.Errorf("VM %d is locked", f.Creating[0].VMID)
 		}
 		return nil
 	})
 	if _, timedOut := errors.AsType[*wait.TimeoutError](err); err != nil && !timedOut {
 		return nil, err
+	}
+	for _, guest := range f.Creating {
+		stuck[guest.VMID] = true
+		o.OnEvent.Report(guest.Host, progress.Warning, "VM %d is still locked for its creation; if no task is at work on it, run \"qm unlock %[1]d\" and delete it", guest.VMID)
 	}
 	found := state.Findings{Locate: o.File.Problem}
 	o.Want.Claim(f, &found)
@@ -101,16 +108,29 @@ func (o VMs) findExisting(ctx context.Context, nodes []*state.Node) (missing []*
 	return missing, nil
 }
 
-// createRound creates VMs in parallel. Failures that another round may fix come back as lost.
+// createRound creates VMs, and returns as lost the failures that another round may fix.
+// A host makes one at a time: if one task ends just as its daemon starts another, it gives
+// that up, and leaves an empty VM that only root can unlock.
 func (o VMs) createRound(ctx context.Context, missing []*state.Node) (lost, err error) {
 	vmids, err := o.freeVMIDs(ctx, len(missing))
 	if err != nil {
 		return nil, err
 	}
 	failures := make([]error, len(missing))
-	var creates sync.WaitGroup
+	byHost := map[string][]int{}
 	for i, n := range missing {
-		creates.Go(func() { failures[i] = o.createOne(ctx, n, vmids[i]) })
+		host := cmp.Or(o.Hosts[n.ID], n.Host)
+		byHost[host] = append(byHost[host], i)
+	}
+	var creates sync.WaitGroup
+	for host, queue := range byHost {
+		creates.Go(func() {
+			for _, i := range queue {
+				if failures[i] = o.createOne(ctx, missing[i], proxmox.VMRef{Host: host, VMID: vmids[i]}); ctx.Err() != nil {
+					return
+				}
+			}
+		})
 	}
 	creates.Wait()
 	for i, failure := range failures {
@@ -148,8 +168,7 @@ func (o VMs) freeVMIDs(ctx context.Context, count int) ([]int, error) {
 	return vmids, nil
 }
 
-func (o VMs) createOne(ctx context.Context, n *state.Node, vmid int) error {
-	ref := proxmox.VMRef{Host: cmp.Or(o.Hosts[n.ID], n.Host), VMID: vmid}
+func (o VMs) createOne(ctx context.Context, n *state.Node, ref proxmox.VMRef) error {
 	o.Record.Begin(change.Node, n.Name())
 	o.report(n, StepCreate, "creating %s", ref)
 	id := uuid.NewString()
@@ -162,7 +181,7 @@ func (o VMs) createOne(ctx context.Context, n *state.Node, vmid int) error {
 	ctx, cancel := o.taskContext(ctx)
 	defer cancel()
 	err := o.PVE.CreateVM(ctx, ref, proxmox.VMSpec{
-		UUID: id, Description: o.Want.NewMarker(n.Want, vmid, id).Describe(n.Want.Description), Extra: settings,
+		UUID: id, Description: o.Want.NewMarker(n.Want, ref.VMID, id).Describe(n.Want.Description), Extra: settings,
 	}, proxmox.CreateOptions{Pool: n.Extras.Pool})
 	if err != nil {
 		return fmt.Errorf("%s: %w", n.Name(), err)
