@@ -57,7 +57,8 @@ func (h byHand) recipe(name string, vmid int) recipe {
 			Cluster: "lab", Endpoint: "https://" + h.Addr(firstVIP).String() + ":6443", VIP: h.Addr(firstVIP),
 			TalosVersion: TalosVersion, Kubernetes: talos.KubernetesAt(KubernetesVersion),
 			ControlPlane: true, Hostname: name, InstallDisk: "/dev/vda",
-			InstallerImage: h.factory.InstallerImage(talos.Image{Schematic: schematic.ID(), Version: TalosVersion}),
+			InstallerImage:    h.factory.InstallerImage(talos.Image{Schematic: schematic.ID(), Version: TalosVersion}),
+			PlainHTTPRegistry: h.factory.PlainHTTPRegistry(),
 		},
 	}
 }

@@ -48,12 +48,10 @@ func TestAVMComesUpOnlyIfItWouldOnRealHardware(t *testing.T) {
 	t.Run("a VirtIO disk is not /dev/sda", func(t *testing.T) {
 		r := h.recipe("sda", 102)
 		r.config.InstallDisk = "/dev/sda"
-		node := h.start(t, r)
-		h.awaitPhase(t, r, talostest.Maintenance)
-		if err := h.talos.Install(t.Context(), node, must(talos.NewConfig(h.secrets, r.config))(t)); err == nil {
-			halts(t, r, "/dev/sda")
-		} else if !strings.Contains(err.Error(), "/dev/sda") {
-			t.Error(err)
+		h.install(t, r)
+		eventually(t, "the next boot", func() bool { return h.Machine(r.ref.VMID).Info().Boots > 1 })
+		if info := h.awaitPhase(t, r, talostest.Maintenance); !strings.Contains(info.Problem, "/dev/sda") {
+			t.Errorf("its install failed because %q", info.Problem)
 		}
 	})
 
