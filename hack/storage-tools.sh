@@ -90,6 +90,7 @@ build_guest() {
 	ln -s dash "$tree/bin/sh"
 	ln -s mawk "$tree/bin/awk"
 	ln -s pdata_tools "$tree/bin/thin_check"
+	ln -s pdata_tools "$tree/bin/thin_delta"
 	for name in lvs lvcreate lvremove lvrename lvchange lvextend vgcreate; do ln -s lvm "$tree/bin/$name"; done
 	for name in $("$tree/bin/busybox" --list); do
 		[ -e "$tree/bin/$name" ] || ln -s busybox "$tree/bin/$name"

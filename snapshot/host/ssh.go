@@ -86,16 +86,26 @@ func (r *remote) ssh(ctx context.Context, flags []string, command ...string) *ex
 }
 
 func (r *remote) Run(ctx context.Context, script string) ([]byte, error) {
-	if err := r.connect(ctx); err != nil {
+	if err := r.openSession(ctx); err != nil {
 		return nil, err
 	}
-	if err := r.sessions.acquire(ctx); err != nil {
-		return nil, fmt.Errorf("waiting for a session on %s: %w", r.name, err)
-	}
 	defer r.sessions.release()
-	// If the shared connection has just ended, ssh makes one of its own.
-	cmd := r.ssh(ctx, []string{"-o", "ControlMaster=no"}, r.shell...)
-	return feed(ctx, cmd, script).result(ctx, r.name)
+	return feed(ctx, r.session(ctx), script).result(ctx, r.name)
+}
+
+func (r *remote) openSession(ctx context.Context) error {
+	if err := r.connect(ctx); err != nil {
+		return err
+	}
+	if err := r.sessions.acquire(ctx); err != nil {
+		return fmt.Errorf("waiting for a session on %s: %w", r.name, err)
+	}
+	return nil
+}
+
+// If the shared connection has just ended, ssh makes one of its own.
+func (r *remote) session(ctx context.Context) *exec.Cmd {
+	return r.ssh(ctx, []string{"-o", "ControlMaster=no"}, r.shell...)
 }
 
 // connect opens the shared connection unless it is open. That connection ends

@@ -6,6 +6,9 @@
 // restore a claim. It cannot see that another host has a shared file open, so
 // there the caller must know that none has.
 //
+// To copy a snapshot off the host, see [Storage.Contents]. [Storage.WriteVolume]
+// and [Storage.WriteSnapshot] bring such a copy back.
+//
 // It supports LVM-thin, ZFS, Ceph RBD, and raw and qcow2 files. A volume is
 // always named as in its Proxmox volume ID, after the colon: "vm-9999-pvc-x",
 // or "9999/vm-9999-pvc-x.raw" on a storage of files.

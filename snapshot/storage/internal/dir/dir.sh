@@ -247,3 +247,54 @@ unstage() {
 	# The undo copy goes only while it is a second name of the volume.
 	[ ! "$images/$volume" -ef "$state_dir/$undo.img" ] || run rm -f "$state_dir/$undo.img"
 }
+
+# Reads: device volume.
+list_extents() {
+	open_source
+	size_of "$device"
+	check_self_contained
+	run qemu-img map -U -f "${volume##*.}" --output=json "$device"
+	run awk -F '[ ,:{}\\[\\]"]+' '
+		{ split("", field); for (i = 2; i < NF; i += 2) field[$i] = $(i + 1) }
+		field["data"] != "true" || field["zero"] == "true" { next }
+		!("offset" in field) { print "it has compressed or encrypted clusters, which cannot be read in place" >"/dev/stderr"; exit 1 }
+		{ print "extent", field["start"], field["length"], field["offset"] }' <<-MAP
+			$out
+		MAP
+	printf '%s\n' "$out"
+	ok false
+}
+
+# Reads: source state_dir. Sets: device direct.
+open_source() {
+	device=$state_dir/$source.img direct=
+	[ -f "$device" ] || no_source
+}
+
+# Reads: images object staged state_dir volume wanted_size. Sets: destination device direct.
+allocate() {
+	destination=$images/$volume
+	[ -z "$object" ] || destination=$state_dir/$object.img
+	[ ! -e "$destination" ] || fail exists "$destination is there already"
+	drop_staged
+	device=$state_dir/$staged direct=
+	run truncate -s "$wanted_size" "$device"
+}
+
+# Reads: destination device object partial record state_dir volume wanted_size.
+place() {
+	if [ "${volume##*.}" = qcow2 ]; then
+		run qemu-img convert -f raw -O qcow2 "$device" "$partial"
+		move "$partial" "$device"
+	fi
+	[ -z "$object" ] || run replace_file "$state_dir/$object.record" "$wanted_size $record"
+	run mkdir -p -m 755 "${destination%/*}"
+	run ln -T "$device" "$destination"
+	run sync "${destination%/*}"
+}
+
+# Reads: partial staged state_dir.
+drop_staged() {
+	partial
+	run rm -f "$state_dir/$staged" "$partial"
+}

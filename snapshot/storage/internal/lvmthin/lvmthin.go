@@ -29,10 +29,11 @@ func New(group, pool string) (script.Type, error) {
 		return script.Type{}, fmt.Errorf("vgname %q and thinpool %q do not name a thin pool", group, pool)
 	}
 	return script.Type{
-		Functions: functions,
-		Settings:  script.Vars{"group": group, "pool": pool, "state_dir": "/var/lib/kubepve/lvm/" + group},
-		Volume:    volumeName,
-		Object:    func(volume, name string) string { return object(group, volume, name) },
+		Functions:     functions,
+		Settings:      script.Vars{"group": group, "pool": pool, "state_dir": "/var/lib/kubepve/lvm/" + group},
+		Volume:        volumeName,
+		TracksChanges: true,
+		Object:        func(volume, name string) string { return object(group, volume, name) },
 	}, nil
 }
 

@@ -228,3 +228,89 @@ seal() {
 
 # Reads: group staged.
 unstage() { ! row "$staged" || run lvremove -f "$group/$staged"; }
+
+# If the pool's metadata cannot be read, all of the snapshot is.
+# Reads: base lv_size source. Sets: base relative size.
+list_extents() {
+	list
+	row "$source" || no_source
+	size=$lv_size relative=true
+	{ [ -n "$base" ] && row "$base"; } || base=$source relative=false
+	if delta=$(compare_mappings); then
+		printf '%s\n' "$delta"
+		ok "$relative"
+	else
+		echo "extent 0 $size 0"
+		ok false
+	fi
+}
+
+# Reads: group.
+thin_id() { run lvs --noheadings -o thin_id "$group/$1" && out=${out##* }; }
+
+# A pool has one metadata snapshot for everybody. The file "reserved" is there while
+# it is ours, so that the next run releases one that a killed run has left.
+# Reads: base group pool relative source state_dir. Sets: mapper reserved.
+compare_mappings() {
+	mapper=$(echo "$group" | sed 's/-/--/g')-$(echo "$pool" | sed 's/-/--/g')
+	reserved=$state_dir/$pool.reserved
+	thin_id "$base" && left=$out && thin_id "$source" && right=$out
+	run mkdir -p "$state_dir"
+	exec 8>>"$state_dir/$pool.lock"
+	run flock -w 600 8
+	[ ! -e "$reserved" ] || release_metadata
+	run replace_file "$reserved" "$$"
+	try dmsetup message "$mapper-tpool" 0 reserve_metadata_snap || { rm -f "$reserved"; exit 1; }
+	trap release_metadata EXIT
+	trap exit INT TERM
+	run thin_delta -m --snap1 "$left" --snap2 "$right" "/dev/mapper/${mapper}_tmeta"
+	# Compared with itself, a snapshot is "same" wherever it has blocks.
+	awk -F '"' -v relative="$relative" '
+		{ split($1, word, /[<> ]+/); tag = word[2] }
+		tag == "superblock" { for (i = 1; i < NF; i += 2) if ($i ~ /data_block_size=$/) block = $(i + 1) * 512; next }
+		tag == "/superblock" { whole = 1; next }
+		tag == "diff" || tag == "/diff" || tag == "same" && relative == "true" || !NF { next }
+		tag !~ /^(same|different|left_only|right_only)$/ || $1 !~ /begin=$/ || $3 !~ /length=$/ { unknown = 1; next }
+		{ printf "extent %.0f %.0f %.0f\n", $2 * block, $4 * block, (tag == "left_only" ? -1 : $2 * block) }
+		END { exit unknown || !whole || !block }' <<-DELTA
+			$out
+		DELTA
+}
+
+# Reads: mapper reserved.
+release_metadata() {
+	dmsetup message "$mapper-tpool" 0 release_metadata_snap 2>/dev/null
+	rm -f "$reserved"
+}
+
+# While it is open here, another reader that ends cannot deactivate it.
+# Reads: group source. Sets: device direct.
+open_source() {
+	device=/dev/$group/$source direct=,direct
+	run lvchange -ay -K "$group/$source"
+	trap 'exec 6<&-; lvchange -an "$group/$source" 2>/dev/null' EXIT
+	exec 6<"$device"
+}
+
+# Reads: group object pool staged volume wanted_size. Sets: device direct.
+allocate() {
+	drop_staged
+	list
+	! row "${object:-$volume}" || fail exists "$group/${object:-$volume} is there already"
+	check_not_full
+	run lvs --noheadings --units b --nosuffix --binary -o zero,chunk_size "$group/$pool"
+	# shellcheck disable=SC2086 # Two numbers.
+	set -- $out
+	[ "$1" = 1 ] || [ $((1048576 % $2)) = 0 ] || fail unsupported "the pool does not zero its chunks of $2 bytes, so holes would show old data; run: lvchange -Zy $group/$pool"
+	device=/dev/$group/$staged direct=,direct
+	run lvcreate -qq -V "${wanted_size}b" -T "$group/$pool" -n "$staged"
+}
+
+# Reads: group object record staged volume.
+place() {
+	run lvchange -an "$group/$staged"
+	[ -z "$object" ] || run lvchange -pr -ky --addtag "$record" "$group/$staged"
+	run lvrename "$group" "$staged" "${object:-$volume}"
+}
+
+drop_staged() { list && unstage; }

@@ -45,8 +45,10 @@ func New(s Settings) (script.Type, error) {
 			"storage": s.ID, "pool": pool, "data_pool": s.DataPool, "monitors": monitors, "user": cmp.Or(s.User, "admin"),
 			"images": strings.TrimSuffix(pool+"/"+s.Namespace, "/"),
 		},
-		Volume: volumeName,
-		Object: object,
+		Volume:        volumeName,
+		Object:        object,
+		TracksChanges: true,
+		Stream:        script.RBDDiff,
 	}, nil
 }
 

@@ -177,7 +177,7 @@ clone() {
 	[ -z "$image_exists" ] || fail exists "$images/$volume is there already"
 	size_of "$source" || no_source
 	source_size=$out
-	! try_image info "$images/$staged" || run rbd rm --no-progress "$images/$staged"
+	drop_staged
 	run rbd cp --no-progress ${data_pool:+--data-pool "$data_pool"} "$images/$source" "$images/$staged"
 	[ "$source_size" -ge "$wanted_size" ] || run rbd resize --no-progress --size "${wanted_size}B" "$images/$staged"
 	# The copy has the original's records and ledger.
@@ -258,3 +258,34 @@ unstage() {
 	object=$undo
 	delete
 }
+
+# Ceph's own stream says where its bytes go, so no extents are listed.
+# Reads: base source.
+list_extents() {
+	size_of "$source" || no_source
+	if [ -n "$base" ] && size_of "$base"; then ok true; else ok false; fi
+}
+
+send() { run export_diff && ok; }
+
+# Reads: base images source.
+export_diff() { rbd export-diff --no-progress ${base:+--from-snap "${base#*@}"} "$images/$source" - >&5; }
+
+# Reads: data_pool image_exists images staged volume wanted_size.
+allocate() {
+	[ -z "$image_exists" ] || fail exists "$images/$volume is there already"
+	drop_staged
+	run rbd create --size "${wanted_size}B" ${data_pool:+--data-pool "$data_pool"} "$images/$staged"
+}
+
+# A stream without its last record makes rbd fail.
+write_all() { run import_diff; }
+
+# Reads: images staged.
+import_diff() { rbd import-diff --no-progress - "$images/$staged" <&4; }
+
+# Reads: images staged volume.
+place() { run rbd rename "$images/$staged" "$images/$volume"; }
+
+# Reads: images staged.
+drop_staged() { ! try_image info "$images/$staged" || run rbd rm --no-progress "$images/$staged"; }

@@ -48,7 +48,7 @@ func TestShellcheckPassesEachAssembledScript(t *testing.T) {
 	}
 	// These are all the variables that package storage passes.
 	inputs := vars(`items volumes volume source staged wanted_size identity epoch id undo record rescue rescue_record
-		reverse_id reverse_undo reverse_staged reverse_record answers`)
+		reverse_id reverse_undo reverse_staged reverse_record answers base object`)
 	for name, kind := range map[string]script.Type{
 		"dir": must(dir.New("/var/lib/vz")), "lvmthin": must(lvmthin.New("pve", "data")),
 		"rbd": must(rbd.New(rbd.Settings{ID: "ceph", Pool: "rbd"})), "zfs": must(zfs.New("tank")),

@@ -21,6 +21,8 @@ var (
 	ledger string
 	//go:embed restore.sh
 	restore string
+	//go:embed bytes.sh
+	bytes string
 	//go:embed group.sh
 	group string
 	//go:embed watchdog.sh
@@ -30,7 +32,7 @@ var (
 // Type is one type of storage, set up for one storage.
 type Type struct {
 	// Functions defines survey, create, delete and clone, and the steps that
-	// restore.sh lists.
+	// restore.sh and bytes.sh list.
 	Functions string
 	// Settings are the variables that the functions read.
 	Settings Vars
@@ -40,7 +42,23 @@ type Type struct {
 	Object func(volume, name string) string
 	// Atomic says that create_at_once takes all its snapshots at one instant.
 	Atomic bool
+	// TracksChanges says that list_extents can compare two snapshots.
+	TracksChanges bool
+	// Stream is the form in which bytes travel.
+	Stream Stream
 }
+
+// Stream is a form in which a volume's bytes travel.
+type Stream int
+
+const (
+	// Ranges are the bare bytes of the extents that list_extents named.
+	Ranges Stream = iota
+	// RBDDiff is what "rbd export-diff" prints.
+	RBDDiff
+	// ZFSSend is what "zfs send" prints.
+	ZFSSend
+)
 
 // DiskName is the pattern for the disks that Proxmox allocates to a VM ID.
 const DiskName = `vm-[0-9]{1,9}-\w[\w.+-]{0,150}`
@@ -64,7 +82,7 @@ func (v Vars) String() string {
 // Call returns the script that calls one function with the given variables.
 // The script succeeds whatever the function answers.
 func (t Type) Call(function string, vars Vars) string {
-	return common + ledger + restore + t.Functions + t.Settings.String() + vars.String() + "(setup; " + function + ")\nexit 0"
+	return common + ledger + restore + bytes + t.Functions + t.Settings.String() + vars.String() + "(setup; " + function + ")\nexit 0"
 }
 
 // Part returns what one storage adds to the variable "storages" of a [Group].

@@ -40,6 +40,7 @@ func New(parent string) (script.Type, error) {
 		Volume: volumeName,
 		Object: object,
 		Atomic: true,
+		Stream: script.ZFSSend,
 	}, nil
 }
 

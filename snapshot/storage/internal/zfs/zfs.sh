@@ -373,3 +373,27 @@ move_reservation() {
 
 # Reads: staged.
 unstage() { ! row "$staged" || destroy "$staged" -r; }
+
+# A snapshot of a zvol has no device unless the volume's settings are changed, so its
+# bytes come from a send stream. That says where they go, and no extents are listed.
+# Reads: source.
+list_extents() {
+	list
+	snapshot_row "$source" || no_source
+	ok false
+}
+
+# Reads: source.
+send() {
+	list
+	snapshot_row "$source" || no_source
+	run send_stream
+	ok
+}
+
+# Reads: zfs_path.
+send_stream() { zfs send "$zfs_path" >&5; }
+
+allocate() { fail unsupported "an image cannot be written to ZFS"; }
+
+drop_staged() { :; }

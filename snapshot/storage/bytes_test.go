@@ -1,0 +1,175 @@
+package storage_test
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+func onWritableStorage(t *testing.T, promise func(*testing.T, rig)) {
+	onEveryStorage(t, func(t *testing.T, r rig) {
+		if r.config.Type != "zfspool" {
+			promise(t, r)
+			return
+		}
+		d := r.disk(t, r.newName())
+		wantError(t, d.WriteVolume(d.ctx, d.name, storage.Image{Size: mib}), storage.ErrUnsupported)
+	})
+}
+
+// overlay reads a snapshot onto an image, and returns how many bytes that took.
+func (d disk) overlay(image []byte, of storage.Snapshot, base *storage.Snapshot) (read int, relative bool) {
+	d.tb.Helper()
+	contents, err := d.Contents(d.ctx, of, base)
+	must(d.tb, err)
+	if !contents.Relative {
+		clear(image)
+	}
+	must(d.tb, contents.Read(d.ctx, func(offset int64, data []byte) error {
+		read += copy(image[offset:], data)
+		return nil
+	}))
+	return read, contents.Relative
+}
+
+func (d disk) wantImage(want []byte) {
+	d.tb.Helper()
+	got, err := d.Read(d.ctx, d.name, int64(len(want)))
+	must(d.tb, err)
+	if !bytes.Equal(got, want) {
+		d.tb.Fatalf("%s does not hold the image", d.name)
+	}
+}
+
+// sparseImage has 16 MiB, of which 6 are data that would do harm as shell commands.
+func sparseImage() (whole []byte, _ storage.Image) {
+	data := make([]byte, 6*mib)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	copy(data, "\nend 0\nexit 7\n")
+	whole = slices.Concat(data[:mib], make([]byte, 7*mib), data[mib:], make([]byte, 3*mib))
+	return whole, storage.Image{Size: 16 * mib, Extents: []storage.Extent{{Offset: 0, Length: mib}, {Offset: 8 * mib, Length: 5 * mib}}, Data: bytes.NewReader(data)}
+}
+
+func TestASnapshotIsReadAsItWasWhileItsVolumeIsInUse(t *testing.T) {
+	onEveryStorage(t, func(t *testing.T, r rig) {
+		d := r.newDisk(t, "monday")
+		monday := d.snapshot("monday")
+		d.write("tuesday")
+		d.snapshot("tuesday")
+		// On ZFS, this moves the first snapshot to another dataset.
+		d.swap(d.plan("first", "tuesday"))
+		must(t, d.Hold(d.ctx, d.name))
+		got, want := make([]byte, monday.Size), slices.Concat(block("monday"), make([]byte, 4*mib))[:4*mib]
+		if d.overlay(got, monday, nil); !bytes.Equal(got, want) {
+			t.Errorf("got %d bytes that start %.24q", len(got), got)
+		}
+
+		contents, err := d.Contents(d.ctx, monday, nil)
+		must(t, err)
+		full := errors.New("the disk is full")
+		wantError(t, contents.Read(d.ctx, func(int64, []byte) error { return full }), full)
+		must(t, d.Release(d.ctx, d.name))
+		must(t, errorOf(d.Delete(d.ctx, monday)))
+		if err := contents.Read(d.ctx, func(int64, []byte) error { return nil }); err == nil {
+			t.Error("a deleted snapshot was read")
+		}
+	})
+}
+
+func TestAnImageIsWrittenThinAndOnlyItsChangesAreReadAgain(t *testing.T) {
+	onWritableStorage(t, func(t *testing.T, r rig) {
+		want, image := sparseImage()
+		d := r.disk(t, r.newName())
+		must(t, d.WriteVolume(d.ctx, d.name, image))
+		wantError(t, d.WriteVolume(d.ctx, d.name, storage.Image{Size: mib}), storage.ErrExists)
+		must(t, d.Hold(d.ctx, d.name))
+		must(t, d.Release(d.ctx, d.name))
+		d.wantImage(want)
+
+		got, monday := make([]byte, len(want)), d.snapshot("monday")
+		if read, relative := d.overlay(got, monday, nil); read != 6*mib || relative || !bytes.Equal(got, want) {
+			t.Errorf("read %d bytes; relative: %t; equal: %t", read, relative, bytes.Equal(got, want))
+		}
+		d.write("tuesday")
+		tuesday := d.snapshot("tuesday")
+		copy(want, block("tuesday"))
+		read, relative := d.overlay(got, tuesday, &monday)
+		if relative != (r.config.Type != "dir") || relative && read > 2*len(block("tuesday")) || !bytes.Equal(got, want) {
+			t.Errorf("read %d bytes; relative: %t; equal: %t", read, relative, bytes.Equal(got, want))
+		}
+
+		must(t, errorOf(d.Delete(d.ctx, monday)))
+		if _, relative := d.overlay(got, tuesday, &monday); relative || !bytes.Equal(got, want) {
+			t.Errorf("without its base: relative: %t; equal: %t", relative, bytes.Equal(got, want))
+		}
+		wantError(t, errorOf(d.Contents(d.ctx, monday, nil)), storage.ErrNotFound)
+	})
+}
+
+func TestAnImageThatBreaksOffLeavesNoVolume(t *testing.T) {
+	onWritableStorage(t, func(t *testing.T, r rig) {
+		want, image := sparseImage()
+		d, broken := r.disk(t, r.newName()), errors.New("a block is damaged")
+		image.Data = io.MultiReader(io.LimitReader(image.Data, 5*mib+1), iotest.ErrReader(broken))
+		wantError(t, d.WriteVolume(d.ctx, d.name, image), broken)
+		if v, exists := d.inspect().Volumes[d.name]; exists {
+			t.Fatalf("there is %+v", v)
+		}
+		_, image = sparseImage()
+		must(t, d.WriteVolume(d.ctx, d.name, image))
+		must(t, d.Hold(d.ctx, d.name))
+		must(t, d.Release(d.ctx, d.name))
+		d.wantImage(want)
+	})
+}
+
+func TestAWrittenSnapshotIsRestoredLikeAnyOther(t *testing.T) {
+	onWritableStorage(t, func(t *testing.T, r rig) {
+		d := r.disk(t, r.newName())
+		must(t, r.Allocate(d.ctx, d.name, 4*mib))
+		d.write("today")
+		want, image := sparseImage()
+		err := d.WriteSnapshot(d.ctx, storage.Snapshot{Volume: d.name, Name: "outside", Origin: origin, Created: time.Now()}, image)
+		if r.config.Type == "rbd" {
+			wantError(t, err, storage.ErrUnsupported)
+			return
+		}
+		must(t, err)
+		d.wantContents("today")
+		d.swap(d.plan("first", "outside"))
+		d.wantImage(want)
+		d.wantSnapshots("outside", "undo-first")
+	})
+}
+
+func TestThePoolsMetadataSnapshotIsNeitherLeftNorTakenFromAnother(t *testing.T) {
+	t.Parallel()
+	d := lvmRig(t).newDisk(t, "monday")
+	monday := d.snapshot("monday")
+	d.shell("dd if=/dev/zero of=/dev/pve/%s bs=64k seek=20 count=1 2>&1; blkdiscard -l 65536 /dev/pve/%[1]s", d.name)
+	tuesday := d.snapshot("tuesday")
+	want, err := d.Read(d.ctx, d.name, 4*mib)
+	must(t, err)
+	const message = "dmsetup message pve-data-tpool 0 %s_metadata_snap"
+	check := func(wantRelative bool) {
+		t.Helper()
+		got := slices.Concat(block("monday"), make([]byte, 4*mib))[:4*mib]
+		if _, relative := d.overlay(got, tuesday, &monday); relative != wantRelative || !bytes.Equal(got, want) {
+			t.Errorf("relative: %t; equal: %t", relative, bytes.Equal(got, want))
+		}
+	}
+	check(true)
+	// Reserving fails if it is reserved, and releasing if it is not.
+	d.shell(message, "reserve")
+	check(false)
+	d.shell(message+"; "+message+"; touch /var/lib/kubepve/lvm/pve/data.reserved", "release", "reserve")
+	check(true)
+	d.shell(message+"; "+message, "reserve", "release")
+}
