@@ -28,4 +28,6 @@ const (
 	// StepCopy and StepBind make a new claim from a snapshot.
 	StepCopy progress.Step = "copy"
 	StepBind progress.Step = "bind"
+	// StepExport reads a snapshot. Its events count bytes.
+	StepExport progress.Step = "export"
 )

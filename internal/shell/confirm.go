@@ -38,7 +38,7 @@ func (s *Shell) ask(ctx context.Context, yes bool, prompt string, agrees func(st
 	if yes {
 		return nil
 	}
-	if s.stdinUsed || !isTerminal(s.In) {
+	if s.stdinUsed || !IsTerminal(s.In) {
 		return errNoTerminal
 	}
 	fmt.Fprint(s.Err, "\n", prompt)

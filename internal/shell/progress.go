@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/progress"
 )
 
@@ -16,7 +17,8 @@ import (
 func (s *Shell) Progress() (onEvent progress.Func, stop func()) {
 	// Traced requests would tear through a board.
 	if !s.redraws(s.Err) || s.Verbose {
-		return func(e progress.Event) { s.log(e.String()) }, func() {}
+		l := &lines{sh: s, logged: map[string]time.Time{}}
+		return func(e progress.Event) { l.record(e, time.Now()) }, func() {}
 	}
 	b := &board{sh: s}
 	done := make(chan struct{})
@@ -40,7 +42,36 @@ func (s *Shell) Progress() (onEvent progress.Func, stop func()) {
 	})
 }
 
-const frameTime = 100 * time.Millisecond
+const (
+	frameTime = 100 * time.Millisecond
+	// transferLogTime is how often a log hears of one transfer.
+	transferLogTime = 30 * time.Second
+	barWidth        = 20
+)
+
+// lines prints a line for each event, but few for a transfer.
+type lines struct {
+	sh     *Shell
+	logged map[string]time.Time // by subject
+}
+
+func (l *lines) record(e progress.Event, now time.Time) {
+	if e.TotalBytes == 0 {
+		l.sh.log(e.String())
+	} else if now.Sub(l.logged[e.Subject]) >= transferLogTime {
+		l.logged[e.Subject] = now
+		l.sh.log(e.String() + ", " + amount(e))
+	}
+}
+
+func amount(e progress.Event) string { return words.Size(e.Bytes) + " of " + words.Size(e.TotalBytes) }
+
+// bar shows how far a transfer has come, and how fast.
+func bar(e progress.Event, took time.Duration) string {
+	full := int(barWidth * min(e.Bytes, e.TotalBytes) / e.TotalBytes)
+	rate := float64(e.Bytes) / max(took, frameTime).Seconds()
+	return fmt.Sprintf("%s%s %s, %s/s", strings.Repeat("█", full), strings.Repeat("░", barWidth-full), amount(e), words.Size(int64(rate)))
+}
 
 var spinner = []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
 
@@ -126,6 +157,9 @@ func (b *board) line(r row, now time.Time, subjectWidth, width int) string {
 		mark, style = "✗", Red
 	}
 	message, _, _ := strings.Cut(r.Message, "\n")
+	if r.TotalBytes > 0 {
+		message = bar(r.Event, until.Sub(r.started)) + "  " + message
+	}
 	text := []rune(fmt.Sprintf("%-*s %6s  %s", subjectWidth, r.Subject, until.Sub(r.started).Round(time.Second), message))
 	if room := max(width-3, 1); len(text) > room {
 		text = append(text[:room-1], '…')

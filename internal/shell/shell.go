@@ -121,10 +121,11 @@ func (s *Shell) Paint(w io.Writer, style Style, text string) string {
 }
 
 func (s *Shell) redraws(w io.Writer) bool {
-	return isTerminal(w) && s.Getenv("TERM") != "dumb"
+	return IsTerminal(w) && s.Getenv("TERM") != "dumb"
 }
 
-func isTerminal(stream any) bool {
+// IsTerminal reports whether a stream is a terminal.
+func IsTerminal(stream any) bool {
 	file, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }

@@ -105,3 +105,20 @@ func TestTheBoardKeepsOneLineASubjectAndFitsTheTerminal(t *testing.T) {
 		t.Errorf("frame in a short terminal is\n%q, want\n%q", got, want)
 	}
 }
+
+func TestATransferIsABarOnTheBoardAndFewLinesInALog(t *testing.T) {
+	sh, _, stderr := piped("")
+	b, l, start := &board{sh: sh}, &lines{sh: sh, logged: map[string]time.Time{}}, time.Unix(0, 0)
+	for second := range 41 {
+		e := progress.Event{Subject: "data", State: progress.Working, Message: "reading", Bytes: int64(second) << 20, TotalBytes: 160 << 20}
+		b.record(e, start.Add(time.Duration(second)*time.Second))
+		l.record(e, start.Add(time.Duration(second)*time.Second))
+	}
+	want := "⠋ data    40s  █████░░░░░░░░░░░░░░░ 40 MiB of 160 MiB, 1 MiB/s  reading\n"
+	if got := b.frame(start.Add(40*time.Second), 80, 24); got != want {
+		t.Errorf("the frame is\n%q, want\n%q", got, want)
+	}
+	if want := "data: reading, 0 B of 160 MiB\ndata: reading, 30 MiB of 160 MiB\n"; stderr.String() != want {
+		t.Errorf("the log is %q, want %q", stderr, want)
+	}
+}

@@ -10,7 +10,7 @@ import (
 // Commands returns snapshot, with its subcommands, and restore.
 func Commands(sh *shell.Shell) []*cobra.Command {
 	snapshot := shell.Parent("snapshot", "Take, list and prune snapshots of volumes", shell.GroupVolumes,
-		createCommand(sh), listCommand(sh), deleteCommand(sh), pruneCommand(sh), manifestsCommand(sh))
+		createCommand(sh), listCommand(sh), exportCommand(sh), deleteCommand(sh), pruneCommand(sh), manifestsCommand(sh))
 	snapshot.Aliases = []string{"snapshots"}
 	snapshot.Long = `Take, list and prune snapshots of the Proxmox CSI driver's volumes, on any cluster.
 

@@ -50,6 +50,9 @@ func TestWhatADeletedClaimLeavesCanBeFoundRestoredAndFreed(t *testing.T) {
 	u.mustKubectl("", "delete pvc a")
 
 	u.run("restore a -n $NS --snapshot s --to a --dry-run", "Create claim "+u.namespace+"/a from snapshot s")
+	mentions(t, u.run("snapshot export a -n $NS --snapshot s", "good").stderr, "exported 512 MiB")
+	u.refused("snapshot export a b -n $NS --snapshot s", "name one claim")
+	u.refused("snapshot export a -n $NS", "--snapshot")
 	u.start(claim)
 	u.refused("restore a -n $NS --snapshot s --yes", "has no snapshots", "--to restores to a new claim")
 	u.run("snapshot delete a -n $NS --yes --name "+restored.Volumes[0].UndoCopy, "Deleted 1 snapshot, and kept 1")

@@ -53,9 +53,18 @@ func (u *user) try(line string) outcome {
 	return execute(u.T, u.env, strings.Fields(strings.ReplaceAll(line, "$NS", u.namespace))...)
 }
 
+// withoutZeros keeps an exported image small.
+type withoutZeros struct{ *bytes.Buffer }
+
+func (w withoutZeros) Write(p []byte) (int, error) {
+	text, _, _ := bytes.Cut(p, []byte{0})
+	w.Buffer.Write(text)
+	return len(p), nil
+}
+
 func execute(t *testing.T, env map[string]string, args ...string) outcome {
 	var stdout, stderr bytes.Buffer
-	sh := shell.New(strings.NewReader(""), &stdout, &stderr, func(name string) (string, bool) { return env[name], env[name] != "" })
+	sh := shell.New(strings.NewReader(""), withoutZeros{&stdout}, &stderr, func(name string) (string, bool) { return env[name], env[name] != "" })
 	code := shell.Execute(t.Context(), sh, shell.Root(sh, Commands(sh)...), args)
 	t.Logf("$ kubectl pve %s\n%s%s", strings.Join(args, " "), &stderr, &stdout)
 	return outcome{code, stdout.String(), stderr.String()}

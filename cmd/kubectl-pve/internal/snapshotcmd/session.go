@@ -49,13 +49,17 @@ func addTarget(sh *shell.Shell, cmd *cobra.Command) *target {
 	flags.BoolVar(&t.all, "all", false, "every claim of the namespace")
 	flags.BoolVarP(&t.allNamespaces, "all-namespaces", "A", false, "the claims of all namespaces")
 	flags.StringSliceVar(&t.excludeClaims, "exclude-claim", nil, "leave out these `CLAIMS`, each as NAME or NAMESPACE/NAME")
+	t.addConnectionFlags(cmd)
+	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces", "include-namespace")
+	return t
+}
+
+func (t *target) addConnectionFlags(cmd *cobra.Command) {
 	t.kube, t.proxmox, t.hosts = connect.AddKubeFlags(cmd), connect.AddProxmoxFlags(cmd), AddHostFlags(cmd)
 	t.proxmox.AddRegionFlag(cmd)
-	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces", "include-namespace")
 	// A command's own flags were added first, and matter most.
-	flags.SortFlags = false
-	cmd.ValidArgsFunction = CompleteClaims(sh, t.kube)
-	return t
+	cmd.Flags().SortFlags = false
+	cmd.ValidArgsFunction = CompleteClaims(t.sh, t.kube)
 }
 
 // selection reads the arguments, which are claims or workloads. Without any it

@@ -7,11 +7,8 @@ package krm
 import (
 	"context"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 
-	"golang.org/x/term"
 	"sigs.k8s.io/kustomize/kyaml/fn/framework"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -50,7 +47,7 @@ func Run(ctx context.Context, sh *shell.Shell, args []string) int {
 	case len(args) > 0:
 		fmt.Fprintf(sh.Err, "kustomize-fn: error: unexpected argument %q\n\n%s", args[0], usage)
 		return 1
-	case isTerminal(sh.In):
+	case shell.IsTerminal(sh.In):
 		fmt.Fprint(sh.Err, usage)
 		return 1
 	}
@@ -69,11 +66,6 @@ func Run(ctx context.Context, sh *shell.Shell, args []string) int {
 		return 1
 	}
 	return found.results.ExitCode()
-}
-
-func isTerminal(in io.Reader) bool {
-	file, ok := in.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // function holds what the function needs from outside its input.
