@@ -99,10 +99,7 @@ func (e *examination) strayDisk(at place, disk proxmox.Volume, vm string) Findin
 	}); i >= 0 {
 		evidence = append(evidence, fmt.Sprintf("it has snapshots, taken of claim %s/%s", e.snapshots.value[i].Namespace, e.snapshots.value[i].Claim))
 	}
-	// Of the flags that reach this cluster, only the file holds for another.
-	other := cmdline.Builder{KubectlFlags: slices.DeleteFunc(slices.Clone(e.commands.KubectlFlags), func(flag string) bool {
-		return !strings.HasPrefix(flag, "--kubeconfig=")
-	})}
+	other := cmdline.Builder{KubectlFlags: e.commands.OtherClusterFlags}
 	const columns = "custom-columns=VOLUME:.metadata.name,NAMESPACE:.spec.claimRef.namespace,CLAIM:.spec.claimRef.name,HANDLE:.spec.csi.volumeHandle"
 	return Finding{
 		Severity: Info, Subject: at.host + "/" + string(disk.ID), Summary: "the disk is named like the driver's, but no volume here has it",

@@ -15,6 +15,8 @@ import (
 type Builder struct {
 	// KubectlFlags go on each of kubectl's own commands, as in "--context=lab".
 	KubectlFlags []string
+	// OtherClusterFlags go in their place on a command that names another context.
+	OtherClusterFlags []string
 	// PluginFlags go on the "kubectl pve" command that is their key, such as
 	// "restore" or "snapshot create". A command takes only flags that it uses.
 	PluginFlags map[string][]string

@@ -233,7 +233,8 @@ func (s *site) typedReplies() {
 	ok(s.T, vm.Ping(ctx))
 	equal(s.T, []any{vm.Name, vm.IsRunning(), vm.CPUs, vm.MaxMem}, []any{s.name, true, 2, uint64(512 << 20)})
 
-	storage := must(node.Storage(ctx, s.storage))
+	storage := node.StorageRef(s.storage)
+	ok(s.T, storage.Ping(ctx))
 	equal(s.T, []bool{
 		slices.ContainsFunc(must(node.VirtualMachines(ctx)), func(v *pve.VirtualMachine) bool { return v.Name == s.name }),
 		slices.ContainsFunc(must(cluster.Resources(ctx, "vm")), func(r *pve.ClusterResource) bool { return r.ID == s.fill("qemu/VMID") }),

@@ -55,6 +55,8 @@ func Commands(cmd *cobra.Command, context, kubeconfig string) cmdline.Builder {
 	for _, name := range []string{clientcmd.FlagNamespace, clientcmd.FlagBearerToken, clientcmd.FlagUsername, clientcmd.FlagPassword} {
 		delete(given, name)
 	}
+	// A file that the user named may hold other clusters too. One picked from $KUBECONFIG would hide them.
+	otherCluster := given[clientcmd.RecommendedConfigPathFlag]
 	if context != "" {
 		given[clientcmd.FlagContext] = []string{"--context=" + context}
 	}
@@ -73,7 +75,7 @@ func Commands(cmd *cobra.Command, context, kubeconfig string) cmdline.Builder {
 	kubectl := &cobra.Command{}
 	AddKubeFlags(kubectl)
 	delete(kubectl.Flag(clientcmd.FlagProxyURL).Annotations, connectionFlag) // kubectl has no such flag.
-	builder := cmdline.Builder{KubectlFlags: takenBy(kubectl), PluginFlags: map[string][]string{}}
+	builder := cmdline.Builder{KubectlFlags: takenBy(kubectl), OtherClusterFlags: otherCluster, PluginFlags: map[string][]string{}}
 	var walk func(parent *cobra.Command, path string)
 	walk = func(parent *cobra.Command, path string) {
 		for _, child := range parent.Commands() {

@@ -68,7 +68,7 @@ func TestPrintedCommandsReachTheSameCluster(t *testing.T) {
 	writeKubeconfig(t, "lab")
 	writeKubeconfig(t, "stage")
 	env := map[string]string{"KUBECONFIG": "lab" + string(filepath.ListSeparator) + "stage"}
-	for _, tt := range []struct{ name, args, target, kubectl, restore string }{
+	for _, tt := range []struct{ name, args, target, kubectl, restore, other string }{
 		{
 			name: "the current context is named, with its file", args: "-n shop --latest",
 			target:  "Cluster: context lab, server https://lab.example.com",
@@ -88,6 +88,7 @@ func TestPrintedCommandsReachTheSameCluster(t *testing.T) {
 			name: "secrets are left out", args: "--kubeconfig stage --token hush --server https://me:hush@192.0.2.1 --as ops",
 			target:  "Cluster: context stage, server https://192.0.2.1",
 			kubectl: "--as=ops --context=stage --kubeconfig=DIR/stage --server=https://192.0.2.1",
+			other:   "--kubeconfig=DIR/stage",
 		},
 		{
 			name: "kubectl gets only its own flags", args: "--region east --host b=2,a=1 --proxmox-insecure --proxmox-endpoint x,y --proxmox-token-file t",
@@ -103,6 +104,7 @@ func TestPrintedCommandsReachTheSameCluster(t *testing.T) {
 				t.Fatal(err)
 			}
 			for got, want := range map[string]string{
+				strings.Join(cluster.Commands.OtherClusterFlags, " "): tt.other,
 				cluster.String():                             tt.target,
 				cluster.Commands.Kubectl("get", "pv"):        "kubectl get pv " + tt.kubectl,
 				cluster.Commands.Plugin("restore", "x"):      "kubectl pve restore x " + cmp.Or(tt.restore, tt.kubectl),
