@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math/bits"
 	"net/netip"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -103,7 +102,8 @@ func virtualIPs(c config.Provider) (vips []string) {
 
 func conflicts(o *ConfigOptions, generated, final config.Provider) (found []Conflict) {
 	for _, p := range promises(o) {
-		if p.applies && len(o.Patches) > 0 && !reflect.DeepEqual(p.read(generated), p.read(final)) {
+		// As text, since a JSON Patch reads the config anew, which turns what was nil into what is empty.
+		if p.applies && len(o.Patches) > 0 && fmt.Sprintf("%q", p.read(generated)) != fmt.Sprintf("%q", p.read(final)) {
 			found = append(found, Conflict{p.option, "a patch changes " + p.path})
 		}
 	}

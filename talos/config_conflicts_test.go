@@ -36,6 +36,7 @@ func TestConflictsJudgeTheFinalConfig(t *testing.T) {
 		"cluster: {externalCloudProvider: {enabled: false}}":                                  "ExternalCloudProvider",
 		"machine: {features: {kubernetesTalosAPIAccess: {enabled: false}}}":                   "TalosAPIRoles",
 		"machine: {nodeLabels: {rack: b}}":                                                    "Labels",
+		"[{op: copy, from: /machine/ca, path: /cluster/ca}]":                                  "any",
 		"machine: {controlPlane: {scheduler: {disabled: true}}}":                              "any",
 		"cluster: {controllerManager: {extraArgs: {allocate-node-cidrs: 'false'}}}":           "any",
 	} {
@@ -45,6 +46,18 @@ func TestConflictsJudgeTheFinalConfig(t *testing.T) {
 		}
 		equal(t, patch, got, want)
 	}
+}
+
+func TestAHarmlessPatchOfEitherFormConflictsWithNothing(t *testing.T) {
+	eachVersion(t, func(t *testing.T, version string) {
+		for _, o := range []talos.ConfigOptions{options(version, true), options(version, false), everything(version, true), everything(version, false)} {
+			for _, patch := range []string{"machine: {env: {A: b}}", "[{op: add, path: /machine/env, value: {A: b}}]"} {
+				if got := must(talos.NewConfig(ours(), patched(o, patch))).Conflicts(); len(got) > 0 {
+					t.Errorf("%s, on a control plane: %t: %v", patch, o.ControlPlane, got)
+				}
+			}
+		}
+	})
 }
 
 func TestSubnetsMustHaveRoom(t *testing.T) {
