@@ -66,8 +66,9 @@ func (l *lab) bounce() time.Duration {
 type timeline struct {
 	watching            sync.WaitGroup
 	detached, recreated time.Time
-	// commands is the time on the host since the restore was prepared.
+	// commands is the time on the host from the end of "prepare" to that of "swap".
 	commands time.Duration
+	swapped  bool
 }
 
 func (l *lab) observe() *timeline {
@@ -105,8 +106,10 @@ func (t *timeline) timed(l *lab, slow time.Duration) hostsFunc {
 				time.Sleep(slow)
 			}
 			out, err := l.hosts.Host(name).Run(ctx, script)
-			if t.commands += time.Since(start); functionOf(script) == "prepare" {
+			if function := functionOf(script); function == "prepare" {
 				t.commands = 0
+			} else if !t.swapped {
+				t.commands, t.swapped = t.commands+time.Since(start), function == "swap"
 			}
 			return out, err
 		})
