@@ -1,6 +1,7 @@
 package desired
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"path"
@@ -64,8 +65,9 @@ func (c *Cluster) diffTalos(n *state.Node, d *state.Diff) (err error) {
 	d.Upgrade = !c.RunsImage(n)
 	d.Unconfirmed = n.VM.Marker.Config != Digest(n.Talos.Config.Bytes())
 
-	if running := n.Talos.Config.Kubernetes(); running != d.Final.Kubernetes() {
-		if d.Config, err = c.MachineConfig(n, running); err != nil {
+	// Most configs are equal, and then need no parsing.
+	if running := n.Talos.Config; !bytes.Equal(running.Bytes(), d.Final.Bytes()) && running.Kubernetes() != d.Final.Kubernetes() {
+		if d.Config, err = c.MachineConfig(n, running.Kubernetes()); err != nil {
 			return err
 		}
 	}
