@@ -83,7 +83,7 @@ type failingReader struct {
 
 func (r failingReader) Read(p []byte) (int, error) {
 	n, err := r.reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // Readers return it bare.
+	if err != nil && err != io.EOF {
 		r.failed(err)
 	}
 	return n, err
