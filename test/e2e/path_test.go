@@ -160,6 +160,9 @@ func (j journey) restore(t *testing.T) {
 	j.run(t, "sandbox write --dir . "+claim+" <bad")
 	holds(bad)
 
+	j.run(t, "kubectl pve snapshot export data-db-0 --snapshot before-upgrade -v >image")
+	j.run(t, fmt.Sprintf("cmp -n %d good image && rm image", len(good)))
+
 	j.run(t, "kubectl pve restore data-db-0 --snapshot before-upgrade --yes -v")
 	holds(good)
 	if after := j.run(t, identity); after != before {
