@@ -2,12 +2,11 @@ package storage_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
-	"io"
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"testing/iotest"
 	"time"
 
 	"github.com/kubepve/kubepve/snapshot/storage"
@@ -20,7 +19,7 @@ func onWritableStorage(t *testing.T, promise func(*testing.T, rig)) {
 			return
 		}
 		d := r.disk(t, r.newName())
-		wantError(t, d.WriteVolume(d.ctx, d.name, storage.Image{Size: mib}), storage.ErrUnsupported)
+		wantError(t, d.WriteVolume(d.ctx, d.name, imageOf(make([]byte, mib))), storage.ErrUnsupported)
 	})
 }
 
@@ -54,7 +53,19 @@ func sparseImage() (whole []byte, _ storage.Image) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	copy(data, "\nend 0\nexit 7\n")
 	whole = slices.Concat(data[:mib], make([]byte, 7*mib), data[mib:], make([]byte, 3*mib))
-	return whole, storage.Image{Size: 16 * mib, Extents: []storage.Extent{{Offset: 0, Length: mib}, {Offset: 8 * mib, Length: 5 * mib}}, Data: bytes.NewReader(data)}
+	return whole, imageOf(whole)
+}
+
+// imageOf hands over every byte, the zeros too.
+func imageOf(whole []byte) storage.Image {
+	return storage.Image{Size: int64(len(whole)), Read: func(_ context.Context, put func(int64, []byte) error) error {
+		for offset := 0; offset < len(whole); offset += mib / 4 {
+			if err := put(int64(offset), whole[offset:min(offset+mib/4, len(whole))]); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
 }
 
 func TestASnapshotIsReadAsItWasWhileItsVolumeIsInUse(t *testing.T) {
@@ -88,7 +99,7 @@ func TestAnImageIsWrittenThinAndOnlyItsChangesAreReadAgain(t *testing.T) {
 		want, image := sparseImage()
 		d := r.disk(t, r.newName())
 		must(t, d.WriteVolume(d.ctx, d.name, image))
-		wantError(t, d.WriteVolume(d.ctx, d.name, storage.Image{Size: mib}), storage.ErrExists)
+		wantError(t, d.WriteVolume(d.ctx, d.name, imageOf(make([]byte, mib))), storage.ErrExists)
 		must(t, d.Hold(d.ctx, d.name))
 		must(t, d.Release(d.ctx, d.name))
 		d.wantImage(want)
@@ -117,7 +128,9 @@ func TestAnImageThatBreaksOffLeavesNoVolume(t *testing.T) {
 	onWritableStorage(t, func(t *testing.T, r rig) {
 		want, image := sparseImage()
 		d, broken := r.disk(t, r.newName()), errors.New("a block is damaged")
-		image.Data = io.MultiReader(io.LimitReader(image.Data, 5*mib+1), iotest.ErrReader(broken))
+		image.Read = func(ctx context.Context, put func(int64, []byte) error) error {
+			return errors.Join(imageOf(want[:10*mib]).Read(ctx, put), broken)
+		}
 		wantError(t, d.WriteVolume(d.ctx, d.name, image), broken)
 		if v, exists := d.inspect().Volumes[d.name]; exists {
 			t.Fatalf("there is %+v", v)

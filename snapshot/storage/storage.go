@@ -98,6 +98,19 @@ func typeOf(c Config) (script.Type, error) {
 		ErrUnsupported, c.Type)
 }
 
+// TracksChanges says whether [Storage.Contents] can leave out what a base has.
+func (s *Storage) TracksChanges() bool { return s.kind.TracksChanges }
+
+// DiskName returns the name for a new volume that a VMID owns: "vm-9999-NAME" or, on a
+// storage of files, "9999/vm-9999-NAME.raw". The CSI driver's NAME is that of the PersistentVolume.
+func (s *Storage) DiskName(vmid int, name string) string {
+	disk := fmt.Sprintf("vm-%d-%s", vmid, name)
+	if s.kind.Files {
+		return fmt.Sprintf("%d/%s.raw", vmid, disk)
+	}
+	return disk
+}
+
 func (s *Storage) checkVolume(volume string) error {
 	if !s.kind.Volume.MatchString(volume) {
 		return fmt.Errorf("%q is not the name of a disk on this type of storage", volume)

@@ -1,10 +1,11 @@
 package storage
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
+	"net"
 	"strconv"
 	"sync"
 
@@ -14,10 +15,12 @@ import (
 // Image is what a new volume or snapshot is to hold.
 type Image struct {
 	Size int64
-	// Extents are in order, and begin at multiples of [BlockSize]. The rest is zeros, and takes no room.
-	Extents []Extent
-	// Data has the bytes of the extents, one after another.
-	Data io.Reader
+	// Read calls put with each piece, as [Contents.Read] does: in order of their offsets, and
+	// never across a multiple of [BlockSize]. The data need be valid only during the call.
+	// What no piece covers is zeros, and a block of zeros takes no room.
+	//
+	// If Read fails, nothing stays on the host, and the write's error wraps Read's.
+	Read func(ctx context.Context, put func(offset int64, data []byte) error) error
 }
 
 // WriteVolume makes a new volume, which appears whole or not at all. If the name is taken,
@@ -45,42 +48,57 @@ func (s *Storage) WriteSnapshot(ctx context.Context, snapshot Snapshot, image Im
 	return s.wrap("writing snapshot "+snapshot.Name+" of", snapshot.Volume, err)
 }
 
-// longestRecord bounds what rbd holds in memory.
-const longestRecord = 4 * BlockSize
-
 func (s *Storage) receive(ctx context.Context, volume string, vars script.Vars, image Image) error {
+	if image.Size <= 0 || image.Read == nil {
+		return fmt.Errorf("an image needs a Read function and a size above 0, and its size is %d", image.Size)
+	}
 	vars["volume"], vars["staged"], vars["wanted_size"] = volume, s.stagedObject(volume, "write+"), strconv.FormatInt(image.Size, 10)
-	framed, frames := io.Pipe()
-	var writing sync.WaitGroup
-	writing.Go(func() { _ = frames.CloseWithError(s.frame(frames, image)) })
-	defer writing.Wait()
-	defer framed.Close()
-	return s.stream(ctx, "receive", vars, framed, io.Discard)
+	blocks := newBatcher(image.Size)
+	reading, stop := context.WithCancel(ctx)
+	var reader sync.WaitGroup
+	reader.Go(func() { blocks.fill(reading, image) })
+	defer reader.Wait()
+	defer stop()
+
+	frames := newFramer(s.kind.Stream, blocks)
+	err := s.stream(ctx, "receive", vars, frames, io.Discard)
+	// The host can tell only that the bytes ended early.
+	return cmp.Or(frames.cutBy, err)
 }
 
-// frame ends the stream properly only if every byte has come.
-func (s *Storage) frame(w io.Writer, image Image) error {
-	begin, end, most := "", "end 0\n", image.Size
-	record := func(e Extent) []byte { return fmt.Appendln(nil, e.Offset, e.Length) }
-	if s.kind.Stream == script.RBDDiff {
-		begin, end, most, record = rbdHeader, string(rbdEnd), longestRecord, rbdRecord
+// framer reads runs of blocks in the form that the host's script takes. If the image cannot be read,
+// it ends without the last record, on which the host removes what it has written.
+type framer struct {
+	from    *batcher
+	record  func(Extent) []byte
+	last    []byte
+	sending *blockRun
+	unsent  net.Buffers
+	cutBy   error
+}
+
+func newFramer(form script.Stream, from *batcher) *framer {
+	if form == script.RBDDiff {
+		return &framer{from: from, record: rbdRecord, last: []byte{rbdEnd}, unsent: net.Buffers{[]byte(rbdHeader)}}
 	}
-	if _, err := io.WriteString(w, begin); err != nil {
-		return err
-	}
-	for _, e := range image.Extents {
-		for ; e.Length > 0; e.Offset, e.Length = e.Offset+most, e.Length-most {
-			part := Extent{e.Offset, min(e.Length, most)}
-			if _, err := w.Write(record(part)); err != nil {
-				return err
-			}
-			if _, err := io.CopyN(w, image.Data, part.Length); errors.Is(err, io.EOF) {
-				return io.ErrUnexpectedEOF
-			} else if err != nil {
-				return err
-			}
+	return &framer{from: from, record: func(e Extent) []byte { return fmt.Appendln(nil, e.Offset, e.Length) }, last: []byte("end 0\n")}
+}
+
+func (f *framer) Read(p []byte) (int, error) {
+	if len(f.unsent) == 0 {
+		if f.sending != nil {
+			f.from.free <- f.sending
+		}
+		switch f.sending = <-f.from.full; {
+		case f.sending != nil:
+			f.unsent = net.Buffers{f.record(Extent{f.sending.offset, int64(len(f.sending.data))}), f.sending.data}
+		case f.from.err != nil || f.last == nil:
+			f.cutBy = f.from.err
+			return 0, io.EOF
+		default:
+			f.unsent, f.last = net.Buffers{f.last}, nil
 		}
 	}
-	_, err := io.WriteString(w, end)
-	return err
+	n, _ := f.unsent.Read(p) // Its only error says that it is empty now.
+	return n, nil
 }

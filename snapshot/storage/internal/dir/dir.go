@@ -28,6 +28,7 @@ func New(path string) (script.Type, error) {
 		Functions: functions,
 		Settings:  script.Vars{"path": path},
 		Volume:    volumeName,
+		Files:     true,
 		Object:    func(volume, name string) string { return volume + "/" + name },
 	}, nil
 }

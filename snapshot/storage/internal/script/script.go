@@ -40,6 +40,8 @@ type Type struct {
 	Volume *regexp.Regexp
 	// Object names a copy of a volume in the way that the functions expect.
 	Object func(volume, name string) string
+	// Files says that volumes are files, in a directory for each VMID.
+	Files bool
 	// Atomic says that create_at_once takes all its snapshots at one instant.
 	Atomic bool
 	// TracksChanges says that list_extents can compare two snapshots.
