@@ -193,6 +193,15 @@ func (r *run) do(ctx context.Context, task plan.Task) error {
 	case plan.RestoreEtcd:
 		dead := lists.Filter(task.Steps, func(s change.Step) bool { return s.Action == change.Delete || s.Action == change.Replace })
 		return ops.Etcd.Restore(ctx, r.backup, r.backupSum, r.nodesOf(dead))
+	case plan.Inherit:
+		if err := ops.Volumes.Inherit(ctx); err != nil {
+			return err
+		}
+		return ops.Volumes.Forget(ctx, task.Steps)
+	case plan.SaveRecord:
+		return ops.Volumes.Save(ctx, task.Steps[0])
+	case plan.DeleteRecords:
+		return ops.Volumes.Forget(ctx, task.Steps)
 	case plan.ShutDown:
 		return ops.Life.ShutDown(ctx, nodes)
 	case plan.RemoveDNS:

@@ -55,6 +55,7 @@ func live(t *testing.T, r *rig, chapters ...chapter) {
 		same(t, "what is left", nil, slices.Concat(r.vmNames(), r.cidata(), tokens, r.Proxmox.Volumes(volume.Host, "local-lvm")))
 		again, _ := r.carryOut(t, destroying)
 		same(t, "steps of a second destroy", nil, again.Steps)
+		same(t, "first thing that it keeps", plan.Kept[0], again.Kept[0])
 	})
 }
 

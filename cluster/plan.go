@@ -91,6 +91,7 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 		s.ReadManifests(ctx, s.seen)
 		s.ReadDNS(ctx, s.seen, false)
 		s.seen.Found.Add(s.planServices(ctx))
+		s.seen.Found.Add(s.ReadEarlier(ctx, s.seen))
 		in.NewSecrets = s.newSecrets
 		return plan.Apply(ctx, in)
 	}})
@@ -120,13 +121,15 @@ type DestroyOptions struct {
 
 // PlanDestroy plans to remove what is provably this cluster's: its VMs with
 // their own disks, its cidata, its tokens and its DNS records. The disks of
-// claims stay, and are listed in the plan's Kept.
+// claims stay, and are listed in the plan's Kept. A record of their claims is left
+// in Proxmox, from which [Cluster.Plan] hands them to the next cluster of this name.
 func (c *Cluster) PlanDestroy(ctx context.Context, opts DestroyOptions) (*Plan, error) {
 	return c.newPlan(ctx, request{clusterID: opts.ClusterID, decide: func(ctx context.Context, s *session, in plan.Input) (*plan.Plan, error) {
 		if s.Want.ID != "" {
 			s.seen.Found.Add(s.planRevoke(ctx))
 			s.ReadDNS(ctx, s.seen, true)
 		}
+		s.seen.Found.Add(s.ReadEarlier(ctx, s.seen))
 		return plan.Destroy(in)
 	}})
 }

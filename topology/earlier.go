@@ -14,7 +14,7 @@ const (
 	AnnotationEarlierClaim = "kubepve.dev/earlier-claim"
 	// AnnotationReclaimPolicy holds the reclaim policy that the volume had.
 	AnnotationReclaimPolicy = "kubepve.dev/reclaim-policy"
-	// AnnotationReleased holds the time of the destroy, in RFC 3339. It is absent
-	// if the volume was Released before that, at a time that is not known.
+	// AnnotationReleased holds the time of the destroy, in RFC 3339, or when
+	// the volume was Released before that.
 	AnnotationReleased = "kubepve.dev/released"
 )

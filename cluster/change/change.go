@@ -28,6 +28,10 @@ const (
 	Kubernetes Kind = "kubernetes"
 	Token      Kind = "token"
 	Addon      Kind = "addon"
+	// Record is what a destroy leaves in Proxmox about the claims of the disks that it keeps.
+	Record Kind = "record"
+	// Volume is a PersistentVolume that a cluster inherits through a record.
+	Volume Kind = "volume"
 )
 
 // Step is one change to one object. It never holds a secret.

@@ -103,6 +103,9 @@ func Tokens() []Grant {
 // RemoveTokens is what deleting them takes.
 func RemoveTokens() []Grant { return manageUsers("delete the add-ons' tokens") }
 
+// RecordVolumes is what writing and deleting the record of a destroyed cluster's volumes takes.
+func RecordVolumes() []Grant { return manageUsers("record which claim each kept disk belongs to")[1:] }
+
 func manageUsers(why string) []Grant {
 	return []Grant{
 		{"/access", []string{"Sys.Audit", "Sys.Modify"}, why},

@@ -45,6 +45,7 @@ type Cluster struct {
 	Etcd    Etcd
 	Updates Updates
 	DNS     DNS
+	Volumes Volumes
 
 	onces sync.Map
 }
@@ -67,6 +68,8 @@ type (
 	Updates struct{ *Cluster }
 	// DNS keeps the endpoint's records.
 	DNS struct{ *Cluster }
+	// Volumes carries the claims of kept disks from a cluster to the next of its name.
+	Volumes struct{ *Cluster }
 )
 
 // Options configures [New].
@@ -99,7 +102,7 @@ func New(clients *observe.Clients, opts Options) *Cluster {
 	o := &Cluster{Clients: clients, Options: opts}
 	o.Lease = &Lease{Cluster: o}
 	o.VMs, o.Images, o.Health, o.Pods = VMs{o}, Images{o}, Health{o}, Pods{o}
-	o.Life, o.Etcd, o.Updates, o.DNS = Life{o}, Etcd{o}, Updates{o}, DNS{o}
+	o.Life, o.Etcd, o.Updates, o.DNS, o.Volumes = Life{o}, Etcd{o}, Updates{o}, DNS{o}, Volumes{o}
 	return o
 }
 

@@ -28,7 +28,9 @@ func (p *Plan) Approve(fresh *Plan) (run *Plan, done []change.Step, err error) {
 			continue
 		}
 		n := fresh.seen.Node(step.Name)
-		if step.Kind == change.Node && n != nil && n.Exists() && !state.IsConfigured(n) || step.Kind != change.Node && fresh.Partial && !p.Partial {
+		// A destroy must not go on without the record that it promised.
+		unrecorded := step.Kind == change.Record && step.Action == change.Create && fresh.seen.KubeErr != nil && len(fresh.seen.Ours) > 0
+		if unrecorded || step.Kind == change.Node && n != nil && n.Exists() && !state.IsConfigured(n) || step.Kind != change.Node && fresh.Partial && !p.Partial {
 			return nil, nil, fmt.Errorf("a part of the cluster has gone down, so %q cannot be done: %w", step, change.ErrStalePlan)
 		}
 		done = append(done, step)

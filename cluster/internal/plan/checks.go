@@ -46,6 +46,9 @@ func (p *planner) checkRights() {
 	if len(p.stepsOf(change.Token, change.Create, change.Update, change.Replace)) > 0 {
 		needed = append(needed, rights.Tokens()...)
 	}
+	if len(p.stepsOf(change.Record)) > 0 {
+		needed = append(needed, rights.RecordVolumes()...)
+	}
 	p.require(needed...)
 }
 

@@ -18,6 +18,7 @@ func Destroy(in Input) (*Plan, error) {
 	for _, guest := range p.Unread {
 		p.Refuse("", "VM %d has this cluster's tag, but its host %s is offline: bring the host back, or remove it and its VMs from Proxmox", guest.VMID, guest.Host)
 	}
+	p.planRecord()
 	p.planLeftovers()
 	for _, n := range lists.Filter(p.Nodes, func(n *state.Node) bool { return n.VM != nil }) {
 		p.in.EraseDisks = []string{n.Name()}
@@ -32,6 +33,8 @@ func Destroy(in Input) (*Plan, error) {
 	}
 	return p.finish(func() {
 		twins, nodes := p.split(p.stepsOf(change.Node), func(n *state.Node) bool { return n == nil })
+		p.task(SaveRecord, p.stepsOf(change.Record, change.Create))
+		p.task(DeleteRecords, p.stepsOf(change.Record, change.Delete))
 		p.task(ShutDown, nodes)
 		p.task(RemoveDNS, p.stepsOf(change.DNS))
 		p.task(ApplyTokens, p.Services.Tokens)
@@ -59,7 +62,7 @@ type Kept struct {
 	Name string `json:"name"`
 	// Host is empty for what is on a shared storage, or not in Proxmox.
 	Host string `json:"host,omitempty"`
-	// Claim is namespace/name, where Kubernetes could still tell.
+	// Claim is namespace/name, where Kubernetes or a record could still tell.
 	Claim string `json:"claim,omitempty"`
 }
 
@@ -68,6 +71,9 @@ func (p *planner) kept() []Kept {
 	keep := func(kind KeptKind, volume proxmox.VolumeID, host, claim string) {
 		if storage, _ := p.Storage(volume.Storage()); storage.Shared {
 			host = ""
+		}
+		if kind == KeptVolume && claim == "" {
+			claim = p.recordedClaim(string(volume), host)
 		}
 		if !slices.ContainsFunc(kept, func(k Kept) bool { return k.Name == string(volume) && k.Host == host }) {
 			kept = append(kept, Kept{Kind: kind, Name: string(volume), Host: host, Claim: claim})

@@ -125,6 +125,7 @@ func Apply(ctx context.Context, in Input) (*Plan, error) {
 	p.planDNS()
 	p.step(slices.Concat(p.Services.Tokens, p.Services.Addons)...)
 	p.planManifests()
+	p.planInherit()
 	p.warnOfMissingNetwork()
 	p.plan.Partial = slices.ContainsFunc(p.Nodes, p.needsSecondPlan)
 	if p.plan.Partial && len(p.plan.Steps) == 0 {

@@ -36,11 +36,15 @@ const (
 	SyncManifests     Op = "sync Talos's manifests"
 	PointDNS          Op = "point DNS"
 	CheckVIP          Op = "check the VIP"
+	// Inherit creates the volumes of an earlier cluster, and only then deletes their records.
+	Inherit Op = "inherit volumes"
 )
 
 // The further ops of an etcd restore, and of destroying a cluster.
 const (
 	RestoreEtcd      Op = "restore etcd"
+	SaveRecord       Op = "save the record"
+	DeleteRecords    Op = "delete records"
 	ShutDown         Op = "shut down"
 	RemoveDNS        Op = "remove DNS"
 	DeleteVMs        Op = "delete VMs"
@@ -134,6 +138,7 @@ func (p *planner) orderApply() {
 		p.always(PointDNS, dns)
 	}
 	p.task(Finish, added)
+	p.task(Inherit, p.stepsOf(change.Volume), p.stepsOf(change.Record))
 	if p.file.Kubernetes.Endpoint.VIP != "" && len(state.ControlPlanes(p.nodesTo(change.Create, change.Update))) > 0 {
 		p.always(CheckVIP)
 	}

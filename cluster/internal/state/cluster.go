@@ -50,6 +50,9 @@ type Cluster struct {
 	OutdatedManifests []change.Field
 	DNS               DNS
 	Services          Services
+	Earlier           Earlier
+	// KubeUID is that of kube-system, and is read only if there are records.
+	KubeUID string
 }
 
 // DNS is how the endpoint's records differ from what they should be.

@@ -77,7 +77,8 @@ func destroyCommand(sh *shell.Shell) *cobra.Command {
 		Short: "Delete the cluster, and keep its volumes",
 		Long: `Delete what is provably this cluster's: its VMs with their own disks, its tokens and its DNS records.
 
-The disks of PersistentVolumeClaims, the Talos image and the secrets file are kept, and listed.`,
+The disks of PersistentVolumeClaims, the Talos image and the secrets file are kept, and listed.
+Which claim each disk belongs to is recorded in Proxmox, so that the next cluster of this name can recover them.`,
 		Example: `  kubectl pve destroy -f cluster.yaml`,
 		GroupID: shell.GroupCluster,
 		Args:    cobra.NoArgs,

@@ -1,0 +1,22 @@
+package state
+
+import (
+	"github.com/kubepve/kubepve/cluster/internal/kept"
+	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/lists"
+	"github.com/kubepve/kubepve/topology"
+)
+
+// Earlier is what destroyed clusters of this name have left.
+type Earlier struct {
+	// Records are oldest first.
+	Records []kept.Stored
+	// Gone has those of their disks that are proved not to exist.
+	Gone map[csi.Handle]bool
+}
+
+// Unclaimed returns the recorded volumes that the cluster lacks. A record of its own,
+// from a destroy that was given up, has only volumes that were deleted since.
+func (o *Cluster) Unclaimed() []topology.Volume {
+	return kept.Missing(lists.Filter(o.Earlier.Records, func(r kept.Stored) bool { return r.Whole && r.Cluster != o.KubeUID }), o.Volumes)
+}
