@@ -62,6 +62,7 @@ PidFile none
 MaxSessions 1000
 MaxStartups 100
 PerSourcePenalties no
+Subsystem sftp internal-sftp
 SetEnv "PATH=%[5]s:%[4]s:/usr/bin:/bin"
 `, loopback, port, in("host_key"), filepath.Join(sshd, "../../../bin"), in("bin")),
 	} {

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
@@ -158,6 +159,21 @@ func (h *Hosts) Close() error {
 // SSHConfig returns the path of an OpenSSH config file that reaches each host
 // by its name, and verifies its key.
 func (h *Hosts) SSHConfig() string { return filepath.Join(h.dir, sshConfigFile) }
+
+// Login is what a client needs to reach a host without the SSH config.
+type Login struct {
+	Address netip.AddrPort
+	User    string
+	// KeyFile holds the client's private key, and HostKey is as in known_hosts.
+	KeyFile, HostKey string
+}
+
+// Login returns the way into a host that Start was given.
+func (h *Hosts) Login(host string) Login {
+	at := h.hosts[host].endpoint
+	address := netip.AddrPortFrom(netip.MustParseAddr(loopback), uint16(at.Port))
+	return Login{Address: address, User: at.User, KeyFile: filepath.Join(h.dir, clientKeyFile), HostKey: at.HostKey}
+}
 
 // Settings returns the storage's entry in the Proxmox storage configuration.
 func (h *Hosts) Settings() map[string]string {
