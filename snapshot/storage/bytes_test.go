@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -11,17 +12,6 @@ import (
 
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
-
-func onWritableStorage(t *testing.T, promise func(*testing.T, rig)) {
-	onEveryStorage(t, func(t *testing.T, r rig) {
-		if r.config.Type != "zfspool" {
-			promise(t, r)
-			return
-		}
-		d := r.disk(t, r.newName())
-		wantError(t, d.WriteVolume(d.ctx, d.name, imageOf(make([]byte, mib))), storage.ErrUnsupported)
-	})
-}
 
 // overlay reads a snapshot onto an image, and returns how many bytes that took.
 func (d disk) overlay(image []byte, of storage.Snapshot, base *storage.Snapshot) (read int, relative bool) {
@@ -95,7 +85,7 @@ func TestASnapshotIsReadAsItWasWhileItsVolumeIsInUse(t *testing.T) {
 }
 
 func TestAnImageIsWrittenThinAndOnlyItsChangesAreReadAgain(t *testing.T) {
-	onWritableStorage(t, func(t *testing.T, r rig) {
+	onEveryStorage(t, func(t *testing.T, r rig) {
 		want, image := sparseImage()
 		d := r.disk(t, r.newName())
 		must(t, d.WriteVolume(d.ctx, d.name, image))
@@ -112,7 +102,7 @@ func TestAnImageIsWrittenThinAndOnlyItsChangesAreReadAgain(t *testing.T) {
 		tuesday := d.snapshot("tuesday")
 		copy(want, block("tuesday"))
 		read, relative := d.overlay(got, tuesday, &monday)
-		if relative != (r.config.Type != "dir") || relative && read > 2*len(block("tuesday")) || !bytes.Equal(got, want) {
+		if relative != d.TracksChanges() || relative && read > 2*len(block("tuesday")) || !bytes.Equal(got, want) {
 			t.Errorf("read %d bytes; relative: %t; equal: %t", read, relative, bytes.Equal(got, want))
 		}
 
@@ -125,7 +115,7 @@ func TestAnImageIsWrittenThinAndOnlyItsChangesAreReadAgain(t *testing.T) {
 }
 
 func TestAnImageThatBreaksOffLeavesNoVolume(t *testing.T) {
-	onWritableStorage(t, func(t *testing.T, r rig) {
+	onEveryStorage(t, func(t *testing.T, r rig) {
 		want, image := sparseImage()
 		d, broken := r.disk(t, r.newName()), errors.New("a block is damaged")
 		image.Read = func(ctx context.Context, put func(int64, []byte) error) error {
@@ -135,6 +125,7 @@ func TestAnImageThatBreaksOffLeavesNoVolume(t *testing.T) {
 		if v, exists := d.inspect().Volumes[d.name]; exists {
 			t.Fatalf("there is %+v", v)
 		}
+		d.wantNothingStaged()
 		_, image = sparseImage()
 		must(t, d.WriteVolume(d.ctx, d.name, image))
 		must(t, d.Hold(d.ctx, d.name))
@@ -143,23 +134,77 @@ func TestAnImageThatBreaksOffLeavesNoVolume(t *testing.T) {
 	})
 }
 
+func (d disk) writeSnapshot(name string, image storage.Image) error {
+	return d.WriteSnapshot(d.ctx, storage.Snapshot{Volume: d.name, Name: name, Origin: origin, Created: time.Now()}, image)
+}
+
 func TestAWrittenSnapshotIsRestoredLikeAnyOther(t *testing.T) {
-	onWritableStorage(t, func(t *testing.T, r rig) {
-		d := r.disk(t, r.newName())
-		must(t, r.Allocate(d.ctx, d.name, 4*mib))
+	onEveryStorage(t, func(t *testing.T, r rig) {
+		d := r.newDisk(t, "monday")
+		d.snapshot("monday")
 		d.write("today")
-		want, image := sparseImage()
-		err := d.WriteSnapshot(d.ctx, storage.Snapshot{Volume: d.name, Name: "outside", Origin: origin, Created: time.Now()}, image)
-		if r.config.Type == "rbd" {
-			wantError(t, err, storage.ErrUnsupported)
-			return
+		larger, image := sparseImage()
+		must(t, d.Hold(d.ctx, d.name))
+		must(t, d.writeSnapshot("larger", image))
+		must(t, d.Release(d.ctx, d.name))
+		wantError(t, d.writeSnapshot("monday", image), storage.ErrExists)
+		wantError(t, errorOf(d.Create(d.ctx, storage.Request{Volume: d.name, Name: "larger"})), storage.ErrExists)
+		d.swap(d.plan("first", "larger"))
+		d.wantImage(larger)
+
+		// Nothing of the old contents may show through a hole, or past the end.
+		smaller := slices.Concat(make([]byte, mib), block("smaller"), make([]byte, 16*mib))[:16*mib]
+		must(t, d.writeSnapshot("smaller", imageOf(smaller[:4*mib])))
+		second := d.plan("second", "smaller")
+		if got := d.swap(second); got.Size != 16*mib || got.SnapshotSize != 4*mib {
+			t.Errorf("got %+v", got)
 		}
-		must(t, err)
-		d.wantContents("today")
-		d.swap(d.plan("first", "outside"))
-		d.wantImage(want)
-		d.wantSnapshots("outside", "undo-first")
+		d.wantImage(smaller)
+		must(t, d.Abort(d.ctx, second))
+		d.wantImage(larger)
+
+		all := d.wantSnapshots("monday", "larger", "undo-first", "smaller", "undo-second", "undo-second-abort").Snapshots
+		got := make([]byte, 16*mib)
+		if d.overlay(got, all[1], nil); !bytes.Equal(got, larger) {
+			t.Error("the written snapshot reads differently")
+		}
+		if d.overlay(got, all[5], &all[4]); !bytes.Equal(got, smaller) {
+			t.Error("the changes that a restore made are not all seen")
+		}
+		if d.overlay(got, all[2], nil); !bytes.HasPrefix(got, block("today")) {
+			t.Errorf("the undo copy starts %.24q", got)
+		}
+		must(t, errorOf(d.Delete(d.ctx, all[1], all[3])))
+		disks, err := d.Disks(d.ctx)
+		if d.wantSnapshots("monday", "undo-first", "undo-second", "undo-second-abort"); err != nil || disks[d.name] != 16*mib {
+			t.Errorf("Proxmox lists %v: %v", disks, err)
+		}
 	})
+}
+
+func TestAKillWhileAnImageIsRefilledLosesNothing(t *testing.T) {
+	t.Parallel()
+	d := rbdRig(t).newDisk(t, "present")
+	must(t, d.writeSnapshot("written", imageOf(block("written"))))
+	shims := d.newShims(`rbd\ resize*|rbd\ import-diff*`)
+	// The image has no size after the first, and is whole but too small after the third.
+	for _, n := range []int{1, 3} {
+		for _, abort := range []bool{true, false} {
+			d.write("present")
+			r := d.plan(fmt.Sprint(abort, "-", n), "written")
+			if _, err := shims.with(dies, n).Swap(d.ctx, r); err == nil || d.inspect().Interrupted[d.name] != r.ID {
+				t.Fatalf("killed at command %d, it is not reported as interrupted: %v", n, err)
+			}
+			want := "written"
+			if abort {
+				must(t, d.Abort(d.ctx, r))
+				want = "present"
+			} else {
+				d.swap(r)
+			}
+			d.wantImage(slices.Concat(block(want), make([]byte, 4*mib))[:4*mib])
+		}
+	}
 }
 
 func TestThePoolsMetadataSnapshotIsNeitherLeftNorTakenFromAnother(t *testing.T) {

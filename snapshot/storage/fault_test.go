@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"math"
 	"strings"
 	"testing"
@@ -73,6 +74,10 @@ type prefixed struct {
 
 func (p prefixed) Run(ctx context.Context, script string) ([]byte, error) {
 	return p.Runner.Run(ctx, p.prefix+"\n"+script)
+}
+
+func (p prefixed) Stream(ctx context.Context, script string, in io.Reader, out io.Writer) ([]byte, error) {
+	return p.Runner.(host.Streamer).Stream(ctx, p.prefix+"\n"+script, in, out)
 }
 
 // with returns the storage as a client sees it whose nth command has a fault.
@@ -235,7 +240,10 @@ func TestAFaultAtAnyCommandLosesNothing(t *testing.T) {
 
 func (d disk) wantNothingStaged() {
 	d.tb.Helper()
-	list := map[string]string{"lvmthin": "lvs -o lv_name", "dir": "find storage", "zfspool": "zfs list -H -o name", "rbd": "true"}
+	list := map[string]string{
+		"lvmthin": "lvs -o lv_name", "dir": "find storage", "zfspool": "zfs list -H -o name",
+		"rbd": "rbd ls -c /dev/null --auth_client_required none -m " + d.config.Monitors + " " + cephPool,
+	}
 	for line := range strings.Lines(d.shell("%s", list[d.config.Type])) {
 		if strings.Contains(line, d.stem()) && (strings.Contains(line, "new") || strings.Contains(line, "partial")) {
 			d.tb.Errorf("left behind: %s", line)

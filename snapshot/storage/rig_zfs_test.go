@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 
+	"github.com/kubepve/kubepve/snapshot/host"
 	"github.com/kubepve/kubepve/snapshot/storage"
 	"github.com/kubepve/kubepve/test/sandbox/storagehost"
 )
@@ -22,12 +24,33 @@ const startZFS = `if [ ! -e /dev/pve/zfs ]; then
 fi
 `
 
+// fakeZvols has "zfs create -s -V SIZE NAME" make a file system with one file, and link
+// that where udev would link the device. The next command unmounts it.
+const fakeZvols = `zfs() {
+	if [ "$1 ${3-}" = "create -V" ]; then
+		command zfs create -o refquota=$4 -o mountpoint=/mnt/zvol $5 && truncate -s $4 /mnt/zvol/disk &&
+			mkdir -p /dev/zvol/${5%/*} && ln -sf /mnt/zvol/disk /dev/zvol/$5 && echo $5 >/run/zvol
+		return
+	elif [ -e /run/zvol ]; then
+		until command zfs inherit mountpoint $(cat /run/zvol); do sleep 0.1; done
+		rm /run/zvol
+	fi
+	command zfs "$@"
+}`
+
 // zfsRig makes a parent dataset for each test, which keeps the listings short.
 func zfsRig(tb testing.TB) rig {
 	s := borrowGuest(tb)
 	datasets := zfsDatasets{s.hosts, fmt.Sprint("tank/data", volumeCount.Add(1))}
 	must(tb, errorOf(datasets.run(tb.Context(), "", startZFS+"zfs create $parent", nil)))
-	return rig{datasets, storage.Config{Name: "local-zfs", Type: "zfspool", Pool: datasets.parent}, s.runner, "vm-9999-pvc-%d", false}
+	return rig{datasets, storage.Config{Name: "local-zfs", Type: "zfspool", Pool: datasets.parent}, zvols{s.runner}, "vm-9999-pvc-%d", false}
+}
+
+// zvols is a host on which a script that takes bytes can make a zvol.
+type zvols struct{ host.Runner }
+
+func (z zvols) Stream(ctx context.Context, script string, in io.Reader, out io.Writer) ([]byte, error) {
+	return prefixed{z.Runner, fakeZvols}.Stream(ctx, script, in, out)
 }
 
 // zfsDatasets stands in for zvols, which zfs-fuse lacks: a volume is a file
@@ -85,5 +108,7 @@ func (z zfsDatasets) Write(ctx context.Context, volume string, data []byte) erro
 }
 
 func (z zfsDatasets) Read(ctx context.Context, volume string, n int64) ([]byte, error) {
-	return z.run(ctx, volume, fmt.Sprintf("%sdd if=$file bs=%d count=1 iflag=fullblock status=none%s", mountDataset, n, unmountDataset), nil)
+	data, err := z.run(ctx, volume, fmt.Sprintf("%sdd if=$file bs=%d count=1 iflag=fullblock status=none%s", mountDataset, n, unmountDataset), nil)
+	// The file does not grow with the quota, and a zvol that has grown ends in zeros.
+	return append(data, make([]byte, int(n)-len(data))...), err
 }

@@ -24,7 +24,7 @@ type Image struct {
 }
 
 // WriteVolume makes a new volume, which appears whole or not at all. If the name is taken,
-// the error wraps [ErrExists]. ZFS gives [ErrUnsupported].
+// the error wraps [ErrExists].
 func (s *Storage) WriteVolume(ctx context.Context, volume string, image Image) error {
 	err := s.checkVolume(volume)
 	if err == nil {
@@ -35,13 +35,10 @@ func (s *Storage) WriteVolume(ctx context.Context, volume string, image Image) e
 
 // WriteSnapshot is like WriteVolume, for a snapshot that holds the image and not what its
 // volume does. The volume may be in use. It needs the snapshot's Volume, Name, Origin and
-// Created. Ceph RBD gives [ErrUnsupported] too.
+// Created. The image may be of any size; a restore never shrinks the volume.
 func (s *Storage) WriteSnapshot(ctx context.Context, snapshot Snapshot, image Image) error {
 	it := s.creation(Request{Volume: snapshot.Volume, Name: snapshot.Name, Origin: snapshot.Origin}, snapshot.Created)
 	err := it.err
-	if s.kind.Stream == script.RBDDiff {
-		err = fmt.Errorf("%w: on Ceph, a snapshot can only be taken of the image itself", ErrUnsupported)
-	}
 	if err == nil {
 		err = s.receive(ctx, snapshot.Volume, script.Vars{"object": it.object, "record": it.record}, image)
 	}

@@ -3,6 +3,9 @@
 // A restore takes a snapshot as the undo copy and rolls the image back, which
 // keeps newer snapshots. Records and the ledger are metadata of the image, which
 // a rollback leaves alone and every host can read.
+//
+// A snapshot that was written from outside is an image of its own. To restore it, the
+// volume is emptied and filled from that image, under the same undo copy and ledger.
 package rbd
 
 import (
@@ -54,7 +57,7 @@ func New(s Settings) (script.Type, error) {
 
 func object(volume, name string) string {
 	if strings.HasPrefix(name, script.StagedPrefix) {
-		return "kubepve-new." + volume // Only a clone is staged.
+		return "kubepve-new." + volume // Only new images are staged.
 	}
 	return volume + "@kubepve." + name
 }

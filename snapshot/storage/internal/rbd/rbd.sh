@@ -2,6 +2,9 @@
 #
 # The record of snapshot S is the image's metadata key S, and the ledger is the
 # key kubepve-ledger, with commas for spaces and semicolons for line ends.
+#
+# Ceph can snapshot only what an image holds. So a snapshot that was written is a side
+# image, kubepve.VOLUME+NAME, with its record as the key kubepve.record.
 
 # connected PROGRAM ARGUMENT... reaches Ceph in the way that Proxmox does.
 # Reads: monitors storage user.
@@ -86,18 +89,53 @@ name_holder() {
 	holder=$out
 }
 
-# size_of IMAGE@SNAPSHOT leaves the size in $out, and fails if there is none.
-# Reads: images.
+# size_of IMAGE@SNAPSHOT leaves the size in $out, and sets $spec to the snapshot or
+# its side image. It fails if there is neither.
+# Reads: spec.
 size_of() {
-	try_image snap ls --format json "$images/${1%@*}" || return 1
+	snapshot_size "$1" && return
+	side_image "$1"
+	image_size "$spec"
+}
+
+# Reads: images. Sets: spec.
+snapshot_size() {
+	spec=$images/$1
+	try_image snap ls --format json "${spec%@*}" || return 1
 	in_json 'field("name") == "'"${1#*@}"'" { print field("size") }'
 	[ -n "$out" ]
 }
 
-# list_snapshots sets $snapshots to a line of image, name and size for each.
-# Reads: images. Sets: snapshots volume.
+# Reads: images. Sets: spec.
+side_image() { spec=$images/kubepve.${1%@*}+${1#*@kubepve.}; }
+
+# Reads: spec.
+is_side_image() { case $spec in *@*) return 1 ;; esac }
+
+image_size() {
+	try_image info --format json "$1" || return 1
+	in_json 'field("order") != "" { print field("size") }'
+}
+
+# Reads: image_names images.
+list_side_images() {
+	for side in $(printf '%s\n' "$image_names" | grep -E '^kubepve\.vm-[A-Za-z0-9_.+-]+\+[a-z0-9.-]+$'); do
+		image_size "$images/$side" || continue
+		side_size=$out owner=${side#kubepve.}
+		try_image image-meta list "$images/$side" || continue
+		printf '%s\n' "$out" | awk -v copy="copy ${owner%+*}@kubepve.${side##*+} $side_size" -v spec="$images/$side" \
+			'$1 == "kubepve.record" && NF == 2 { print copy, $2, spec }'
+	done
+}
+
+# list_snapshots sets $snapshots to a line of image, name and size for each, and
+# $image_names to a line for each image.
+# Reads: images. Sets: image_names snapshots volume.
 list_snapshots() {
 	if try rbd ls --long --format json "$images"; then
+		listing=$out
+		in_json 'field("snapshot") == "" { print field("image") }'
+		image_names=$out out=$listing
 		in_json 'field("snapshot") ~ /^kubepve\./ { print field("image"), field("snapshot"), field("size") }'
 		snapshots=$out
 		return
@@ -105,6 +143,7 @@ list_snapshots() {
 	# That fails as a whole when any image is being removed.
 	snapshots=
 	run rbd ls "$images"
+	image_names=$out
 	for volume in $(printf '%s\n' "$out" | grep -E '^vm-[0-9]+-[A-Za-z0-9_.+-]+$'); do
 		try_image snap ls --format json "$images/$volume" || continue
 		in_json 'field("name") ~ /^kubepve\./ { print "'"$volume"'", field("name"), field("size") }'
@@ -142,6 +181,7 @@ survey() {
 			FACTS
 		printf '%s\n' "$out"
 	done
+	list_side_images
 
 	for volume in $volumes; do
 		examine
@@ -151,10 +191,10 @@ survey() {
 }
 
 # The record comes first, so that a crash leaves no snapshot without one.
-# Reads: image_exists images must_be_closed object record volume.
+# Reads: image_exists images must_be_closed object record spec volume.
 create() {
 	[ -n "$image_exists" ] || no_volume
-	! size_of "$object" || fail exists "$images/$object is there already"
+	! size_of "$object" || fail exists "$spec is there already"
 	[ -z "$must_be_closed" ] || { name_holder && check_closed; }
 	run rbd image-meta set "$images/$volume" "${object#*@}" "$record"
 	run rbd snap create --no-progress "$images/$object"
@@ -168,17 +208,20 @@ delete() {
 	case $metadata in *"$newline${object#*@} "*) run rbd image-meta remove "$images/$volume" "${object#*@}" ;; esac
 }
 
-# Reads: images.
-remove_snapshot() { ! size_of "$1" || run rbd snap rm --no-progress "$images/$1"; }
+# Reads: spec.
+remove_snapshot() {
+	size_of "$1" || return 0
+	if is_side_image; then run rbd rm --no-progress "$spec"; else run rbd snap rm --no-progress "$spec"; fi
+}
 
 # A clone would keep Proxmox from deleting the original, so this is a full copy.
-# Reads: data_pool image_exists images source staged volume wanted_size. Sets: source_size.
+# Reads: data_pool image_exists images source spec staged volume wanted_size. Sets: source_size.
 clone() {
 	[ -z "$image_exists" ] || fail exists "$images/$volume is there already"
 	size_of "$source" || no_source
 	source_size=$out
 	drop_staged
-	run rbd cp --no-progress ${data_pool:+--data-pool "$data_pool"} "$images/$source" "$images/$staged"
+	run rbd cp --no-progress ${data_pool:+--data-pool "$data_pool"} "$spec" "$images/$staged"
 	[ "$source_size" -ge "$wanted_size" ] || run rbd resize --no-progress --size "${wanted_size}B" "$images/$staged"
 	# The copy has the original's records and ledger.
 	run rbd image-meta list "$images/$staged"
@@ -210,10 +253,10 @@ stage() {
 }
 
 # A rollback may write all of the snapshot anew, while the undo copy pins the
-# present objects.
-# Reads: free images source.
+# present objects. This follows stage.
+# Reads: free spec.
 check_room() {
-	run rbd diff --whole-object --format json "$images/$source"
+	run rbd diff --whole-object --format json "$spec"
 	in_json 'field("exists") == "true" { sum += field("length") } END { printf "%.0f", sum }'
 	needed=$out
 	free_space
@@ -237,12 +280,24 @@ keep() {
 	check_closed
 }
 
-# Reads: images size source source_size volume.
+# Reads: images present_size size source source_size spec volume.
 exchange() {
 	check_closed
-	run rbd snap rollback --no-progress "$images/$source"
+	size_of "$source" || no_source
+	if is_side_image; then
+		# Shrinking empties the image, and leaves its snapshots their objects.
+		[ "$present_size" = 0 ] || run rbd resize --no-progress --allow-shrink --size 0 "$images/$volume"
+		# The import would do this too, but takes no notice if it fails.
+		run rbd resize --no-progress --size "${source_size}B" "$images/$volume"
+		run import_side_image
+	else
+		run rbd snap rollback --no-progress "$spec"
+	fi
 	[ "$source_size" -ge "$size" ] || run rbd resize --no-progress --size "${size}B" "$images/$volume"
 }
+
+# Reads: images spec volume.
+import_side_image() { rbd export-diff --no-progress "$spec" - | rbd import-diff --no-progress - "$images/$volume"; }
 
 # Reads: images undo.
 put_back() {
@@ -263,17 +318,26 @@ unstage() {
 # Reads: base source.
 list_extents() {
 	size_of "$source" || no_source
-	if [ -n "$base" ] && size_of "$base"; then ok true; else ok false; fi
+	if [ -n "$base" ] && ! is_side_image && snapshot_size "$base"; then ok true; else ok false; fi
 }
 
-send() { run export_diff && ok; }
+# Reads: source.
+send() {
+	size_of "$source" || no_source
+	run export_diff
+	ok
+}
 
-# Reads: base images source.
-export_diff() { rbd export-diff --no-progress ${base:+--from-snap "${base#*@}"} "$images/$source" - >&5; }
+# Reads: base spec.
+export_diff() { rbd export-diff --no-progress ${base:+--from-snap "${base#*@}"} "$spec" - >&5; }
 
-# Reads: data_pool image_exists images staged volume wanted_size.
+# Reads: data_pool image_exists images object spec staged volume wanted_size.
 allocate() {
-	[ -z "$image_exists" ] || fail exists "$images/$volume is there already"
+	if [ -n "$object" ]; then
+		! size_of "$object" || fail exists "$spec is there already"
+	else
+		[ -z "$image_exists" ] || fail exists "$images/$volume is there already"
+	fi
 	drop_staged
 	run rbd create --size "${wanted_size}B" ${data_pool:+--data-pool "$data_pool"} "$images/$staged"
 }
@@ -284,8 +348,15 @@ write_all() { run import_diff; }
 # Reads: images staged.
 import_diff() { rbd import-diff --no-progress - "$images/$staged" <&4; }
 
-# Reads: images staged volume.
-place() { run rbd rename "$images/$staged" "$images/$volume"; }
+# Reads: images object record staged volume. Sets: spec.
+place() {
+	spec=$images/$volume
+	if [ -n "$object" ]; then
+		side_image "$object"
+		run rbd image-meta set "$images/$staged" kubepve.record "$record"
+	fi
+	run rbd rename "$images/$staged" "$spec"
+}
 
 # Reads: images staged.
 drop_staged() { ! try_image info "$images/$staged" || run rbd rm --no-progress "$images/$staged"; }

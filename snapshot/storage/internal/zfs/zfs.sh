@@ -1,8 +1,9 @@
 # ZFS. Reads $parent and $why_not_replicated.
 #
 # A volume's snapshots are on its own dataset and on its retired ones, which are
-# named kubepve-old:VOLUME:RESTORE. Volumes are zvols, but a file system with a
-# refquota, as Proxmox makes for containers, is handled alike.
+# named kubepve-old:VOLUME:RESTORE. A snapshot that was written has a retired dataset
+# to itself. Volumes are zvols, but a file system with a refquota, as Proxmox makes
+# for containers, is handled alike.
 
 # list reads the datasets and snapshots into $table, oldest first:
 #
@@ -255,7 +256,7 @@ copy_source() {
 	fi
 	if row "$received"; then
 		while read -r property value; do
-			case $property in '' | volsize | refreservation | reservation | mountpoint | key*) continue ;; esac
+			case $property in '' | volsize | refquota | refreservation | reservation | mountpoint | key*) continue ;; esac
 			run zfs set "$property=$value" "$parent/$staged"
 		done <<-PROPERTIES
 			$own_properties
@@ -267,17 +268,22 @@ copy_source() {
 	grow "$(larger "$1" "$source_size")"
 }
 
-# check_copy fails if a copy of $source_path would fill the pool, or would lose
-# its encryption: a stream is plain, and arrives under the parent's key, if any.
-# Reads: free parent source_path.
-check_copy() {
-	run zfs get -Hp -o property,value all "$source_path"
-	facts=$newline$out$newline
-	needed=${facts#*"${newline}referenced	"}
-	needed=${needed%%"$newline"*}
-	case $facts in *"${newline}encryptionroot	$parent/"*)
+# check_key PATH fails if a copy of it would lose its encryption, since a new dataset
+# is under the parent's key, if any. It leaves all of its properties in $out.
+# Reads: parent.
+check_key() {
+	run zfs get -Hp -o property,value all "$1"
+	case $out in *"${newline}encryptionroot	$parent/"*)
 		fail unsupported "the dataset has an encryption key of its own, which a copy would lose; encrypt $parent instead" ;;
 	esac
+}
+
+# check_copy fails if a copy of $source_path would fill the pool, or lose its key.
+# Reads: free source_path.
+check_copy() {
+	check_key "$source_path"
+	needed=${out#*"${newline}referenced	"}
+	needed=${needed%%"$newline"*}
 	free_space
 	[ "$needed" -lt "$free" ] || fail no-space "a copy takes $((needed >> 20)) MiB, and $((free >> 20)) MiB are free"
 }
@@ -394,6 +400,51 @@ send() {
 # Reads: zfs_path.
 send_stream() { zfs send "$zfs_path" >&5; }
 
-allocate() { fail unsupported "an image cannot be written to ZFS"; }
+# A restore gives the volume the block size of its source, so a snapshot gets the volume's.
+# Reads: object parent staged volume wanted_size zfs_path zfs_type. Sets: zvol_size.
+allocate() {
+	drop_staged
+	set --
+	if [ -z "$object" ]; then
+		! row "$volume" || fail exists "$zfs_path is there already"
+	elif snapshot_row "$object"; then
+		fail exists "$zfs_path is there already"
+	elif row "$volume"; then
+		check_not_replicated
+		check_key "$zfs_path"
+		[ "$zfs_type" != volume ] || { run zfs get -Hp -o value volblocksize "$zfs_path" && set -- -b "$out"; }
+	fi
+	# Like Proxmox, this rounds up to a MiB, which any block size divides.
+	zvol_size=$(((wanted_size + 1048575) / 1048576 * 1048576))
+	run zfs create -s -V "$zvol_size" "$@" "$parent/$staged"
+	await_device "/dev/zvol/$parent/$staged"
+}
 
-drop_staged() { :; }
+# Sets: device direct.
+await_device() {
+	device=$1 direct=
+	await_udev
+	for _ in $(seq 60); do
+		[ ! -b "$device" ] || direct=,direct
+		[ ! -e "$device" ] || return 0
+		sleep 1
+	done
+	fail other "udev has not made $device within a minute"
+}
+
+# A snapshot is listed only once its dataset has the name of a retired one.
+# Reads: object parent record staged volume zvol_size.
+place() {
+	if [ -z "$object" ]; then
+		run zfs rename "$parent/$staged" "$parent/$volume"
+	else
+		run zfs set readonly=on "$parent/$staged"
+		run zfs set kubepve:sealed=yes "$parent/$staged"
+		run zfs snapshot -o "kubepve:record=$record" -o "kubepve:size=$zvol_size" "$parent/$staged@${object#*@}"
+		run zfs get -Hp -o value guid "$parent/$staged"
+		run zfs rename "$parent/$staged" "$parent/kubepve-old:$volume:written:$out"
+	fi
+	await_udev
+}
+
+drop_staged() { list && unstage; }
