@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../schemas/proxmoxcsi.json
 #
 # Storage for a cluster that already runs: the CSI driver, a plain and an
-# encrypted class, what restores need, and daily snapshots.
+# encrypted class, what restores need, and daily snapshots and backups.
 apiVersion: kubepve.dev/v1alpha1
 kind: ProxmoxCSI
 metadata: {name: homelab}
@@ -26,3 +26,9 @@ spec:
     excludeNamespaces: [kube-system, scratch]
     keepWithin: 14d
     pushgateway: http://pushgateway.monitoring:9091
+  backups:
+    image: registry.example.com/kubepve:latest
+    repository: s3://backups/homelab?endpoint=https://s3.example.com
+    excludeNamespaces: [kube-system, scratch]
+    keepDaily: 7
+    keepMonthly: 6

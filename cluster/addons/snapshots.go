@@ -13,10 +13,10 @@ import (
 	"github.com/kubepve/kubepve/snapshot/manifests"
 )
 
-// Snapshots holds the objects that snapshots and restores need in a cluster.
+// Snapshots holds the objects that snapshots, backups and restores need in a cluster.
 // Each list is empty unless the file asks for it.
 type Snapshots struct {
-	// Name is the value of [LabelAddon] on Access and Schedule. It differs between the
+	// Name is the value of [LabelAddon] on all but the fence. It differs between the
 	// kinds of file, so that neither removes the other's objects.
 	Name string
 	// Fence is the restore journal's resource type and the admission policy.
@@ -25,17 +25,19 @@ type Snapshots struct {
 	Access []*unstructured.Unstructured
 	// Schedule is the CronJobs, with their ServiceAccount and roles.
 	Schedule []*unstructured.Unstructured
+	// Backups is the same for the CronJobs that take backups.
+	Backups []*unstructured.Unstructured
 }
 
 // Objects returns all of them, in an order in which they can be applied.
 func (s Snapshots) Objects() []*unstructured.Unstructured {
-	return slices.Concat(s.Fence, s.Access, s.Schedule)
+	return slices.Concat(s.Fence, s.Access, s.Schedule, s.Backups)
 }
 
 func (b *builder) snapshots(name string, file spec.GitOps, driver csi.Driver, delivery spec.Delivery) {
 	b.snapshotObjects(file, driver)
 	b.set.Snapshots.Name = name
-	for _, object := range slices.Concat(b.set.Snapshots.Access, b.set.Snapshots.Schedule) {
+	for _, object := range slices.Concat(b.set.Snapshots.Access, b.set.Snapshots.Schedule, b.set.Snapshots.Backups) {
 		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{LabelAddon: name}))
 	}
 	if delivery == spec.DeliveryExternal {
@@ -46,9 +48,8 @@ func (b *builder) snapshots(name string, file spec.GitOps, driver csi.Driver, de
 func (b *builder) snapshotObjects(file spec.GitOps, driver csi.Driver) {
 	// An account without a Proxmox token of its own reads the driver's.
 	secret := types.NamespacedName{Namespace: driver.Namespace, Name: cmp.Or(driver.ConfigSecret, csi.ChartName)}
-	r, s := file.Restore, file.Snapshots
-	quiesces := slices.ContainsFunc(s.All(), func(one spec.Schedule) bool { return one.Quiesce })
-	if (r != nil && *r.Fence) || (r == nil && quiesces) {
+	r, backups := file.Restore, file.Backups
+	if (r != nil && *r.Fence) || (r == nil && (quiesces(file.Snapshots) || backups != nil && quiesces(&backups.Snapshots))) {
 		b.set.Snapshots.Fence = manifests.Fence()
 	}
 	role := manifests.RoleRestore
@@ -62,31 +63,48 @@ func (b *builder) snapshotObjects(file spec.GitOps, driver csi.Driver) {
 		})
 		b.fail("spec.restore", err)
 	}
-	if s == nil {
-		return
+	account := manifests.RBACOptions{Name: manifests.DefaultName, Namespace: driver.Namespace, Roles: []manifests.Role{role}, DriverSecret: secret}
+	if file.Snapshots != nil {
+		b.set.Snapshots.Schedule = b.cronJobs("spec.snapshots", file.Snapshots, account, manifests.CronJobOptions{})
 	}
-	if !quiesces {
-		role = manifests.RoleSnapshot
+	if backups != nil {
+		account.Name = manifests.DefaultBackupName
+		b.set.Snapshots.Backups = b.cronJobs("spec.backups", &backups.Snapshots, account, manifests.CronJobOptions{
+			Schedule:   manifests.Schedule{Backup: backups.Backup()},
+			Repository: manifests.Repository{Secret: backups.RepositorySecret, Claim: backups.RepositoryClaim},
+		})
 	}
-	job := manifests.CronJobOptions{Namespace: driver.Namespace, Image: s.Image, TimeZone: s.TimeZone, SSHSecret: s.SSHSecret}
+}
+
+func quiesces(s *spec.Snapshots) bool {
+	return slices.ContainsFunc(s.All(), func(one spec.Schedule) bool { return one.Quiesce })
+}
+
+// cronJobs returns a CronJob like job for each schedule, and their account,
+// which keeps its role only if one of them stops pods.
+func (b *builder) cronJobs(field string, s *spec.Snapshots, account manifests.RBACOptions, job manifests.CronJobOptions) []*unstructured.Unstructured {
+	if !quiesces(s) {
+		account.Roles = []manifests.Role{manifests.RoleSnapshot}
+	}
+	job.Namespace, job.Image, job.TimeZone, job.SSHSecret = account.Namespace, s.Image, s.TimeZone, s.SSHSecret
 	if s.ProxmoxSecret != "" {
-		secret = types.NamespacedName{}
+		account.DriverSecret = types.NamespacedName{}
 		job.Proxmox = manifests.Proxmox{Secret: s.ProxmoxSecret, Endpoint: b.connection.URL, Region: b.connection.Region, Insecure: b.connection.Insecure}
-		if trust, err := csi.NewTrust(driver.Namespace, csi.ChartName, b.ca); err == nil {
+		if trust, err := csi.NewTrust(account.Namespace, csi.ChartName, b.ca); err == nil {
 			job.Proxmox.CAConfigMap = trust.ConfigMap.Name
 		}
 	}
-	objects, err := manifests.RBAC(manifests.RBACOptions{Name: manifests.DefaultName, Namespace: driver.Namespace, Roles: []manifests.Role{role}, DriverSecret: secret})
-	b.fail("spec.snapshots", err)
+	objects, err := manifests.RBAC(account)
+	b.fail(field, err)
 	for _, one := range s.All() {
 		job.Cron = one.Cron
 		job.Schedule = manifests.Schedule{
 			Namespaces: one.Namespaces, ExcludeNamespaces: one.ExcludeNamespaces, Selector: one.Selector, Keep: one.Keep(),
-			Quiesce: one.Quiesce, Pushgateway: s.Pushgateway, Hosts: s.Hosts, SSHUser: s.SSHUser, Sudo: s.Sudo,
+			Quiesce: one.Quiesce, Pushgateway: s.Pushgateway, Hosts: s.Hosts, SSHUser: s.SSHUser, Sudo: s.Sudo, Backup: job.Backup,
 		}
 		cronJob, err := manifests.CronJob(job)
-		b.fail("spec.snapshots", err)
+		b.fail(field, err)
 		objects = append(objects, cronJob...)
 	}
-	b.set.Snapshots.Schedule = objects
+	return objects
 }

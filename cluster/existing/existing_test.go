@@ -98,7 +98,8 @@ func (h *homelab) plansInOrder(t *testing.T) {
 		t.Fatal(err)
 	}
 	contains(t, plan, "[update node existing-1 ", "existing-7 create token csi create addon proxmox-csi-plugin "+
-		"create kubernetes restore-fence create kubernetes restore-access create kubernetes snapshot-schedule]",
+		"create kubernetes restore-fence create kubernetes restore-access create kubernetes snapshot-schedule create kubernetes backup-schedule]",
+		"scheduled backups fail until Secret csi-proxmox/kubepve-repository holds KUBEPVE_REPOSITORY_PASSWORD and AWS_ACCESS_KEY_ID",
 		"by its SMBIOS UUID", "scheduled snapshots fail until Secret csi-proxmox/kubepve-ssh holds")
 	if _, secret, _ := strings.Cut(h.driverToken, "="); strings.Contains(plan, secret) {
 		t.Error("the plan shows the token")
@@ -210,6 +211,8 @@ func (h *homelab) canRestore(t *testing.T) {
 
 	job := h.read(t, "/apis/batch/v1/namespaces/csi-proxmox/cronjobs/kubepve-snapshot", "{.spec.schedule} {.spec.jobTemplate.spec.template.spec}")
 	contains(t, job, "@daily", "--all-namespaces", "--exclude-namespace=scratch", "--keep-within=14d", "http://pushgateway.monitoring:9091")
+	job = h.read(t, "/apis/batch/v1/namespaces/csi-proxmox/cronjobs/kubepve-backup", "{.spec.jobTemplate.spec.template.spec}")
+	contains(t, job, `"backup","create"`, "--repository=s3://backups/homelab", "--keep-monthly=6", `"serviceAccountName":"kubepve-backup"`)
 }
 
 func (h *homelab) servesVolumes(t *testing.T) {
@@ -332,6 +335,9 @@ func (h *homelab) makesAToken(t *testing.T) {
 func (h *homelab) dropsTheSchedule(t *testing.T) {
 	h.file.Spec.Snapshots = nil
 	contains(t, h.plan(t), "[delete addon csi-snapshots]", "CronJob csi-proxmox/kubepve-snapshot")
+	h.apply(t)
+	h.holds(t, "/apis/batch/v1/cronjobs", "{.items[*].metadata.name}", "kubepve-backup")
+	h.file.Spec.Backups = nil
 	h.apply(t)
 	h.holds(t, "/apis/batch/v1/cronjobs", "{.items[*].metadata.name}", "")
 	h.holds(t, "/api/v1/namespaces/kube-system/serviceaccounts/pvc-restore", "{.kind}", "ServiceAccount")

@@ -46,7 +46,7 @@ storageClass: [{name: proxmox, storage: local-lvm}]`, strings.TrimSuffix(h.Sandb
 
 	s := &h.file.Spec
 	s.Proxmox.Region, s.DriverToken, s.StorageClasses = sandbox.Region, spec.DriverToken{Create: true}, s.StorageClasses[:1]
-	s.Encryption, s.Restore, s.Snapshots = nil, nil, nil
+	s.Encryption, s.Restore, s.Snapshots, s.Backups = nil, nil, nil, nil
 	contains(t, h.plan(t), "error: ", "would delete Namespace csi-proxmox", "kubectl annotate namespace csi-proxmox helm.sh/resource-policy=keep")
 	must(h.Client.CoreV1().Namespaces().Patch(t.Context(), "csi-proxmox", types.MergePatchType,
 		[]byte(`{"metadata":{"annotations":{"helm.sh/resource-policy":"keep"}}}`), metav1.PatchOptions{}))

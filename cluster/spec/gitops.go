@@ -1,12 +1,14 @@
 package spec
 
 // GitOps holds the settings that both kinds of file share for restores,
-// scheduled snapshots and the KRM function.
+// scheduled snapshots and backups, and the KRM function.
 type GitOps struct {
 	// What restores need in the cluster. Leave it out to generate nothing for them.
 	Restore *Restore `json:"restore,omitempty"`
 	// CronJobs that take and prune snapshots.
 	Snapshots *Snapshots `json:"snapshots,omitempty"`
+	// CronJobs that take and prune backups.
+	Backups *Backups `json:"backups,omitempty"`
 	// What the KRM function does with this file.
 	Function Function `json:"function,omitzero"`
 }

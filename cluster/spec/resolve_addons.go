@@ -146,6 +146,9 @@ func resolveGitOps(c *checker, g *GitOps) {
 	if s := g.Snapshots; s != nil {
 		s.resolve(c, "spec.snapshots")
 	}
+	if b := g.Backups; b != nil {
+		b.resolve(c, "spec.backups")
+	}
 
 	f := &g.Function
 	f.Namespace = cmp.Or(f.Namespace, map[string]string{"flux": "flux-system", "argocd": "argocd"}[f.Output])

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/url"
 	"reflect"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -35,40 +36,40 @@ type Snapshots struct {
 	TimeZone string `json:"timeZone,omitempty"`
 
 	Schedule `json:",inline"`
-	// Several schedules, each with a CronJob of its own. None prunes another's snapshots.
+	// Several schedules, each with a CronJob of its own. None prunes what another took.
 	Schedules []Schedule `json:"schedules,omitempty"`
 }
 
-// Schedule says when which claims are snapshotted, and which of those snapshots are kept.
+// Schedule says when which claims get a snapshot or a backup, and which of those are kept.
 type Schedule struct {
-	// The schedule's name, which begins its snapshots' names. One schedule may have none: it
-	// also prunes the snapshots that were taken by hand without a name.
+	// The schedule's name, which begins the names of what it takes. One schedule may have none: it
+	// also prunes those that were taken by hand without a name.
 	Name string `json:"name,omitempty"`
 	// When it runs, as a cron schedule. Default: @daily.
 	Cron string `json:"schedule,omitempty"`
-	// Snapshot only claims in these namespaces. Default: all.
+	// Take only claims in these namespaces. Default: all.
 	Namespaces []string `json:"namespaces,omitempty"`
 	// Leave out claims in these namespaces.
 	ExcludeNamespaces []string `json:"excludeNamespaces,omitempty"`
-	// Snapshot only claims that match this label selector.
+	// Take only claims that match this label selector.
 	Selector string `json:"selector,omitempty"`
 	// Stop each claim's pods for the moment of the snapshot.
 	Quiesce bool `json:"quiesce,omitempty"`
-	// Keep this many of each volume's newest snapshots.
+	// Keep this many of each volume's newest.
 	KeepLast int `json:"keepLast,omitempty"`
-	// Keep the newest snapshot of each of this many hours.
+	// Keep the newest of each of this many hours.
 	KeepHourly int `json:"keepHourly,omitempty"`
-	// Keep the newest snapshot of each of this many days.
+	// Keep the newest of each of this many days.
 	KeepDaily int `json:"keepDaily,omitempty"`
-	// Keep the newest snapshot of each of this many weeks.
+	// Keep the newest of each of this many weeks.
 	KeepWeekly int `json:"keepWeekly,omitempty"`
-	// Keep the newest snapshot of each of this many months.
+	// Keep the newest of each of this many months.
 	KeepMonthly int `json:"keepMonthly,omitempty"`
-	// Keep the snapshots that are younger than this, such as 14d.
+	// Keep those that are younger than this, such as 14d.
 	KeepWithin MaxAge `json:"keepWithin,omitempty"`
-	// Prune undo copies too, but for this many of each volume's newest.
+	// Prune undo copies too, but for this many of each volume's newest. Only for snapshots.
 	KeepUndoLast int `json:"keepUndoLast,omitempty"`
-	// Prune undo copies too, but for those that are younger than this.
+	// Prune undo copies too, but for those that are younger than this. Only for snapshots.
 	KeepUndoWithin MaxAge `json:"keepUndoWithin,omitempty"`
 }
 
@@ -108,7 +109,7 @@ func (s *Snapshots) resolve(c *checker, field string) {
 	case s.Schedules == nil:
 		s.Schedule.resolve(c, field)
 	case len(s.Schedules) == 0:
-		c.fail(field+".schedules", "is empty; add a schedule, or remove snapshots")
+		c.fail(field+".schedules", "is empty; add a schedule, or remove %s", strings.TrimPrefix(field, "spec."))
 	case !reflect.ValueOf(s.Schedule).IsZero():
 		c.fail(field+".schedules", "the schedule, namespaces and keep rules beside it would be ignored; move them into one of its items")
 	}

@@ -37,6 +37,9 @@ type CronJobOptions struct {
 	// Proxmox gives the job a token of its own. Without one it reads the
 	// driver's: see RBACOptions.DriverSecret.
 	Proxmox Proxmox
+	// Repository is for a schedule of backups. Its Name and ServiceAccount
+	// default to [DefaultBackupName].
+	Repository Repository
 }
 
 // Proxmox says how a job reaches the Proxmox API, where it only reads.
@@ -62,7 +65,7 @@ const (
 
 // CronJob returns a CronJob that meets the restricted Pod Security Standard.
 func CronJob(opts CronJobOptions) ([]*unstructured.Unstructured, error) {
-	opts.ServiceAccount = cmp.Or(opts.ServiceAccount, opts.Name, DefaultName)
+	opts.ServiceAccount = cmp.Or(opts.ServiceAccount, opts.Name, opts.defaultName())
 	opts.Name = opts.name(opts.Name)
 	opts.Namespace = cmp.Or(opts.Namespace, defaultNamespace)
 	// The pod's own user exists on no host.
@@ -81,7 +84,7 @@ func CronJob(opts CronJobOptions) ([]*unstructured.Unstructured, error) {
 				// A retry would snapshot again every claim that did not fail.
 				BackoffLimit: new(int32(0)),
 				// A run that hangs would otherwise hold back all later ones.
-				ActiveDeadlineSeconds: new(int64(6 * 60 * 60)),
+				ActiveDeadlineSeconds: new(int64(opts.deadline().Seconds())),
 				Template:              corev1.PodTemplateSpec{Spec: opts.pod()},
 			}},
 		},
@@ -89,6 +92,9 @@ func CronJob(opts CronJobOptions) ([]*unstructured.Unstructured, error) {
 	if opts.Quiesce {
 		// A run that was killed leaves pods stopped, and a retry starts them.
 		job.Spec.JobTemplate.Spec.BackoffLimit = new(int32(1))
+	}
+	if opts.Backup != nil {
+		opts.addRepository(&job.Spec.JobTemplate.Spec.Template.Spec)
 	}
 	if opts.TimeZone != "" {
 		job.Spec.TimeZone = &opts.TimeZone
@@ -99,6 +105,7 @@ func CronJob(opts CronJobOptions) ([]*unstructured.Unstructured, error) {
 func (opts CronJobOptions) check() error {
 	problems := []error{
 		opts.Schedule.check("the job's Proxmox Secret"),
+		opts.checkRepository(),
 		calendar.CheckCron(opts.Cron),
 		calendar.CheckZone(opts.TimeZone),
 		checkName("the CronJob", opts.Name),
@@ -114,9 +121,9 @@ func (opts CronJobOptions) check() error {
 	if opts.MetricsFile != "" {
 		problems = append(problems, errors.New("a metrics file would vanish with the CronJob's pod; use a Pushgateway"))
 	}
-	for _, name := range []string{opts.SSHSecret, opts.Proxmox.Secret, opts.Proxmox.CAConfigMap} {
+	for _, name := range []string{opts.SSHSecret, opts.Proxmox.Secret, opts.Proxmox.CAConfigMap, opts.Repository.Secret, opts.Repository.Claim} {
 		if name != "" {
-			problems = append(problems, checkName("the Secret or ConfigMap", name))
+			problems = append(problems, checkName("the Secret, ConfigMap or claim", name))
 		}
 	}
 	if len(opts.Name) > maxCronJobName {
@@ -127,10 +134,15 @@ func (opts CronJobOptions) check() error {
 
 // ReadCronJob returns which claims a CronJob snapshots and what it keeps, if it
 // is one that takes snapshots.
-func ReadCronJob(job *batchv1.CronJob) (Schedule, bool) {
+func ReadCronJob(job *batchv1.CronJob) (Schedule, bool) { return readCronJob("snapshot", job) }
+
+// ReadBackupCronJob is like [ReadCronJob] for one that takes backups, and also returns its repository.
+func ReadBackupCronJob(job *batchv1.CronJob) (Schedule, bool) { return readCronJob("backup", job) }
+
+func readCronJob(command string, job *batchv1.CronJob) (Schedule, bool) {
 	for _, c := range job.Spec.JobTemplate.Spec.Template.Spec.Containers {
 		if words := slices.Concat(c.Command, c.Args); len(c.Command) > 0 && path.Base(words[0]) == program {
-			return readArgs(words[1:])
+			return readArgs(command, words[1:])
 		}
 	}
 	return Schedule{}, false
@@ -158,7 +170,7 @@ func (opts CronJobOptions) pod() corev1.PodSpec {
 		Secret: &corev1.SecretVolumeSource{SecretName: opts.SSHSecret, DefaultMode: new(int32(0o440))},
 	}}}
 	container := corev1.Container{
-		Name:         "snapshot",
+		Name:         opts.command(),
 		Image:        opts.Image,
 		Command:      []string{program},
 		Args:         opts.args(),

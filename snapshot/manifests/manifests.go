@@ -1,4 +1,4 @@
-// Package manifests builds what snapshots and restores need in a cluster or
+// Package manifests builds what snapshots, backups and restores need in a cluster or
 // on a Proxmox host: the restore fence, least-privilege roles and schedules.
 //
 // Use it to put them under GitOps. It calls nothing, and the same input always

@@ -22,21 +22,25 @@ const (
 	// RoleSnapshot creates, lists, deletes and prunes snapshots. In Kubernetes
 	// it only reads.
 	RoleSnapshot Role = "snapshot"
+	// RoleBackup does the same with backups, for which it needs the same rights.
+	RoleBackup Role = "backup"
 	// RoleRestore also restores and quiesces, behind the fence.
 	RoleRestore Role = "restore"
 	// RoleRestoreScale is RoleRestore for clusters without the admission
 	// policy: it also scales Deployments and StatefulSets.
 	RoleRestoreScale Role = "restore-scale"
-	// RoleClone restores to a new claim, for which it creates claims and
-	// PersistentVolumes. Whoever may do that can describe any volume, a
+	// RoleClone restores to a new claim, for which it creates namespaces, claims
+	// and PersistentVolumes. Whoever may do that can describe any volume, a
 	// hostPath too, so grant it with care.
 	RoleClone Role = "clone"
+	// RoleRecover is RoleClone, and may also bind a Released volume to a new claim.
+	RoleRecover Role = "recover"
 	// RoleAudit runs volumes and doctor, and only reads. It may read no Secret
 	// but the driver's, so doctor says that it has not checked the others.
 	RoleAudit Role = "audit"
 )
 
-var allRoles = []Role{RoleSnapshot, RoleRestore, RoleRestoreScale, RoleClone, RoleAudit}
+var allRoles = []Role{RoleSnapshot, RoleBackup, RoleRestore, RoleRestoreScale, RoleClone, RoleRecover, RoleAudit}
 
 // RBACOptions describes a ServiceAccount and its rights.
 type RBACOptions struct {
@@ -144,12 +148,18 @@ func rules(roles []Role) []rbacv1.PolicyRule {
 			may("apps", []string{"deployments/status"}, "patch"),
 		)
 	}
-	if slices.Contains(roles, RoleClone) {
+	recovers := slices.Contains(roles, RoleRecover)
+	if recovers || slices.Contains(roles, RoleClone) {
 		granted = append(granted,
 			may("", []string{"persistentvolumeclaims"}, "create", "watch", "patch"),
 			may("", []string{"persistentvolumeclaims/status"}, "patch"),
-			may("", []string{"persistentvolumes"}, "create"),
+			may("", []string{"namespaces", "persistentvolumes"}, "create"),
+			// To choose a host that has a node for the claim's pods.
+			may("", []string{"nodes"}, "list"),
 		)
+	}
+	if recovers {
+		granted = append(granted, may("", []string{"persistentvolumes"}, "update", "patch"))
 	}
 	if slices.Contains(roles, RoleAudit) {
 		granted = append(granted,

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/kubepve/kubepve/internal/yamlfile"
 	"github.com/kubepve/kubepve/snapshot/host"
 	"github.com/kubepve/kubepve/snapshot/retention"
 )
@@ -43,23 +44,41 @@ type Schedule struct {
 	Hosts   map[string]string
 	SSHUser string
 	Sudo    bool
+
+	// Backup, if set, has each run take and prune backups instead.
+	Backup *Backup
+}
+
+// command is the one whose "create" a run calls.
+func (s Schedule) command() string {
+	if s.Backup != nil {
+		return "backup"
+	}
+	return "snapshot"
+}
+
+func (s Schedule) defaultName() string {
+	if s.Backup != nil {
+		return DefaultBackupName
+	}
+	return DefaultName
 }
 
 // name returns the name of the CronJob or units. That and the schedule's name
 // each default to the other.
 func (s *Schedule) name(given string) string {
 	if given == "" {
-		return strings.TrimSuffix(DefaultName+"-"+s.Keep.Schedule, "-")
+		return strings.TrimSuffix(s.defaultName()+"-"+s.Keep.Schedule, "-")
 	}
-	if given != DefaultName {
-		s.Keep.Schedule = cmp.Or(s.Keep.Schedule, strings.TrimPrefix(given, DefaultName+"-"))
+	if given != s.defaultName() {
+		s.Keep.Schedule = cmp.Or(s.Keep.Schedule, strings.TrimPrefix(given, s.defaultName()+"-"))
 	}
 	return given
 }
 
 // check refuses what would make every run fail. secrets is where a run's environment comes from.
 func (s Schedule) check(secrets string) error {
-	problems := []error{retention.CheckSchedule(s.Keep.Schedule)}
+	problems := []error{retention.CheckSchedule(s.Keep.Schedule), s.checkBackup()}
 	if !s.Keep.IsZero() {
 		problems[0] = s.Keep.Check()
 	}
@@ -86,7 +105,13 @@ func (s Schedule) check(secrets string) error {
 // args returns the arguments of kubectl-pve for one run. Each value is joined
 // to its flag, so that none can be taken for another flag.
 func (s Schedule) args() arguments {
-	args := arguments{"snapshot", "create", "--yes"}
+	args := arguments{s.command(), "create", "--yes"}
+	if b := s.Backup; b != nil {
+		args.add("repository", b.Repository)
+		if b.LimitRate > 0 {
+			args.add("limit-rate", yamlfile.FormatSize(b.LimitRate))
+		}
+	}
 	if len(s.Namespaces) == 0 {
 		args = append(args, "--all-namespaces")
 	}
@@ -113,8 +138,8 @@ func (s Schedule) args() arguments {
 	return args
 }
 
-// readArgs is the reverse of args, for what decides how many snapshots there are.
-func readArgs(args []string) (s Schedule, ours bool) {
+// readArgs is the reverse of args, for what decides which copies there are.
+func readArgs(command string, args []string) (s Schedule, ours bool) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	flags.BoolP("help", "h", false, "") // which pflag would otherwise print
@@ -123,7 +148,11 @@ func readArgs(args []string) (s Schedule, ours bool) {
 	flags.StringVarP(&s.Selector, "selector", "l", "", "")
 	flags.StringVar(&s.Keep.Schedule, "schedule-name", "", "")
 	s.Keep.AddFlags(flags)
-	ours = flags.Parse(args) == nil && flags.Arg(0) == "snapshot" && flags.Arg(1) == "create"
+	repository := flags.String("repository", "", "")
+	ours = flags.Parse(args) == nil && flags.Arg(0) == command && flags.Arg(1) == "create"
+	if ours && command == "backup" {
+		s.Backup = &Backup{Repository: strings.ReplaceAll(*repository, "$$", "$")}
+	}
 	return s, ours
 }
 

@@ -1,14 +1,15 @@
 package manifests
 
 import (
-	"github.com/kubepve/kubepve/internal/calendar"
-
 	"cmp"
 	"errors"
 	"fmt"
 	"path"
 	"strconv"
 	"strings"
+
+	"github.com/kubepve/kubepve/internal/calendar"
+	"github.com/kubepve/kubepve/internal/duration"
 )
 
 // SystemdOptions describes a schedule that runs on a Proxmox host.
@@ -23,6 +24,9 @@ type SystemdOptions struct {
 	Program string
 	// Kubeconfig defaults to /etc/kubepve/kubeconfig.
 	Kubeconfig string
+	// PasswordFile holds the password of a repository, for a schedule of backups.
+	// It defaults to /etc/kubepve/repository-password.
+	PasswordFile string
 }
 
 // Unit is a file for /etc/systemd/system.
@@ -32,7 +36,7 @@ type Unit struct {
 }
 
 const serviceUnit = `[Unit]
-Description=Snapshot Kubernetes volumes
+Description=%s Kubernetes volumes
 Wants=network-online.target
 After=network-online.target pve-cluster.service pveproxy.service
 
@@ -40,13 +44,13 @@ After=network-online.target pve-cluster.service pveproxy.service
 Type=oneshot
 User=root
 # PROXMOX_VE_ENDPOINT and PROXMOX_VE_API_TOKEN, unless the driver's Secret is read.
-EnvironmentFile=-/etc/kubepve/env
-TimeoutStartSec=6h
+%sEnvironmentFile=-/etc/kubepve/env
+TimeoutStartSec=%s
 ExecStart=%s
 `
 
 const timerUnit = `[Unit]
-Description=Snapshot Kubernetes volumes on a schedule
+Description=%s Kubernetes volumes on a schedule
 
 [Timer]
 OnCalendar=%s
@@ -66,18 +70,29 @@ func Systemd(opts SystemdOptions) ([]Unit, error) {
 	if !path.IsAbs(program) {
 		problems = append(problems, fmt.Errorf("the program %q needs an absolute path", program))
 	}
+	if opts.PasswordFile != "" && (opts.Backup == nil || !path.IsAbs(opts.PasswordFile)) {
+		problems = append(problems, errors.New("the password's file is for a schedule of backups, and needs an absolute path"))
+	}
 	if err := errors.Join(problems...); err != nil {
 		return nil, err
 	}
 
 	words := append([]string{program}, opts.args()...)
+	verb, note := "Snapshot", ""
+	if opts.Backup != nil {
+		verb = "Back up"
+		words = append(words, "--password-file="+cmp.Or(opts.PasswordFile, "/etc/kubepve/repository-password"))
+		if keys := opts.Backup.SecretKeys()[1:]; len(keys) > 0 {
+			note = "# Also " + strings.Join(keys, " and ") + ". Let only root read it.\n"
+		}
+	}
 	words = append(words, "--local", "--kubeconfig="+cmp.Or(opts.Kubeconfig, "/etc/kubepve/kubeconfig"))
 	for i, word := range words {
 		words[i] = unitWord(word)
 	}
 	return []Unit{
-		{Name: name + ".service", Content: fmt.Sprintf(serviceUnit, strings.Join(words, " "))},
-		{Name: name + ".timer", Content: fmt.Sprintf(timerUnit, when)},
+		{Name: name + ".service", Content: fmt.Sprintf(serviceUnit, verb, note, duration.Format(opts.deadline()), strings.Join(words, " "))},
+		{Name: name + ".timer", Content: fmt.Sprintf(timerUnit, verb, when)},
 	}, nil
 }
 

@@ -108,10 +108,10 @@ func (c *Client) planSnapshots(ctx context.Context, snapshots addons.Snapshots) 
 		return w, nil
 	}
 	labelled, err := c.labelled(ctx, snapshots.Name)
-	if w.stale = without(labelled, slices.Concat(snapshots.Access, snapshots.Schedule)); err != nil || len(w.stale) == 0 {
+	if w.stale = without(labelled, slices.Concat(snapshots.Access, snapshots.Schedule, snapshots.Backups)); err != nil || len(w.stale) == 0 {
 		return w, err
 	}
-	w.step.Action, w.step.Summary = change.Delete, "objects that the file no longer has; the snapshots stay"
+	w.step.Action, w.step.Summary = change.Delete, "objects that the file no longer has; snapshots and backups stay"
 	return w, c.noteRemoved(ctx, w, w.stale)
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/proxmox"
@@ -145,7 +146,7 @@ func (p *planner) checkClass(field string, class spec.StorageClass, storage prox
 func (p *planner) warnOfMissing() {
 	for _, needed := range p.file.neededSecrets() {
 		secret := needed.namespace + "/" + needed.name
-		if keys := p.missingKeys[secret]; len(keys) > 0 {
+		if keys := lists.Filter(needed.keys, func(key string) bool { return slices.Contains(p.missingKeys[secret], key) }); len(keys) > 0 {
 			p.warn("%s until Secret %s holds %s", needed.without, secret, strings.Join(keys, " and "))
 		}
 	}

@@ -168,7 +168,9 @@ func (s *session) readSecrets(ctx context.Context, o *Observed) error {
 		} else if err != nil {
 			return fmt.Errorf("reading Secret %s/%s: %w", needed.namespace, needed.name, err)
 		}
-		o.missingKeys[needed.namespace+"/"+needed.name] = slices.DeleteFunc(needed.keys, func(key string) bool { return len(secret.Data[key]) > 0 })
+		// Two uses may share one Secret.
+		name := needed.namespace + "/" + needed.name
+		o.missingKeys[name] = append(o.missingKeys[name], slices.DeleteFunc(needed.keys, func(key string) bool { return len(secret.Data[key]) > 0 })...)
 	}
 	return nil
 }

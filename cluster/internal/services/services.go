@@ -48,6 +48,7 @@ type File struct {
 	classes      []spec.StorageClass
 	encryption   *spec.Encryption
 	snapshots    *spec.Snapshots
+	backups      *spec.Backups
 
 	fence             bool
 	manifests, admins []*unstructured.Unstructured
@@ -65,7 +66,7 @@ func ForCluster(file *spec.Resolved, set addons.Set, manifests []talos.Manifest,
 	f := &File{
 		Addons: set, owner: owner{spec.KindCluster, file.Name}, locate: file.Problem, lookup: lookup,
 		driver: file.Addons.CSI, driverField: "spec.addons.csi", configSecret: csi.ChartName,
-		region: file.Proxmox.Region, classes: file.StorageClasses, encryption: file.Encryption, snapshots: file.Snapshots,
+		region: file.Proxmox.Region, classes: file.StorageClasses, encryption: file.Encryption, snapshots: file.Snapshots, backups: file.Backups,
 		fence: file.Restore == nil || *file.Restore.Fence, objectKind: change.Addon,
 		delivery: delivery.Options{KubeVersion: file.Kubernetes.Version.String()},
 		timeout:  file.Timeouts.Task.Std(), ready: file.Timeouts.Ready.Std(),
@@ -89,7 +90,7 @@ func ForProxmoxCSI(file *spec.ResolvedCSI, set addons.Set, lookup spec.Lookup) *
 	return &File{
 		Addons: set, owner: owner{spec.KindProxmoxCSI, file.Name}, locate: file.Problem, lookup: lookup,
 		driver: file.CSI, driverField: "spec", configSecret: cmp.Or(file.DriverToken.ExistingSecret, csi.ChartName),
-		region: file.Proxmox.Region, classes: file.StorageClasses, encryption: file.Encryption, snapshots: file.Snapshots,
+		region: file.Proxmox.Region, classes: file.StorageClasses, encryption: file.Encryption, snapshots: file.Snapshots, backups: file.Backups,
 		fence: len(set.Snapshots.Fence) > 0, objectKind: change.Kubernetes,
 		delivery: delivery.Options{RequireKinds: true},
 		// The file's timeout is the driver's, and may be too short for anything else.
@@ -116,6 +117,7 @@ func (f *File) objectGroups() []objectGroup {
 		{"oidc-admins", "the binding of the OIDC administrators", f.admins, delivery.Tools},
 		{"restore-access", "the ServiceAccount for restores", f.Addons.Snapshots.Access, delivery.Tools},
 		{"snapshot-schedule", "the CronJobs that take and prune snapshots", f.Addons.Snapshots.Schedule, delivery.Tools},
+		{"backup-schedule", "the CronJobs that take and prune backups", f.Addons.Snapshots.Backups, delivery.Tools},
 	}
 }
 
@@ -136,6 +138,11 @@ func (f *File) neededSecrets() []neededSecret {
 	}
 	if s := f.snapshots; s != nil {
 		needed = append(needed, neededSecret{f.driver.Namespace.Name, s.SSHSecret, []string{"ssh-privatekey", "known_hosts"}, "scheduled snapshots fail"})
+	}
+	if b := f.backups; b != nil {
+		needed = append(needed,
+			neededSecret{f.driver.Namespace.Name, b.SSHSecret, []string{"ssh-privatekey", "known_hosts"}, "scheduled backups fail"},
+			neededSecret{f.driver.Namespace.Name, b.RepositorySecret, b.Backup().SecretKeys(), "scheduled backups fail"})
 	}
 	return needed
 }

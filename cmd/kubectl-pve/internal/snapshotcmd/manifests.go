@@ -7,18 +7,26 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/cli-runtime/pkg/printers"
 
+	"github.com/kubepve/kubepve/internal/duration"
 	"github.com/kubepve/kubepve/internal/shell"
+	"github.com/kubepve/kubepve/internal/yamlfile"
 	"github.com/kubepve/kubepve/snapshot/manifests"
 )
 
 func manifestsCommand(sh *shell.Shell) *cobra.Command {
 	return shell.Parent("manifests", "Print the fence, roles and schedules", "",
-		fenceCommand(sh), rbacCommand(sh), cronJobCommand(sh), systemdCommand(sh))
+		fenceCommand(sh), rbacCommand(sh), cronJobCommand(sh, false), systemdCommand(sh, false))
+}
+
+func backupManifestsCommand(sh *shell.Shell) *cobra.Command {
+	return shell.Parent("manifests", "Print roles and schedules for backups", "", rbacCommand(sh), cronJobCommand(sh, true), systemdCommand(sh, true))
 }
 
 // printing makes cmd print the objects that build returns.
@@ -59,9 +67,11 @@ func rbacCommand(sh *shell.Shell) *cobra.Command {
 		Long: `Print a ServiceAccount with just the rights for a way of working:
 
   snapshot        create, list, delete and prune; only reads Kubernetes
+  backup          the same, for backups
   restore         also restore and --quiesce, behind the fence
   restore-scale   the same with --scale, or where the cluster has no fence
-  clone           restore --to, which creates claims and PersistentVolumes
+  clone           restore --to, which creates namespaces, claims and PersistentVolumes
+  recover         also recover, which binds Released volumes again
   audit           volumes and doctor; only reads`,
 		Example: `  kubectl pve snapshot manifests rbac --role snapshot --driver-secret csi-proxmox/proxmox-csi-plugin
   kubectl pve snapshot manifests rbac --role restore,clone --token`,
@@ -85,9 +95,27 @@ func rbacCommand(sh *shell.Shell) *cobra.Command {
 	})
 }
 
+// addBackupFlags makes a command that is written for snapshots print a schedule of backups.
+// The repository has no default from the environment, which is not that of the schedule.
+func addBackupFlags(cmd *cobra.Command, backup *manifests.Backup) {
+	flags := cmd.Flags()
+	flags.VisitAll(func(flag *pflag.Flag) {
+		flag.Hidden = strings.HasPrefix(flag.Name, "keep-undo-")
+		flag.Usage = strings.ReplaceAll(flag.Usage, "snapshot", "backup")
+	})
+	flags.Lookup("quiesce").Usage = "stop the pods for the moment of each snapshot, and not for the copy"
+	flags.StringVar(&backup.Repository, "repository", "", "the `ADDRESS` of the repository, which backup init has made")
+	flags.Func("limit-rate", "copy at most this `SIZE` in a second, as in 20Mi", func(text string) (err error) {
+		backup.LimitRate, err = yamlfile.ParseSize(text)
+		return err
+	})
+	flags.Var(duration.Flag(&backup.Deadline, 24*time.Hour), "deadline", "end a run that takes longer")
+	_ = cmd.MarkFlagRequired("repository") // The flag exists.
+}
+
 // addScheduleFlags returns a function that gives the schedule, once the flags
 // have been parsed.
-func addScheduleFlags(cmd *cobra.Command) func() manifests.Schedule {
+func addScheduleFlags(cmd *cobra.Command, backups bool) func() manifests.Schedule {
 	var (
 		s      manifests.Schedule
 		claims sweep
@@ -100,6 +128,10 @@ func addScheduleFlags(cmd *cobra.Command) func() manifests.Schedule {
 	s.Keep.AddFlags(flags)
 	flags.StringVar(&s.Keep.Schedule, "schedule-name", "", "the `NAME` that tells its snapshots from other schedules' (default: from --name)")
 	flags.StringVar(&s.Pushgateway, "pushgateway", "", "push Prometheus metrics to this `URL`")
+	if backups {
+		s.Backup = &manifests.Backup{}
+		addBackupFlags(cmd, s.Backup)
+	}
 	return func() manifests.Schedule {
 		s.Namespaces, s.ExcludeNamespaces, s.Selector = claims.include, claims.exclude, claims.selector
 		s.Hosts, s.SSHUser, s.Sudo = hosts.addresses, hosts.user, hosts.sudo
@@ -107,7 +139,7 @@ func addScheduleFlags(cmd *cobra.Command) func() manifests.Schedule {
 	}
 }
 
-func cronJobCommand(sh *shell.Shell) *cobra.Command {
+func cronJobCommand(sh *shell.Shell, backups bool) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cronjob --image IMAGE --ssh-secret NAME",
 		Short: "Print a CronJob that snapshots and prunes",
@@ -125,7 +157,14 @@ func cronJobCommand(sh *shell.Shell) *cobra.Command {
 	flags.StringVar(&opts.Name, "name", "", "the CronJob's `NAME` (default: kubepve-snapshot, and the schedule's name)")
 	flags.StringVarP(&opts.Namespace, "namespace", "n", "", "the CronJob's `NAMESPACE` (default kube-system)")
 	flags.StringVar(&opts.ServiceAccount, "service-account", "", "the `ACCOUNT` that it runs as (default: --name, or kubepve-snapshot)")
-	schedule := addScheduleFlags(cmd)
+	schedule := addScheduleFlags(cmd, backups)
+	if backups {
+		cmd.Use, cmd.Short = "cronjob --image IMAGE --ssh-secret NAME --repository ADDRESS --repository-secret NAME", "Print a CronJob that backs up and prunes"
+		cmd.Example = `  kubectl pve backup manifests cronjob --image registry.example.com/kubepve --ssh-secret pve-ssh \
+    --repository s3://backups/lab --repository-secret kubepve-repository --keep-daily 7 --keep-monthly 6`
+		flags.StringVar(&opts.Repository.Secret, "repository-secret", "", "a `SECRET` with KUBEPVE_REPOSITORY_PASSWORD, and for S3 AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+		flags.StringVar(&opts.Repository.Claim, "repository-claim", "", "the `CLAIM` to mount at a repository that is a directory")
+	}
 	flags.Lookup("ssh-user").Usage = "the `USER` on the hosts (default root)"
 	return printing(sh, cmd, func() ([]*unstructured.Unstructured, error) {
 		opts.Schedule = schedule()
@@ -133,7 +172,7 @@ func cronJobCommand(sh *shell.Shell) *cobra.Command {
 	})
 }
 
-func systemdCommand(sh *shell.Shell) *cobra.Command {
+func systemdCommand(sh *shell.Shell, backups bool) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "systemd",
 		Short: "Print a service and timer that snapshot and prune from a Proxmox host",
@@ -149,7 +188,12 @@ func systemdCommand(sh *shell.Shell) *cobra.Command {
 	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", "the `PATH` of the kubeconfig on the host (default /etc/kubepve/kubeconfig)")
 	metricsFile := flags.String("metrics-file", "", "write Prometheus metrics to this `FILE` on the host")
 	out := flags.String("out", "", "write the units into this `DIRECTORY`, instead of printing them")
-	schedule, output := addScheduleFlags(cmd), shell.AddOutputFlag(cmd)
+	schedule, output := addScheduleFlags(cmd, backups), shell.AddOutputFlag(cmd)
+	if backups {
+		cmd.Use, cmd.Short = "systemd --repository ADDRESS", "Print a service and timer that back up and prune from a Proxmox host"
+		cmd.Example = "  kubectl pve backup manifests systemd --repository sftp://backup@nas.example.com/srv/kubepve --keep-daily 7"
+		flags.StringVar(&opts.PasswordFile, "password-file", "", "the `PATH` of the repository's password on the host (default /etc/kubepve/repository-password)")
+	}
 	cmd.RunE = func(*cobra.Command, []string) error {
 		opts.Schedule = schedule()
 		opts.MetricsFile = *metricsFile

@@ -28,7 +28,7 @@ func TestEveryOutputComesWithTheClassesAndWhatRestoresNeed(t *testing.T) {
 			equal(t, got.names(t, "DaemonSet", "Deployment", "HelmRepository", "HelmRelease", "Application", "ConfigMap"), want)
 			equal(t, got.names(t, "Namespace", "ExternalSecret", "StorageClass", "ValidatingAdmissionPolicy", "Secret", "CronJob"), []string{
 				"Namespace/csi-proxmox", "ExternalSecret/proxmox-csi-encryption", "StorageClass/fast", "StorageClass/vault",
-				"ValidatingAdmissionPolicy/restore-fence.kubepve.dev", "Secret/pvc-restore-token", "CronJob/kubepve-snapshot",
+				"ValidatingAdmissionPolicy/restore-fence.kubepve.dev", "Secret/pvc-restore-token", "CronJob/kubepve-snapshot", "CronJob/kubepve-backup",
 			})
 			if strings.Contains(got.stdout, "storageClass:") {
 				t.Error("the chart would make the classes a second time")
@@ -97,7 +97,7 @@ func TestAnAddonHasOneOwner(t *testing.T) {
 	})
 	t.Run("the classes and the schedule go with the driver", func(t *testing.T) {
 		got := call(t, resourceList(clusterFile(flux, restoreAndSnapshots, "addons: {csi: {delivery: external}}"))).clean(t)
-		equal(t, got.names(t, "StorageClass", "CronJob"), []string{"StorageClass/fast", "CronJob/kubepve-snapshot"})
+		equal(t, got.names(t, "StorageClass", "CronJob"), []string{"StorageClass/fast", "CronJob/kubepve-snapshot", "CronJob/kubepve-backup"})
 	})
 	t.Run("a Cluster that leaves nothing gives its classes and says why", func(t *testing.T) {
 		got := call(t, resourceList(clusterFile(flux))).said(t, 0, "warning: Cluster lab: spec.addons: ", "delivery: external")

@@ -64,7 +64,8 @@ func allExternal(repository string) string {
 }
 
 const restoreAndSnapshots = `restore: {serviceAccount: pvc-restore}
-snapshots: {image: registry.example.com/kubepve:1, keepWithin: 14d}`
+snapshots: {image: registry.example.com/kubepve:1, keepWithin: 14d}
+backups: {image: registry.example.com/kubepve:1, keepDaily: 7, repository: /repository, repositoryClaim: nfs}`
 
 func chartRepository(t *testing.T) *httptest.Server {
 	t.Helper()
