@@ -19,13 +19,12 @@ import (
 // Parameters of a StorageClass that callers have reason to read.
 const (
 	ParamStorage               = "storage"
+	ParamFSType                = "csi.storage.k8s.io/fstype"
 	ParamStageSecretName       = "csi.storage.k8s.io/node-stage-secret-name"
 	ParamStageSecretNamespace  = "csi.storage.k8s.io/node-stage-secret-namespace"
 	ParamExpandSecretName      = "csi.storage.k8s.io/node-expand-secret-name"
 	ParamExpandSecretNamespace = "csi.storage.k8s.io/node-expand-secret-namespace"
 )
-
-const paramFSType = "csi.storage.k8s.io/fstype"
 
 const (
 	annotationDefault    = "storageclass.kubernetes.io/is-default-class"
@@ -121,7 +120,7 @@ func (c StorageClass) Object() (*storagev1.StorageClass, error) {
 }
 
 func (c StorageClass) parameters() map[string]string {
-	p := map[string]string{ParamStorage: c.Storage, paramFSType: cmp.Or(c.FSType, "ext4")}
+	p := map[string]string{ParamStorage: c.Storage, ParamFSType: cmp.Or(c.FSType, "ext4")}
 	setIf(p, "storageFormat", c.Format)
 	setIf(p, "cache", c.Cache)
 	setIf(p, "aio", c.AIO)

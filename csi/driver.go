@@ -169,13 +169,13 @@ func (d Driver) classValues() ([]classValues, error) {
 			continue
 		}
 		v := classValues{
-			Name: class.Name, Storage: c.Storage, FSType: class.Parameters[paramFSType],
+			Name: class.Name, Storage: c.Storage, FSType: class.Parameters[ParamFSType],
 			ReclaimPolicy: string(*class.ReclaimPolicy), BindingMode: string(*class.VolumeBindingMode),
 			Labels: class.Labels, Annotations: class.Annotations,
 			MountOptions: class.MountOptions, Topologies: class.AllowedTopologies, Parameters: class.Parameters,
 		}
 		delete(v.Parameters, ParamStorage)
-		delete(v.Parameters, paramFSType)
+		delete(v.Parameters, ParamFSType)
 		values = append(values, v)
 	}
 	if len(defaults) > 1 {

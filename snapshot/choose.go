@@ -22,11 +22,21 @@ func (o RestoreOptions) choice() (journal.Choice, error) {
 	if len(slices.DeleteFunc(given, func(is bool) bool { return !is })) != 1 {
 		return choice, ErrNoChoice
 	}
+	if o.Undo && o.From != nil {
+		return choice, errors.New("an undo copy is on the volume, and in no backup")
+	}
 	return choice, nil
 }
 
 // ErrNoChoice means that [RestoreOptions] choose no snapshot, or more than one.
 var ErrNoChoice = errors.New("choose the snapshot in exactly one way")
+
+func (o RestoreOptions) noun() string {
+	if o.From != nil {
+		return "backup"
+	}
+	return "snapshot"
+}
 
 func (o RestoreOptions) accepts(s storage.Snapshot) bool {
 	switch {
@@ -34,6 +44,8 @@ func (o RestoreOptions) accepts(s storage.Snapshot) bool {
 		return s.Name == o.Snapshot
 	case o.Undo:
 		return s.Kind == storage.Undo && s.Consistency != storage.Mixed
+	case kindOf(s) == BackupBase || kindOf(s) == Staged:
+		return false
 	case s.Kind == storage.Undo || s.Kind == storage.Legacy && strings.HasPrefix(s.Name, "pre_restore_"):
 		// These hold what somebody chose to replace.
 		return false
@@ -59,6 +71,9 @@ func (s *survey) explainNotFound(notFound error) error {
 			return fmt.Errorf("%w\n%w; that may be the snapshot you mean", notFound, err)
 		}
 	}
+	if hint := s.otherClustersHint(); hint != "" {
+		return fmt.Errorf("%w\n%s", notFound, hint)
+	}
 	return notFound
 }
 
@@ -79,9 +94,6 @@ func (o RestoreOptions) choose(snapshots map[string][]storage.Snapshot) (name st
 	if len(problems) > 0 && len(problems) < len(claims) {
 		problems = append(problems, errors.New("to restore the other claims, exclude it"))
 	}
-	if len(problems) > 0 && o.To == "" {
-		problems = append(problems, ErrNoSnapshot)
-	}
 	if err := errors.Join(problems...); err != nil {
 		return "", nil, err
 	}
@@ -100,28 +112,28 @@ func (o RestoreOptions) choose(snapshots map[string][]storage.Snapshot) (name st
 		case !complete:
 			continue
 		case !newest:
-			warnings = append(warnings, fmt.Sprintf("some of the claims have a newer snapshot than %s, which is the newest that all have", candidate.Name))
+			warnings = append(warnings, fmt.Sprintf("some of the claims have a newer %s than %s, which is the newest that all have", o.noun(), candidate.Name))
 		}
 		if !together {
-			warnings = append(warnings, fmt.Sprintf("the snapshots named %s were not taken as one set, and may disagree", candidate.Name))
+			warnings = append(warnings, fmt.Sprintf("the %ss named %s were not taken as one set, and may disagree", o.noun(), candidate.Name))
 		}
 		return candidate.Name, warnings, nil
 	}
-	return "", nil, fmt.Errorf("a snapshot that all of %s have: %w; restore them one at a time", strings.Join(claims, ", "), ErrNotFound)
+	return "", nil, fmt.Errorf("a %s that all of %s have: %w; restore them one at a time", o.noun(), strings.Join(claims, ", "), ErrNotFound)
 }
 
 func (o RestoreOptions) noSnapshot(claim string, has []storage.Snapshot) error {
-	what := "a snapshot"
+	what := "a " + o.noun()
 	switch {
 	case o.Snapshot != "":
-		what = fmt.Sprintf("snapshot %q", o.Snapshot)
+		what = fmt.Sprintf("%s %q", o.noun(), o.Snapshot)
 	case o.Undo:
 		what = "an undo copy"
 	case !o.Before.IsZero():
-		what = "a snapshot from before " + o.Before.Format(time.RFC3339)
+		what += " from before " + o.Before.Format(time.RFC3339)
 	}
 	if len(has) == 0 {
-		return missingError("claim " + claim + " has no snapshots")
+		return missingError("claim " + claim + " has no " + o.noun() + "s")
 	}
 	var newest []string
 	for _, s := range slices.Backward(has[max(len(has)-5, 0):]) {

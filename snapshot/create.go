@@ -85,8 +85,15 @@ type CreateResult struct {
 // choice by namespace or label, one full pool does not cost the other claims
 // their snapshots: Create takes what it can, and then returns an error.
 func (c *Client) PlanCreate(ctx context.Context, opts CreateOptions) (*CreatePlan, error) {
+	return c.planCreate(ctx, opts, storage.AutoName(opts.Schedule, time.Now()))
+}
+
+func (c *Client) planCreate(ctx context.Context, opts CreateOptions, defaultName string) (*CreatePlan, error) {
+	if opts.Cluster != "" {
+		return nil, errors.New("only this cluster's claims can be snapshotted")
+	}
 	plan := &CreatePlan{
-		Name: cmp.Or(opts.Name, storage.AutoName(opts.Schedule, time.Now())), Named: opts.Name != "", Schedule: opts.Schedule,
+		Name: cmp.Or(opts.Name, defaultName), Named: opts.Name != "", Schedule: opts.Schedule,
 		Consistency: CrashConsistent, maxPause: opts.MaxPause,
 	}
 	if err := retention.CheckSchedule(opts.Schedule); err != nil {

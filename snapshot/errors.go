@@ -14,8 +14,8 @@ var (
 	// ErrNotFound means that there is no such claim, disk, snapshot or
 	// unfinished restore.
 	ErrNotFound = storage.ErrNotFound
-	// ErrNoSnapshot comes with ErrNotFound when a claim's present volume lacks the chosen snapshot.
-	ErrNoSnapshot = errors.New("if a claim had another volume before, its snapshots are still listed, and can be restored to a new claim")
+	// ErrAmbiguous means that a choice by age could mean the wrong volume or cluster.
+	ErrAmbiguous = errors.New("say which is meant")
 	// ErrNoRegion means that the volumes do not tell the region. See [WithRegion].
 	ErrNoRegion = topology.ErrNoRegion
 	// ErrBusy means that the claim has another operation that is unfinished.

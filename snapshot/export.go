@@ -22,7 +22,13 @@ func (c *Client) Export(ctx context.Context, namespace, claim, name string, w io
 		return Snapshot{}, err
 	}
 	subject := key(namespace, claim)
-	source, err := s.chooseAnywhere(ctx, subject, "", RestoreOptions{Snapshot: name, To: claim})
+	opts := RestoreOptions{Snapshot: name}
+	all, err := s.sourcesAnywhere(ctx, opts)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	picked, err := s.pick(ctx, all, opts)
+	source := picked[subject]
 	for _, warning := range s.warnings {
 		c.onEvent.Report(subject, progress.Warning, "%s", warning)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,6 +33,34 @@ const (
 	Mixed Consistency = storage.Mixed
 )
 
+// The kinds of snapshot beyond those of package storage. No prune takes them, and
+// they are restored only by their names.
+const (
+	// BackupBase is what the next backup is compared with.
+	BackupBase storage.Kind = "backup-base"
+	// Staged was brought to its volume for a restore, which removes it when it is done.
+	Staged storage.Kind = "staged"
+)
+
+// What else a restore can come from.
+const (
+	// FromBackup is the Kind of a [Backup].
+	FromBackup storage.Kind = "backup"
+	// FromDisk is a disk that has outlived its claim.
+	FromDisk storage.Kind = "disk"
+)
+
+func kindOf(stored storage.Snapshot) storage.Kind {
+	switch {
+	case stored.Kind != storage.Regular:
+	case stored.Extra[keyStaged] != "":
+		return Staged
+	case baseName.MatchString(stored.Name):
+		return BackupBase
+	}
+	return stored.Kind
+}
+
 // Snapshot is a volume's contents at one time.
 type Snapshot struct {
 	Namespace string `json:"namespace"`
@@ -53,8 +82,9 @@ type Snapshot struct {
 	Storage string `json:"storage"`
 	// Handle is the driver's name for the volume.
 	Handle string `json:"handle"`
-	// Orphaned means that the claim has been deleted, or has another volume by
-	// now. The snapshot can then be restored only to a new claim.
+	// Cluster is the ID of the cluster that took it, if that is known.
+	Cluster string `json:"cluster,omitempty"`
+	// Orphaned means that the claim has been deleted, or has another volume by now.
 	Orphaned bool `json:"orphaned,omitempty"`
 	// RolledBack marks an undo copy from a restore that was rolled back before
 	// it took effect. RestoreOptions.Undo passes over it.
@@ -72,9 +102,15 @@ func (s Snapshot) identity() string {
 type located struct {
 	Snapshot
 	stored storage.Snapshot
-	store  *store
+	// store is nil for a backup.
+	store *store
 	// pv is nil if the volume is gone.
 	pv *corev1.PersistentVolume
+	// claim is the one that was backed up, or that a destroyed cluster had.
+	claim *corev1.PersistentVolumeClaim
+
+	backup  *Backup
+	archive Archive
 }
 
 // set is the same for snapshots that were taken together. A restore and its abort
@@ -89,8 +125,8 @@ func (one located) set() string {
 func (s *survey) describe(claim string, p *store, stored storage.Snapshot) Snapshot {
 	namespace, name := split(claim)
 	return Snapshot{
-		Namespace: namespace, Claim: name, Name: stored.Name, Kind: stored.Kind, Created: stored.Created,
-		Named: stored.Kind == storage.Regular && !stored.AutoNamed, Schedule: stored.Schedule,
+		Namespace: namespace, Claim: name, Name: stored.Name, Kind: kindOf(stored), Created: stored.Created, Cluster: stored.Cluster,
+		Named: kindOf(stored) == storage.Regular && !stored.AutoNamed, Schedule: stored.Schedule,
 		Size: stored.Size, Consistency: Consistency(stored.Consistency), Host: p.zone, Storage: p.storage,
 		Handle: s.handle(p, stored.Volume).String(), RolledBack: rolledBack(stored, p.snapshots[stored.Volume]),
 	}
@@ -109,6 +145,9 @@ func (c *Client) List(ctx context.Context, selection Selection) ([]Snapshot, err
 		return nil, err
 	}
 	found, err := s.list(ctx)
+	if hint := s.otherClustersHint(); hint != "" {
+		s.warn("%s", hint)
+	}
 	for _, warning := range s.warnings {
 		c.onEvent.Report("snapshots", progress.Warning, "%s", warning)
 	}
@@ -189,13 +228,20 @@ func (s *survey) readSnapshots(ctx context.Context, everyPool bool) (found listi
 		}
 		for _, stored := range p.report.Snapshots {
 			one, ours := s.attribute(p, stored, owners[s.handle(p, stored.Volume)])
+			_, chosen := slices.BinarySearch(found.claims, one.key())
+			chosen = chosen || one.Orphaned && s.selection.All && s.selection.allows(one.Namespace, one.Claim)
+			if s.selection.Cluster != "" {
+				ours = s.selection.MatchesCluster(stored.Cluster)
+			} else if !ours && chosen && stored.Cluster != "" && !slices.Contains(s.otherClusters, stored.Cluster) {
+				s.otherClusters = append(s.otherClusters, stored.Cluster)
+			}
 			if !ours {
 				continue
 			}
 			if one.Orphaned {
 				snapshotted = append(snapshotted, one.key())
 			}
-			if _, chosen := slices.BinarySearch(found.claims, one.key()); chosen || one.Orphaned && s.selection.All && s.selection.allows(one.Namespace, one.Claim) {
+			if chosen {
 				found.chosen = append(found.chosen, one)
 			} else {
 				found.others = append(found.others, one)
@@ -208,6 +254,19 @@ func (s *survey) readSnapshots(ctx context.Context, everyPool bool) (found listi
 	included, excluded := s.unmatched(ctx, snapshotted)
 	found.unread, found.unmatched = errors.Join(problems...), errors.Join(append(included, excluded...)...)
 	return found, nil
+}
+
+// otherClustersHint keeps a rebuilt cluster's snapshots from seeming to be gone.
+func (s *survey) otherClustersHint() string {
+	if len(s.otherClusters) == 0 {
+		return ""
+	}
+	ids := make([]string, len(s.otherClusters))
+	for i, id := range s.otherClusters {
+		ids[i] = ShortID(id)
+	}
+	return fmt.Sprintf("the storage also has snapshots that another cluster took (%s); to see them: %s",
+		strings.Join(ids, ", "), s.client.commands.Plugin("snapshot list", "-A", "--from-cluster", AnyCluster))
 }
 
 // attribute says whose snapshot this is. It belongs to whichever claim has, or
@@ -270,11 +329,15 @@ func (s *survey) addEveryPool(ctx context.Context, volumes map[csi.Handle]*corev
 }
 
 func (s *survey) storageClasses(ctx context.Context) ([]storagev1.StorageClass, error) {
-	classes, err := s.client.kube.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("listing StorageClasses: %w", err)
+	if s.classes == nil {
+		var err error
+		if s.classes, err = s.client.kube.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{}); err != nil {
+			s.classes = nil
+			return nil, fmt.Errorf("listing StorageClasses: %w", err)
+		}
+		s.classes.Items = slices.DeleteFunc(s.classes.Items, func(class storagev1.StorageClass) bool { return class.Provisioner != csi.DriverName })
 	}
-	return slices.DeleteFunc(classes.Items, func(class storagev1.StorageClass) bool { return class.Provisioner != csi.DriverName }), nil
+	return s.classes.Items, nil
 }
 
 func hasSnapshot(snapshots []storage.Snapshot, disk, name string) bool {

@@ -9,10 +9,12 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/snapshot/storage"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // What a snapshot remembers of its PersistentVolume, so that one like it can be
@@ -23,7 +25,11 @@ const (
 	keyFSType       = "fs"
 	keyStageSecret  = "stage"
 	keyExpandSecret = "expand"
+	keyAccess       = "access"
 )
+
+// keyStaged marks a [Staged] snapshot, and tells what it is a copy of.
+const keyStaged = "staged"
 
 // keyRolledBack marks the undo copy that an abort makes of a volume which no pod
 // was ever given.
@@ -56,6 +62,9 @@ func (v *volume) remembered() map[string]string {
 	if spec.VolumeMode != nil && *spec.VolumeMode != corev1.PersistentVolumeFilesystem {
 		extra[keyMode] = string(*spec.VolumeMode)
 	}
+	if len(spec.AccessModes) == 1 && spec.AccessModes[0] != corev1.ReadWriteOnce {
+		extra[keyAccess] = string(spec.AccessModes[0])
+	}
 	maps.DeleteFunc(extra, func(_, value string) bool { return value == "" })
 	if v.claim != nil {
 		maps.Copy(extra, shorten(describeClaim(v.claim)))
@@ -67,13 +76,16 @@ func (v *volume) remembered() map[string]string {
 }
 
 // volumeLike returns a PersistentVolume like the one that the snapshot was
-// taken of. It lacks a name, a size, a handle and a claim.
+// taken of. It lacks a name, a size, a place and a claim.
 func (s *survey) volumeLike(ctx context.Context, source located) (*corev1.PersistentVolume, error) {
 	// Without this annotation the driver would never delete the disk.
 	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": csi.DriverName}}}
 	if source.pv != nil {
 		pv.Spec = *source.pv.Spec.DeepCopy()
-		pv.Spec.VolumeAttributesClassName, pv.Spec.NodeAffinity = nil, cmp.Or(pv.Spec.NodeAffinity, s.affinity(source.store))
+		pv.Spec.VolumeAttributesClassName, pv.Spec.ClaimRef = nil, nil
+		if policy := source.pv.Annotations[topology.AnnotationReclaimPolicy]; policy != "" {
+			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimPolicy(policy)
+		}
 		// These have the driver enlarge a disk that it had copied itself.
 		delete(pv.Spec.CSI.VolumeAttributes, "resizeRequired")
 		delete(pv.Spec.CSI.VolumeAttributes, "resizeSizeBytes")
@@ -83,9 +95,8 @@ func (s *survey) volumeLike(ctx context.Context, source located) (*corev1.Persis
 	remembered := source.stored.Extra
 	pv.Spec = corev1.PersistentVolumeSpec{
 		StorageClassName:              remembered[keyClass],
-		AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+		AccessModes:                   []corev1.PersistentVolumeAccessMode{cmp.Or(corev1.PersistentVolumeAccessMode(remembered[keyAccess]), corev1.ReadWriteOnce)},
 		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-		NodeAffinity:                  s.affinity(source.store),
 		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
 			Driver:              csi.DriverName,
 			FSType:              remembered[keyFSType],
@@ -97,24 +108,46 @@ func (s *survey) volumeLike(ctx context.Context, source located) (*corev1.Persis
 	if mode := remembered[keyMode]; mode != "" {
 		pv.Spec.VolumeMode = new(corev1.PersistentVolumeMode(mode))
 	}
+	class, err := s.storageClass(ctx, pv.Spec.StorageClassName)
+	if class != nil {
+		setClass(pv, class)
+	}
+	return pv, err
+}
+
+// storageClass returns nil if the driver has none of that name.
+func (s *survey) storageClass(ctx context.Context, name string) (*storagev1.StorageClass, error) {
 	classes, err := s.storageClasses(ctx)
-	if err != nil {
-		return nil, err
+	if i := slices.IndexFunc(classes, func(class storagev1.StorageClass) bool { return class.Name == name }); i >= 0 {
+		return &classes[i], nil
 	}
-	attributes := pv.Spec.CSI.VolumeAttributes
-	for _, class := range classes {
-		if class.Name != pv.Spec.StorageClassName {
-			continue
-		}
-		maps.Copy(attributes, class.Parameters)
-		maps.DeleteFunc(attributes, func(name, _ string) bool { return strings.HasPrefix(name, "csi.storage.k8s.io/") })
+	return nil, err
+}
+
+// setClass gives a volume the settings of a class. Its filesystem and its encryption are in its bytes, and stay.
+func setClass(pv *corev1.PersistentVolume, class *storagev1.StorageClass) {
+	pv.Spec.StorageClassName, pv.Spec.CSI.VolumeAttributes = class.Name, maps.Clone(class.Parameters)
+	maps.DeleteFunc(pv.Spec.CSI.VolumeAttributes, func(name, _ string) bool { return strings.HasPrefix(name, "csi.storage.k8s.io/") })
+	if cmp.Or(class.Parameters[csi.ParamFSType], defaultFSType) == cmp.Or(pv.Spec.CSI.FSType, defaultFSType) {
 		pv.Spec.MountOptions = class.MountOptions
-		if class.ReclaimPolicy != nil {
-			pv.Spec.PersistentVolumeReclaimPolicy = *class.ReclaimPolicy
-		}
 	}
-	attributes[csi.ParamStorage] = source.store.storage
-	return pv, nil
+	if class.ReclaimPolicy != nil {
+		pv.Spec.PersistentVolumeReclaimPolicy = *class.ReclaimPolicy
+	}
+}
+
+const defaultFSType = "ext4"
+
+// layout says how a volume's bytes are used. Those of one layout cannot be mounted as another.
+func layout(pv *corev1.PersistentVolume) string {
+	text := cmp.Or(pv.Spec.CSI.FSType, defaultFSType)
+	if pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode == corev1.PersistentVolumeBlock {
+		text = "a block device"
+	}
+	if pv.Spec.CSI.NodeStageSecretRef != nil {
+		text += " under LUKS"
+	}
+	return text
 }
 
 // affinity keeps pods to the hosts that have the pool.

@@ -30,10 +30,17 @@ const (
 // object. A tool that found its mark on a claim it did not make could prune it.
 var notCopied = []string{
 	"kubepve.dev/rest", "kubectl.kubernetes.io/", "pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/",
-	"app.kubernetes.io/instance", "app.kubernetes.io/managed-by", "meta.helm.sh/", "helm.sh/hook",
+	"helm.sh/hook",
 	"argocd.argoproj.io/instance", "argocd.argoproj.io/tracking-id", "argocd.argoproj.io/installation-id", "argocd.argoproj.io/hook",
 	"kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name", "kapp.k14s.io/", "objectset.rio.cattle.io/",
 	"applyset.kubernetes.io/", "config.k8s.io/owning-inventory", "configsync.gke.io/", "configmanagement.gke.io/",
+}
+
+// helmMarks stay only on a claim that is recovered: Helm installs nothing over an object without them.
+var helmMarks = []string{"app.kubernetes.io/instance", "app.kubernetes.io/managed-by", "meta.helm.sh/"}
+
+func hasPrefixIn(name string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 // describeClaim returns what a new claim takes over from this one.
@@ -41,7 +48,7 @@ func describeClaim(claim *corev1.PersistentVolumeClaim) map[string]string {
 	facts := map[string]string{keyRequest: claim.Spec.Resources.Requests.Storage().String()}
 	for prefix, metadata := range map[string]map[string]string{keyLabel: claim.Labels, keyAnnotation: claim.Annotations} {
 		for name, value := range metadata {
-			if !slices.ContainsFunc(notCopied, func(mark string) bool { return strings.HasPrefix(name, mark) }) {
+			if !hasPrefixIn(name, notCopied) {
 				facts[prefix+name] = value
 			}
 		}
@@ -68,13 +75,18 @@ func shorten(facts map[string]string) map[string]string {
 
 // claimLike returns a claim with the labels, annotations and request of the one
 // that the snapshot was taken of, so that that one's manifest applies to it.
-func (s *survey) claimLike(source located) *corev1.PersistentVolumeClaim {
+func (s *survey) claimLike(source located, recovered bool) *corev1.PersistentVolumeClaim {
 	facts := source.stored.Extra
 	if original := s.claims[source.key()]; original != nil && !source.Orphaned {
 		facts = describeClaim(original)
+	} else if source.claim != nil {
+		facts = describeClaim(source.claim)
 	}
 	claim := &corev1.PersistentVolumeClaim{}
 	for name, value := range facts {
+		if _, mark, _ := strings.Cut(name, "."); !recovered && hasPrefixIn(mark, helmMarks) {
+			continue
+		}
 		if label, is := strings.CutPrefix(name, keyLabel); is {
 			metav1.SetMetaDataLabel(&claim.ObjectMeta, label, value)
 		} else if annotation, is := strings.CutPrefix(name, keyAnnotation); is {
@@ -84,7 +96,7 @@ func (s *survey) claimLike(source located) *corev1.PersistentVolumeClaim {
 	claim.Spec.Resources.Requests = storageOf(source.Size)
 	switch request, err := resource.ParseQuantity(facts[keyRequest]); {
 	case err != nil:
-		s.warn("%s is gone, and its snapshot does not record its labels and request; the new claim has none, and asks for the snapshot's size", source.key())
+		s.warn("%s is gone, and nothing records its labels and request; the new claim has none, and asks for the volume's size", source.key())
 	case request.Value() <= source.Size:
 		claim.Spec.Resources.Requests[corev1.ResourceStorage] = request
 	}

@@ -82,6 +82,10 @@ func (c *Client) planPrune(ctx context.Context, selection Selection, keep Retent
 		switch whole := members[c.Set] == one.stored.SetSize; {
 		case one.Kind == storage.Legacy:
 			c.Exempt = "legacy"
+		case one.Kind == BackupBase:
+			c.Exempt = "the next backup needs it"
+		case one.Kind == Staged:
+			c.Exempt = "staged for a restore"
 		case one.stored.Cluster != s.clusterID:
 			c.Exempt = "another cluster's"
 		case i >= len(found.chosen):
@@ -136,6 +140,9 @@ func (c *Client) planDelete(ctx context.Context, selection Selection, name strin
 			return nil, fmt.Errorf("%s is an undo copy of the volume that %s has now, which only prune removes, by a rule for undo copies", name, one.key())
 		}
 		problems = append(problems, s.checkUnneeded(one))
+		if one.pv == nil && one.Cluster != s.clusterID {
+			s.warn("%s of %s is a snapshot of cluster %s, which may still need it", name, one.key(), ShortID(one.Cluster))
+		}
 		if len(one.store.snapshots[one.stored.Volume]) == 1 {
 			s.warn("%s is the last snapshot of %s", name, one.key())
 		}
@@ -174,7 +181,7 @@ func (c *Client) listToRemove(ctx context.Context, selection Selection) (*survey
 	case len(found.claims)+len(found.chosen) == 0:
 		err = errNoClaims
 	}
-	return s, found, err
+	return s, found, s.explainNotFound(err)
 }
 
 func namesOf(snapshots []located, name func(located) string) []string {

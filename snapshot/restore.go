@@ -24,7 +24,7 @@ type RestoreResult struct {
 	UndoCommand string `json:"undoCommand,omitempty"`
 }
 
-// Restore carries out a plan from [Client.PlanRestore] or [Client.PlanAbort].
+// Restore carries out a plan from [Client.PlanRestore], [Client.PlanAbort] or [Client.PlanRecover].
 // It succeeds only when the pods are Ready again.
 //
 // If it fails before the volumes are given back, it rolls back and the error
@@ -34,8 +34,14 @@ func (c *Client) Restore(ctx context.Context, plan *RestorePlan) (RestoreResult,
 	if err := plan.sealed.check(plan); err != nil {
 		return RestoreResult{}, err
 	}
-	if plan.clone != nil {
-		return c.restoreToNewClaim(ctx, plan)
+	if plan.offline == nil {
+		return c.restoreToNewClaims(ctx, plan)
+	}
+	for _, d := range plan.downloads {
+		if err := c.download(ctx, d); err != nil {
+			c.onEvent.In(StepDownload).Report(d.to.key, progress.Failed, "stopped")
+			return RestoreResult{}, fmt.Errorf("claim %s: %w\nNo volume was changed, and no pod stopped", d.to.key, err)
+		}
 	}
 	var op offline.Operation
 	if plan.operation != nil {
@@ -45,6 +51,11 @@ func (c *Client) Restore(ctx context.Context, plan *RestorePlan) (RestoreResult,
 	}
 	ran, err := c.engine().Run(ctx, plan.offline, op)
 	result := RestoreResult{Downtime: ran.Downtime}
+	if name := plan.offline.Members[0].Journal.Spec.Snapshot; err == nil && op != nil {
+		c.dropStaged(ctx, plan.operation, name)
+	} else if errors.Is(err, ErrRolledBack) && slices.ContainsFunc(plan.Volumes, func(v RestoreVolume) bool { return v.Copied }) {
+		err = fmt.Errorf("%w\nWhat was copied stays for the next try, as snapshot %s", err, name)
+	}
 	if !ran.Done {
 		return result, err
 	}

@@ -28,9 +28,15 @@ type RestoreOptions struct {
 	// Undo is what the volumes held before their last restore. An undo is a
 	// restore too, so a second one takes back the first.
 	Undo bool
-	// To names a new claim in the same namespace that gets the snapshot. The
-	// original is not touched, and need not exist any more.
+	// From has the choice be among its backups. They are copied to the host and
+	// checked while the pods run.
+	From Archive
+	// To is [NAMESPACE/]NAME, and makes new claims. The originals are not touched, and
+	// need not exist any more. For a workload, NAME takes the place of its name in those
+	// of its claims, or else goes before them. NAMESPACE/ alone keeps the names.
 	To string
+	// Place matters only with To.
+	Place Place
 	StopOptions
 }
 
@@ -45,15 +51,22 @@ type RestorePlan struct {
 	// Unfinished is the operation that is taken over, if there is one.
 	Unfinished *Operation `json:"unfinished,omitempty"`
 	// Stop is nil if no pod needs to be kept away.
-	Stop     *Stop    `json:"stop,omitempty"`
+	Stop *Stop `json:"stop,omitempty"`
+	// Namespaces are created, for new claims.
+	Namespaces []string `json:"namespaces,omitempty"`
+	// Refused says why other claims are not recovered.
+	Refused  []string `json:"refused,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
 
 	sealed sealed
-	// A plan has one of these two.
-	offline *offline.Plan
-	clone   *clone
-	// operation is nil if no volume is touched.
+	// offline is nil if the claims are new, and operation if no volume is touched.
+	offline   *offline.Plan
 	operation *restoring
+	downloads []*download
+	// The rest is for new claims.
+	clones  []*clone
+	refused []error
+	timeout time.Duration
 }
 
 // RestoreVolume is one volume of a restore.
@@ -64,6 +77,12 @@ type RestoreVolume struct {
 	From  Snapshot `json:"from"`
 	// Size is the volume's afterwards. A volume never shrinks.
 	Size int64 `json:"size"`
+	// Host and Storage say where a new claim's volume is.
+	Host    string `json:"host,omitempty"`
+	Storage string `json:"storage,omitempty"`
+	// Copied means that the bytes come from another volume or a backup. A new claim
+	// without it takes over a disk.
+	Copied bool `json:"copied,omitempty"`
 	// UndoCopy names the snapshot that keeps what the volume held.
 	UndoCopy string `json:"undoCopy,omitempty"`
 	// GrowsFrom is the size of the snapshot's filesystem, if that is smaller than
@@ -88,12 +107,28 @@ func (c *Client) PlanRestore(ctx context.Context, opts RestoreOptions) (*Restore
 	if err != nil {
 		return nil, err
 	}
+	if opts.From != nil {
+		if err := s.readBackups(ctx, opts.From); err != nil {
+			return nil, err
+		}
+	}
 	if opts.To != "" {
-		return s.planRestoreToNewClaim(ctx, opts, choice)
+		return s.planRestoreToNewClaims(ctx, opts, choice)
+	} else if opts.Place != (Place{}) {
+		return nil, errors.New("a claim is restored where its volume is; another class, host or storage is for a new claim")
 	}
 	claims, err := s.selected(ctx)
 	if err != nil {
 		return nil, err
+	}
+	var picked map[string]located
+	if opts.From != nil {
+		if picked, err = s.pickBackups(ctx, claims, opts); err != nil {
+			return nil, err
+		}
+		// From here on it is the restore of a staged snapshot, which needs no archive to be finished.
+		opts.Snapshot = stagedName(picked[claims[0]])
+		choice = journal.Choice{Snapshot: opts.Snapshot}
 	}
 	same, replaced, err := s.earlierRestores(ctx, claims, opts, choice)
 	if err != nil {
@@ -108,7 +143,7 @@ func (c *Client) PlanRestore(ctx context.Context, opts RestoreOptions) (*Restore
 			err = c.checkStillMeant(members, opts)
 		}
 	} else {
-		members, err = s.newRestore(ctx, claims, opts, choice)
+		members, picked, err = s.newRestore(ctx, plan, claims, picked, opts, choice)
 	}
 	if err != nil {
 		return nil, err
@@ -121,6 +156,9 @@ func (c *Client) PlanRestore(ctx context.Context, opts RestoreOptions) (*Restore
 		v.Swapped = kept || m.Released()
 		from, _ := m.find(v.From.Name)
 		v.GrowsFrom = growsFrom(m.pv, from, v.Size)
+		if source, found := picked[m.key]; found && source.isElsewhere(m.volume) {
+			v.From, v.Copied = source.Snapshot, true
+		}
 	}
 	if same == nil {
 		if err := s.warnOfSplitPods(ctx, members); err != nil {
@@ -241,7 +279,7 @@ func givesWay(j *journal.Journal, v *volume, chosen string, opts RestoreOptions)
 // unnoticed for weeks, and by then "the latest" may be meant as a new one.
 func (c *Client) checkStillMeant(members []*member, opts RestoreOptions) error {
 	j := members[0].Journal
-	if !opts.Latest || slices.ContainsFunc(members, holding) {
+	if !opts.Latest || opts.Snapshot != "" || slices.ContainsFunc(members, holding) {
 		return nil
 	}
 	candidates := map[string][]storage.Snapshot{}
@@ -251,46 +289,13 @@ func (c *Client) checkStillMeant(members []*member, opts RestoreOptions) error {
 		}
 		candidates[m.key] = m.snapshots()
 	}
-	if newest, _, err := opts.choose(candidates); err == nil && newest != j.Spec.Snapshot {
+	from, _ := members[0].find(j.Spec.Snapshot)
+	newest, _, err := opts.choose(candidates)
+	if latest, _ := members[0].find(newest); err == nil && newest != j.Spec.Snapshot && !latest.Created.Before(from.Created) {
 		return fmt.Errorf("claim %s: %w: the latest snapshot was %s when it was restored, and is %s now.\nTo finish that restore: %s\nTo restore the newer:   %s",
 			j.Claim(), ErrBusy, j.Spec.Snapshot, newest, c.operationOf(j).FinishCommand, c.command("restore", j.Spec.Claims, "--snapshot", newest))
 	}
 	return nil
-}
-
-func (s *survey) newRestore(ctx context.Context, claims []string, opts RestoreOptions, choice journal.Choice) ([]*member, error) {
-	volumes, problems := s.locateAll(claims)
-	s.inspect(ctx)
-	candidates := map[string][]storage.Snapshot{}
-	for _, v := range volumes {
-		_, err := v.state()
-		err = cmp.Or(err, v.checkCloses("restore to a new claim"), opts.checkChoosable(v.store))
-		problems, candidates[v.key] = append(problems, err), v.snapshots()
-	}
-	if err := errors.Join(problems...); err != nil {
-		return nil, err
-	}
-	if len(volumes) == 0 {
-		return nil, errNoClaims
-	}
-	name, warnings, err := opts.choose(candidates)
-	if err != nil {
-		return nil, s.explainNotFound(err)
-	}
-	s.warnings = append(s.warnings, warnings...)
-
-	shared := journal.Spec{ID: newID(), Operation: journal.Restore, Choice: choice, Snapshot: name, Claims: keysOf(volumes)}
-	members := make([]*member, len(volumes))
-	for i, v := range volumes {
-		if j := s.journals[v.key]; j != nil && !givesWay(j, v, name, opts) {
-			return nil, s.client.busy(j)
-		}
-		members[i] = s.draft(v, shared)
-		if err := v.store.report.Space.Check(DefaultMinFree); err != nil {
-			s.warn("storage %s: %v", v.store, err)
-		}
-	}
-	return members, nil
 }
 
 var errNoClaims = fmt.Errorf("a claim of the Proxmox CSI driver that matches: %w", ErrNotFound)

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,52 @@ type Selection struct {
 	ExcludeNamespaces []string
 	// ExcludeClaims are names, or namespace/name.
 	ExcludeClaims []string
+
+	// Cluster has the snapshots and backups be those that another cluster took of
+	// claims of these names. It is that cluster's ID or the start of it, or [AnyCluster].
+	Cluster string
+}
+
+// AnyCluster is the Selection.Cluster for all clusters' snapshots and backups.
+const AnyCluster = "all"
+
+const shortID = 8
+
+// ShortID returns as much of a cluster's ID as messages show.
+func ShortID(cluster string) string { return cluster[:min(len(cluster), shortID)] }
+
+// Matches reports whether a claim, which need not exist, is chosen. The Workloads
+// do not count, so have [Client.Resolve] turn them into names first.
+func (s Selection) Matches(namespace, claim string, claimLabels map[string]string) bool {
+	if s.named() {
+		return s.allows(namespace, claim) && slices.Contains(s.Claims, claim)
+	}
+	selector, err := labels.Parse(s.Selector)
+	return err == nil && s.allows(namespace, claim) && (s.All || !selector.Empty() && selector.Matches(labels.Set(claimLabels)))
+}
+
+// MatchesCluster reports whether Cluster, if it is set, names the cluster of that ID.
+func (s Selection) MatchesCluster(id string) bool {
+	return s.Cluster == AnyCluster || strings.HasPrefix(id, s.Cluster)
+}
+
+// Resolve returns the selection with the names of its workloads' claims, and with
+// this cluster's ID unless it names a cluster.
+func (c *Client) Resolve(ctx context.Context, selection Selection) (Selection, error) {
+	s, err := c.survey(ctx, selection)
+	if err != nil {
+		return Selection{}, err
+	}
+	if selection.Cluster = cmp.Or(selection.Cluster, s.clusterID); len(selection.Workloads) == 0 {
+		return selection, nil
+	}
+	claims, err := s.match(ctx)
+	selection.Claims, selection.Workloads = nil, nil
+	for _, claim := range claims {
+		_, name := split(claim)
+		selection.Claims = append(selection.Claims, name)
+	}
+	return selection, err
 }
 
 // ErrEmptySelection means that a [Selection] does not say which claims it is for.
@@ -52,7 +99,8 @@ func Claim(namespace, name string) Selection {
 // cannot be worked on is an error; in a sweep it is only passed over.
 func (s Selection) named() bool { return len(s.Claims)+len(s.Workloads) > 0 }
 
-func (s Selection) check() error {
+// Check says what is wrong with the selection, if anything.
+func (s Selection) Check() error {
 	selector, err := labels.Parse(s.Selector)
 	switch {
 	case err != nil:
@@ -63,6 +111,8 @@ func (s Selection) check() error {
 		return errors.New("choose claims in one way: by name, by a label selector, or all")
 	case !s.named() && !s.All && selector.Empty():
 		return fmt.Errorf("%w: give names, a label selector, or all", ErrEmptySelection)
+	case s.Cluster != "" && s.Cluster != AnyCluster && len(s.Cluster) < shortID:
+		return fmt.Errorf("a cluster is named by the first 8 characters of its ID, or by %q; got %q", AnyCluster, s.Cluster)
 	case s.AllNamespaces && len(s.Namespaces) > 0:
 		return errors.New("give either some namespaces or all")
 	case !s.AllNamespaces && len(s.Namespaces) == 0:
@@ -144,6 +194,12 @@ func (s *survey) match(ctx context.Context) ([]string, error) {
 		}
 	}
 	namespace := s.selection.scope()
+	for _, b := range s.backups {
+		// A StatefulSet's claims may all have been deleted.
+		if b.Namespace == namespace {
+			existing = append(existing, b.Claim)
+		}
+	}
 	for _, name := range s.selection.Claims {
 		keys = append(keys, key(namespace, name))
 	}

@@ -28,6 +28,13 @@ const (
 	// StepCopy and StepBind make a new claim from a snapshot.
 	StepCopy progress.Step = "copy"
 	StepBind progress.Step = "bind"
-	// StepExport reads a snapshot. Its events count bytes.
+
+	// The events of these count bytes.
+	//
+	// StepExport reads a snapshot.
 	StepExport progress.Step = "export"
+	// StepUpload copies a snapshot into an archive.
+	StepUpload progress.Step = "upload"
+	// StepDownload writes a backup, or a snapshot from elsewhere, to a host.
+	StepDownload progress.Step = "download"
 )

@@ -31,6 +31,8 @@ type Pool struct {
 	GroupMetadataFree int64 `json:"groupMetadataFree,omitempty"`
 }
 
+var errOffline = errors.New("the host is offline")
+
 type storeKey struct{ zone, storage, host string }
 
 // store is one storage as one host sees it.
@@ -78,7 +80,7 @@ func (s *survey) store(zone, name, sharedHost string) (*store, error) {
 	}
 	p := &store{storeKey: k, ops: ops, sharedBy: config.Hosts, krbd: config.KRBD}
 	if !s.hosts[i].Online {
-		p.inspected, p.err = true, fmt.Errorf("storage %s: the host is offline", p)
+		p.inspected, p.err = true, fmt.Errorf("storage %s: %w", p, errOffline)
 	}
 	s.stores[k] = p
 	return p, nil

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubepve/kubepve/csi"
@@ -34,6 +35,20 @@ type survey struct {
 	storages    []proxmox.Storage
 	hosts       []proxmox.Host
 
+	// These are read only where they are needed.
+	backups []located
+	classes *storagev1.StorageClassList
+	nodes   *corev1.NodeList
+	owner   int
+	// unreadBackups says why some backups are missing, and considered is all that
+	// a restore could have come from.
+	unreadBackups error
+	considered    []located
+	// newHosts has, by namespace and host, the host that takes a lost one's place.
+	newHosts map[string]string
+	// otherClusters are the IDs of other clusters that have snapshots of the chosen names.
+	otherClusters []string
+
 	stores   map[storeKey]*store
 	warnings []string
 }
@@ -52,7 +67,7 @@ type volume struct {
 var errOtherRegion = errors.New("another region")
 
 func (c *Client) survey(ctx context.Context, selection Selection) (*survey, error) {
-	if err := selection.check(); err != nil {
+	if err := selection.Check(); err != nil {
 		return nil, err
 	}
 	s := &survey{
@@ -61,6 +76,7 @@ func (c *Client) survey(ctx context.Context, selection Selection) (*survey, erro
 		volumes:  map[string]*corev1.PersistentVolume{},
 		journals: map[string]*journal.Journal{},
 		stores:   map[storeKey]*store{},
+		newHosts: map[string]string{},
 	}
 	var reads errgroup.Group
 	reads.Go(func() (err error) { s.clusterID, err = c.clusterID(ctx); return err })

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -14,6 +15,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/snapshot/internal/kubewatch"
@@ -119,6 +121,23 @@ func (r *Run) awaitDetached(ctx context.Context, members []*Member, held holders
 		}
 		return held.set(found), nil
 	})
+}
+
+// VMHolders says, for those of the disks that a VM has or may have, which.
+func (e *Engine) VMHolders(ctx context.Context, disks []csi.Handle) (map[csi.Handle]string, error) {
+	if len(disks) == 0 {
+		return nil, nil
+	}
+	members := make([]*Member, len(disks))
+	for i, disk := range disks {
+		members[i] = &Member{Handle: disk}
+	}
+	found, err := e.vmHolders(ctx, members)
+	first := map[csi.Handle]string{}
+	for m, reasons := range found {
+		first[m.Handle] = slices.Min(reasons)
+	}
+	return first, err
 }
 
 // vmHolders reads the config of every VM that could have one of the disks. A

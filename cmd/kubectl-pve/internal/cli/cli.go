@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/auditcmd"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/clustercmd"
+	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/connect"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/filecmd"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/placecmd"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/snapshotcmd"
@@ -45,7 +46,7 @@ func explain(cmd *cobra.Command) {
 	}
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			err := run(cmd, args)
+			err := connect.ExplainRepository(run(cmd, args))
 			if errors.Is(err, topology.ErrNoRegion) {
 				return fmt.Errorf("%w, with --region", err)
 			}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kubepve/kubepve/cmdline"
+	"github.com/kubepve/kubepve/snapshot/backup/location"
 )
 
 const connectionFlag = "kubepve.dev/connection"
@@ -112,7 +113,7 @@ func arguments(flags *pflag.FlagSet, flag *pflag.Flag) (args []string) {
 		}
 	}
 	for _, value := range values {
-		if isFile(flag) && value != "-" {
+		if where, err := location.Parse(value); isFile(flag) && value != "-" || flag.Name == "repository" && err == nil && where.Kind == location.Directory {
 			value = absolute(value)
 		}
 		switch {
@@ -132,9 +133,9 @@ func isFile(flag *pflag.Flag) bool {
 	return kind == "FILE" || slices.Contains([]string{clientcmd.FlagCAFile, clientcmd.FlagCertFile, clientcmd.FlagKeyFile}, flag.Name)
 }
 
-// withoutLogin drops the user and the password from what may be a URL.
+// withoutLogin drops the user and the password from what may be a URL. SFTP needs its user, and takes no password.
 func withoutLogin(text string) string {
-	if u, err := url.Parse(text); err == nil && u.User != nil {
+	if u, err := url.Parse(text); err == nil && u.User != nil && u.Scheme != "sftp" {
 		u.User = nil
 		return u.String()
 	}

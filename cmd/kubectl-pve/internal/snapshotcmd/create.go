@@ -45,15 +45,22 @@ With any --keep flag, the same claims are pruned afterwards.`,
   kubectl pve snapshot create statefulset/db --quiesce
   kubectl pve snapshot create -A --exclude-namespace ci --keep-daily 7 --yes`,
 	}
-	c := &create{minFree: snapshot.DefaultMinFree}
+	c := &create{}
+	c.addFlags(sh, cmd, ofSnapshots, c.run)
+	return cmd
+}
+
+// addFlags gives a command all that snapshots and backups have in common.
+func (c *create) addFlags(sh *shell.Shell, cmd *cobra.Command, of noun, run func(context.Context, *metrics.Run) error) {
+	c.minFree = snapshot.DefaultMinFree
 	flags := cmd.Flags()
-	flags.StringVar(&c.opts.Name, "name", "", "the snapshots' `NAME`, which keeps prune from them (default: the time in UTC)")
+	flags.StringVar(&c.opts.Name, "name", "", "the "+string(of)+"s' `NAME`, which keeps prune from them (default: the time in UTC)")
 	flags.BoolVar(&c.opts.Quiesce, "quiesce", false, "stop the pods for the moment of the snapshot")
 	flags.Var(&c.minFree, "min-free", "refuse a pool with less of its data or metadata free")
 	flags.Var(duration.Flag(&c.opts.MaxPause, storage.DefaultMaxPause), "max-pause", "give up on a pod's volumes if its VM has been paused for this long")
 	addStopFlags(cmd, &c.opts.StopOptions)
-	addKeepFlags(cmd, &c.keep)
-	report := addMetricsFlags(sh, cmd, &c.keep)
+	addKeepFlags(cmd, of, &c.keep)
+	report := addMetricsFlags(sh, cmd, of, &c.keep)
 	addPlanFlags(cmd, &c.dryRun, &c.yes)
 	c.output = shell.AddOutputFlag(cmd, "wide")
 	c.target = addTarget(sh, cmd)
@@ -64,12 +71,16 @@ With any --keep flag, the same claims are pruned afterwards.`,
 		if err := shell.Unused(cmd, "with --quiesce, which pauses no VM", "max-pause"); err != nil && c.opts.Quiesce {
 			return err
 		}
-		return report.around(cmd.Context(), c.dryRun, func(run *metrics.Run) error { return withHints(c.run(cmd.Context(), args, run)) })
+		return report.around(cmd.Context(), c.dryRun, func(done *metrics.Run) error {
+			if err := c.complete(args); err != nil {
+				return err
+			}
+			return withHints(run(cmd.Context(), done))
+		})
 	}
-	return cmd
 }
 
-func (c *create) run(ctx context.Context, args []string, run *metrics.Run) (err error) {
+func (c *create) complete(args []string) (err error) {
 	if c.opts.Selection, err = c.explicitSelection(args); err != nil {
 		return err
 	}
@@ -80,6 +91,10 @@ func (c *create) run(ctx context.Context, args []string, run *metrics.Run) (err 
 	if c.opts.MinFree = float64(c.minFree); c.minFree == 0 {
 		c.opts.MinFree = -1
 	}
+	return nil
+}
+
+func (c *create) run(ctx context.Context, run *metrics.Run) error {
 	s, err := c.connect(ctx)
 	if err != nil {
 		return err
@@ -91,10 +106,10 @@ func (c *create) run(ctx context.Context, args []string, run *metrics.Run) (err 
 	}
 	if c.dryRun {
 		warn(c.sh, plan.Warnings)
-		return s.printPlan(c.output, plan, func(w io.Writer) error { printCreatePlan(w, plan); return nil })
+		return s.printPlan(c.output, plan, func(w io.Writer) error { printCreatePlan(w, plan, ofSnapshots, plan.Name); return nil })
 	}
 	fmt.Fprintln(c.sh.Err, s.cluster.Target)
-	if err := c.confirm(ctx, plan); err != nil {
+	if err := c.confirm(ctx, plan, ofSnapshots, plan.Name); err != nil {
 		return err
 	}
 
@@ -113,12 +128,12 @@ func (c *create) run(ctx context.Context, args []string, run *metrics.Run) (err 
 }
 
 // confirm asks only if a pod is stopped or the cluster gains the fence.
-func (c *create) confirm(ctx context.Context, plan *snapshot.CreatePlan) error {
+func (c *create) confirm(ctx context.Context, plan *snapshot.CreatePlan, of noun, name string) error {
 	if plan.Stop == nil || len(plan.Stop.Pods)+len(plan.Stop.Install) == 0 {
 		warn(c.sh, plan.Warnings)
 		return nil
 	}
-	printCreatePlan(c.sh.Err, plan)
+	printCreatePlan(c.sh.Err, plan, of, name)
 	warn(c.sh, plan.Warnings)
 	return c.sh.Confirm(ctx, c.yes, "Go ahead?")
 }
@@ -138,18 +153,22 @@ func (c *create) print(w io.Writer, result created) error {
 		}
 		fmt.Fprintf(w, "\nSnapshot %s of %s is %s.\n", result.Name, words.Count(n, "claim"), explain(result.Consistency, n))
 	}
-	for _, pause := range result.Pauses {
-		fmt.Fprintf(w, "%s was paused for %.1fs.\n", pause, pause.Seconds)
-	}
+	printPauses(w, result.Pauses)
 	if len(result.Pruned) > 0 {
 		fmt.Fprintf(w, "Pruned %s.\n", words.Count(len(result.Pruned), "snapshot"))
 	}
 	return nil
 }
 
-func printCreatePlan(w io.Writer, plan *snapshot.CreatePlan) {
+func printPauses(w io.Writer, pauses []snapshot.Pause) {
+	for _, pause := range pauses {
+		fmt.Fprintf(w, "%s was paused for %.1fs.\n", pause, pause.Seconds)
+	}
+}
+
+func printCreatePlan(w io.Writer, plan *snapshot.CreatePlan, of noun, name string) {
 	printUnfinished(w, plan.Unfinished)
-	fmt.Fprintf(w, "Take the %s snapshot %s of %s:\n", plan.Consistency, plan.Name, words.Count(len(plan.Claims), "claim"))
+	fmt.Fprintf(w, "Take the %s %s %s of %s:\n", plan.Consistency, of, name, words.Count(len(plan.Claims), "claim"))
 	for _, claim := range plan.Claims {
 		fmt.Fprintln(w, "  "+claim)
 	}

@@ -16,9 +16,9 @@ var hints = []struct {
 	{snapshot.ErrUnmanagedPods, "To delete such pods, add --delete-unmanaged."},
 	{storage.ErrNeedsQuiesce, "To stop the pods for the moment of the snapshot, add --quiesce."},
 	{snapshot.ErrCannotStop, "A snapshot without --quiesce, and a restore with --to, stop no pod."},
-	{snapshot.ErrNoSnapshot, "--to restores to a new claim, and --exclude-claim leaves a claim out."},
+	{snapshot.ErrSeveralClusters, "Give its ID with --from-cluster."},
 	{snapshot.ErrNoFence, "To scale the workloads down instead, add --scale."},
-	{snapshot.ErrNoChoice, "Give one of --snapshot, --latest, --before and --undo."},
+	{snapshot.ErrNoChoice, "Give one of --snapshot, --backup, --latest, --before and --undo."},
 	{snapshot.ErrNotInstalled, "To install it, leave out --install-fence=false."},
 }
 

@@ -49,13 +49,31 @@ func AddHostFlags(cmd *cobra.Command) *HostFlags {
 	h := &HostFlags{}
 	flags := pflag.NewFlagSet("hosts", pflag.ContinueOnError)
 	h.define(flags)
-	flags.StringVar(&h.config, "ssh-config", "", "the SSH config `FILE` (default $"+envSSHConfig+", then your own)")
-	flags.StringVar(&h.key, "ssh-key", "", "a private key `FILE` to offer first")
-	flags.StringVar(&h.knownHosts, "ssh-known-hosts", "", "the `FILE` of host keys to trust, in place of your own")
+	h.defineFiles(flags)
 	flags.StringVar(&h.local, "local", "", "this machine is the Proxmox host of that `NAME`, so it needs no SSH")
 	flags.Lookup("local").NoOptDefVal = thisMachine
 	h.Names = connect.Add(cmd, flags)
 	return h
+}
+
+// AddSSHFlags adds only the flags that an SFTP repository needs.
+func AddSSHFlags(cmd *cobra.Command) *HostFlags {
+	h := &HostFlags{}
+	flags := pflag.NewFlagSet("ssh", pflag.ContinueOnError)
+	h.defineFiles(flags)
+	h.Names = connect.Add(cmd, flags)
+	return h
+}
+
+func (h *HostFlags) defineFiles(flags *pflag.FlagSet) {
+	flags.StringVar(&h.config, "ssh-config", "", "the SSH config `FILE` (default $"+envSSHConfig+", then your own)")
+	flags.StringVar(&h.key, "ssh-key", "", "a private key `FILE` to offer first")
+	flags.StringVar(&h.knownHosts, "ssh-known-hosts", "", "the `FILE` of host keys to trust, in place of your own")
+}
+
+// SSH returns the options that hold for an SFTP repository too.
+func (h *HostFlags) SSH(sh *shell.Shell) []host.Option {
+	return []host.Option{host.WithSSHConfig(cmp.Or(h.config, sh.Getenv(envSSHConfig))), host.WithIdentityFile(h.key), host.WithKnownHosts(h.knownHosts)}
 }
 
 // Hosts returns the hosts, which the caller closes. Nothing is dialled yet.
@@ -67,10 +85,7 @@ func (h *HostFlags) Hosts(sh *shell.Shell) (*host.Connections, error) {
 			return nil, fmt.Errorf("%w; give the host's name with --local=NAME", err)
 		}
 	}
-	opts := []host.Option{
-		host.WithSSHConfig(cmp.Or(h.config, sh.Getenv(envSSHConfig))),
-		host.WithIdentityFile(h.key), host.WithKnownHosts(h.knownHosts), host.WithUser(h.user), host.WithLocal(local),
-	}
+	opts := append(h.SSH(sh), host.WithUser(h.user), host.WithLocal(local))
 	for name, address := range h.addresses {
 		opts = append(opts, host.WithAddress(name, address))
 	}

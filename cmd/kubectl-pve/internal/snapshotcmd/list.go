@@ -20,12 +20,13 @@ func listCommand(sh *shell.Shell) *cobra.Command {
 		Long: `List the snapshots and undo copies of claims, oldest first.
 
 One marked "orphaned" belongs to a claim that has been deleted, or that has
-another volume by now. "restore --to" brings it back.`,
+another volume by now. "restore" and "recover" bring it back.`,
 		Example: `  kubectl pve snapshot list data-db-1
   kubectl pve snapshot list -A -o wide`,
 	}
 	output := shell.AddOutputFlag(cmd, "wide")
 	t := addTarget(sh, cmd)
+	t.addClusterFlag(cmd, "list the snapshots that the cluster of this `ID` took, or with \"all\" those of every cluster")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		snapshots, err := t.list(cmd.Context(), args)
 		if err != nil && len(snapshots) == 0 {
@@ -56,5 +57,5 @@ func (t *target) list(ctx context.Context, args []string) ([]snapshot.Snapshot, 
 }
 
 func (t *target) table(output *shell.Output) table {
-	return table{namespace: t.allNamespaces || len(t.include) > 0, wide: output.Is("wide")}
+	return table{namespace: t.allNamespaces || len(t.include) > 0, cluster: t.cluster != "", wide: output.Is("wide")}
 }

@@ -15,19 +15,23 @@ import (
 )
 
 // table says which columns a table of snapshots has beyond the usual.
-type table struct{ namespace, wide bool }
+type table struct{ namespace, cluster, wide bool }
+
+func (t table) pick(cluster, namespace string, usual, wide []string) []string {
+	if t.namespace {
+		usual = slices.Insert(usual, 0, namespace)
+	}
+	if t.cluster {
+		usual = slices.Insert(usual, 0, cluster)
+	}
+	if t.wide {
+		usual = append(usual, wide...)
+	}
+	return usual
+}
 
 func (t table) print(w io.Writer, snapshots []snapshot.Snapshot) error {
-	pick := func(namespace string, usual, wide []string) []string {
-		if t.namespace {
-			usual = slices.Insert(usual, 0, namespace)
-		}
-		if t.wide {
-			usual = append(usual, wide...)
-		}
-		return usual
-	}
-	rows := shell.Table(w, pick("NAMESPACE", []string{"CLAIM", "NAME", "AGE", "SIZE", "STORAGE", "TYPE"}, []string{"HOST", "CREATED", "HANDLE"})...)
+	rows := shell.Table(w, t.pick("CLUSTER", "NAMESPACE", []string{"CLAIM", "NAME", "AGE", "SIZE", "STORAGE", "TYPE"}, []string{"HOST", "CREATED", "HANDLE"})...)
 	for _, s := range snapshots {
 		kind := string(s.Kind)
 		if s.Kind == storage.Regular {
@@ -45,7 +49,7 @@ func (t table) print(w io.Writer, snapshots []snapshot.Snapshot) error {
 		if s.Orphaned {
 			kind += ",orphaned"
 		}
-		rows.Row(pick(s.Namespace,
+		rows.Row(t.pick(snapshot.ShortID(s.Cluster), s.Namespace,
 			[]string{s.Claim, s.Name, shell.Age(s.Created), words.Size(s.Size), s.Storage, kind},
 			[]string{s.Host, s.Created.Format(time.RFC3339), s.Handle})...)
 	}
@@ -83,6 +87,7 @@ func printStop(w io.Writer, stop *snapshot.Stop) {
 
 func printRestorePlan(w io.Writer, plan *snapshot.RestorePlan) {
 	printUnfinished(w, plan.Unfinished)
+	printNamespaces(w, plan)
 	for _, v := range plan.Volumes {
 		claim, from := v.Namespace+"/"+v.Claim, v.From
 		switch {
@@ -99,24 +104,54 @@ func printRestorePlan(w io.Writer, plan *snapshot.RestorePlan) {
 			fmt.Fprintf(w, "Roll %s back to how it was before the restore.\n  if it was swapped, what it holds now is kept as an undo copy\n", claim)
 			continue
 		case v.Swapped:
-			fmt.Fprintf(w, "Finish restoring %s to snapshot %s\n  it has been swapped already, and is not restored a second time\n", claim, from.Name)
+			fmt.Fprintf(w, "Finish restoring %s to %s\n  it has been swapped already, and is not restored a second time\n", claim, source(from))
 			continue
 		}
 		var facts []string
 		if !from.Created.IsZero() {
 			facts = []string{"taken " + from.Created.Local().Format("2006-01-02 15:04:05 MST"), shell.Age(from.Created) + " ago", words.Size(from.Size)}
 		}
-		facts = slices.DeleteFunc(append(facts, string(from.Consistency), "on "+strings.Trim(from.Host+"/"+from.Storage, "/")), func(fact string) bool { return fact == "" })
+		where := "on " + place(from.Host, from.Storage)
+		if from.Kind == snapshot.FromBackup {
+			where = "of a volume " + where
+		}
+		facts = slices.DeleteFunc(append(facts, string(from.Consistency), where), func(fact string) bool { return fact == "" })
 		if v.UndoCopy == "" {
-			fmt.Fprintf(w, "Create claim %s from snapshot %s of %s\n  %s\n", claim, from.Name, from.Claim, strings.Join(facts, ", "))
+			fmt.Fprintf(w, "Create claim %s from %s of %s\n  %s\n  its volume is made on %s\n",
+				claim, source(from), strings.TrimPrefix(from.Namespace+"/", v.Namespace+"/")+from.Claim, strings.Join(facts, ", "), place(v.Host, v.Storage))
 			continue
 		}
-		fmt.Fprintf(w, "Restore %s to snapshot %s\n  %s\n  what it holds now is kept as %s\n", claim, from.Name, strings.Join(facts, ", "), v.UndoCopy)
+		fmt.Fprintf(w, "Restore %s to %s\n  %s\n", claim, source(from), strings.Join(facts, ", "))
+		if v.Copied && from.Kind == snapshot.FromBackup {
+			fmt.Fprintln(w, "  it is downloaded and checked first, while the pods run")
+		} else if v.Copied {
+			fmt.Fprintln(w, "  it is of an earlier volume of the claim, and is copied first, while the pods run")
+		}
+		fmt.Fprintf(w, "  what it holds now is kept as %s\n", v.UndoCopy)
 		if v.GrowsFrom > 0 {
 			fmt.Fprintf(w, "  its filesystem grows from %s to %s when a pod mounts it\n", words.Size(v.GrowsFrom), words.Size(v.Size))
 		}
 	}
 	printStop(w, plan.Stop)
+}
+
+func printNamespaces(w io.Writer, plan *snapshot.RestorePlan) {
+	for _, name := range plan.Namespaces {
+		fmt.Fprintln(w, "Create namespace", name)
+	}
+}
+
+func place(host, storage string) string { return strings.TrimPrefix(host+"/"+storage, "/") }
+
+// source names what a volume is restored from.
+func source(from snapshot.Snapshot) string {
+	switch from.Kind {
+	case snapshot.FromDisk:
+		return "its disk"
+	case snapshot.FromBackup:
+		return "backup " + from.Name
+	}
+	return "snapshot " + from.Name
 }
 
 func explain(consistency snapshot.Consistency, volumes int) string {

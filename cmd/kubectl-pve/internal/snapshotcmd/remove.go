@@ -15,6 +15,8 @@ import (
 	"github.com/kubepve/kubepve/snapshot"
 )
 
+var errNoRule = errors.New("say what to keep, with --keep-last, --keep-within, --keep-daily or another --keep rule")
+
 // removal is what delete and prune share.
 type removal struct {
 	*target
@@ -40,6 +42,7 @@ func deleteCommand(sh *shell.Shell) *cobra.Command {
 	name := cmd.Flags().String("name", "", "the snapshots' `NAME`")
 	r := addRemoval(sh, cmd)
 	r.completeSnapshots(cmd, "name")
+	r.addClusterFlag(cmd, "delete the snapshots that the cluster of this `ID` took")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *name == "" {
 			return errors.New("say which snapshot to delete with --name")
@@ -80,8 +83,8 @@ restore needs.`,
   kubectl pve snapshot prune -A --keep-daily 7 --keep-weekly 4 --keep-undo-within 14d --dry-run`,
 	}
 	var keep snapshot.Retention
-	addKeepFlags(cmd, &keep)
-	report := addMetricsFlags(sh, cmd, &keep)
+	addKeepFlags(cmd, ofSnapshots, &keep)
+	report := addMetricsFlags(sh, cmd, ofSnapshots, &keep)
 	r := addRemoval(sh, cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
@@ -91,7 +94,7 @@ restore needs.`,
 				return err
 			}
 			if keep.IsZero() {
-				return errors.New("say what to keep, with --keep-last, --keep-within, --keep-daily or another --keep rule")
+				return errNoRule
 			}
 			s, err := r.connect(ctx)
 			if err != nil {
@@ -118,11 +121,11 @@ func (r *removal) carryOut(ctx context.Context, s *session, plan *snapshot.Remov
 	if r.dryRun {
 		warn(r.sh, plan.Warnings)
 		return 0, s.printPlan(r.output, plan, func(w io.Writer) error {
-			return errors.Join(printKept(w, plan, r.table(r.output)), printRemovePlan(w, plan, r.table(r.output)))
+			return errors.Join(printKept(w, plan.Keep, r.table(r.output)), printRemovePlan(w, plan, r.table(r.output)))
 		})
 	}
 	fmt.Fprintln(r.sh.Err, s.cluster.Target)
-	if err := printKept(r.sh.Err, plan, r.table(r.output)); err != nil {
+	if err := printKept(r.sh.Err, plan.Keep, r.table(r.output)); err != nil {
 		return 0, err
 	}
 	removed, err := s.confirmAndRemove(ctx, plan, r.table(r.output), r.yes)
@@ -153,13 +156,13 @@ func (s *session) confirmAndRemove(ctx context.Context, plan *snapshot.RemovePla
 }
 
 // printKept comes before what is deleted, so that the question is beside that.
-func printKept(w io.Writer, plan *snapshot.RemovePlan, columns table) error {
-	if len(plan.Keep) == 0 {
+func printKept(w io.Writer, keep []snapshot.Kept, columns table) error {
+	if len(keep) == 0 {
 		return nil
 	}
 	defer fmt.Fprintln(w)
 	rows := shell.Table(w, "CLAIM", "NAME", "AGE", "WHY IT STAYS")
-	for _, kept := range plan.Keep {
+	for _, kept := range keep {
 		claim := kept.Claim
 		if columns.namespace {
 			claim = kept.Namespace + "/" + claim
@@ -170,10 +173,16 @@ func printKept(w io.Writer, plan *snapshot.RemovePlan, columns table) error {
 }
 
 func printRemovePlan(w io.Writer, plan *snapshot.RemovePlan, columns table) error {
-	if len(plan.Remove) == 0 {
-		_, err := fmt.Fprintf(w, "Nothing to delete: %s to keep.\n", words.Count(plan.Kept, "snapshot"))
-		return err
+	if printRemoval(w, len(plan.Remove), plan.Kept, ofSnapshots); len(plan.Remove) == 0 {
+		return nil
 	}
-	fmt.Fprintf(w, "Delete %s, and keep %d:\n", words.Count(len(plan.Remove), "snapshot"), plan.Kept)
 	return columns.print(w, plan.Remove)
+}
+
+func printRemoval(w io.Writer, remove, keep int, of noun) {
+	if remove == 0 {
+		fmt.Fprintf(w, "Nothing to delete: %s to keep.\n", words.Count(keep, string(of)))
+	} else {
+		fmt.Fprintf(w, "Delete %s, and keep %d:\n", words.Count(remove, string(of)), keep)
+	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/connect"
 	"github.com/kubepve/kubepve/internal/shell"
 	"github.com/kubepve/kubepve/snapshot"
 )
@@ -16,43 +17,61 @@ import (
 type restore struct {
 	*target
 	opts               snapshot.RestoreOptions
+	backup             string
 	abort, dryRun, yes bool
 	output             *shell.Output
 }
 
 func restoreCommand(sh *shell.Shell) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "restore (CLAIM | KIND/NAME)... (--snapshot NAME | --latest | --before TIME | --undo | --abort)",
+		Use:     "restore (CLAIM | KIND/NAME)... (--snapshot NAME | --backup NAME | --latest | --before TIME | --undo | --abort)",
 		GroupID: shell.GroupVolumes,
-		Short:   "Bring volumes back to a snapshot",
-		Long: `Bring a claim, a workload or a set of claims back to a snapshot.
+		Short:   "Bring volumes back to a snapshot or a backup",
+		Long: `Bring a claim, a workload or a set of claims back to a snapshot or a backup.
 
 The claim's pods are stopped and kept away, the volume is swapped once nothing
 holds it, and the command ends when the pods are Ready again. The claim and
 every snapshot stay, and so does what the volume held: --undo brings that back.
+A backup is downloaded and checked first, while the pods run.
+
+--to makes new claims instead, and stops nothing. It takes a new name for a claim
+or a workload, another namespace, or both.
 
 If a restore is cut short, run the same command again, from any machine, or roll
 it back with --abort.`,
 		Example: `  kubectl pve restore data-db-1 --snapshot before-upgrade
   kubectl pve restore data-db-1 --undo
   kubectl pve restore statefulset/db --before "2026-01-31 14:30" --dry-run
-  kubectl pve restore data-db-1 --latest --to data-db-copy`,
+  kubectl pve restore data-db-1 --latest --to data-db-copy
+  kubectl pve restore data-db-1 --backup latest
+  kubectl pve restore statefulset/db --backup 20260131-030000 --to staging/ --to-host pve2`,
 	}
 	r := &restore{}
 	flags := cmd.Flags()
 	flags.StringVar(&r.opts.Snapshot, "snapshot", "", "restore the snapshot of this `NAME`")
+	flags.StringVar(&r.backup, "backup", "", "restore the backup of this `NAME`, or with \"latest\" the newest")
 	flags.BoolVar(&r.opts.Latest, "latest", false, "restore the newest snapshot")
 	flags.Var((*timeValue)(&r.opts.Before), "before", "restore the newest snapshot from before this time, which is local unless it has a zone")
 	flags.BoolVar(&r.opts.Undo, "undo", false, "bring back what the volume held before its last restore")
 	flags.BoolVar(&r.abort, "abort", false, "roll back a restore or a quiesced snapshot that is unfinished")
-	flags.StringVar(&r.opts.To, "to", "", "restore to a new claim of this `NAME`, and leave the original running")
+	flags.StringVar(&r.opts.To, "to", "", "restore to new claims, as `[NAMESPACE/]NEW` or NAMESPACE/, and leave the originals running")
+	addPlaceFlags(cmd, &r.opts.Place)
 	addStopFlags(cmd, &r.opts.StopOptions)
 	addPlanFlags(cmd, &r.dryRun, &r.yes)
 	r.output = shell.AddOutputFlag(cmd)
 	r.target = addTarget(sh, cmd)
 	r.completeSnapshots(cmd, "snapshot")
+	r.addClusterFlag(cmd, "restore what the cluster of this `ID` took")
+	r.repository = connect.AddRepositoryFlags(cmd)
+	r.repository.AddLimitFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := shell.Unused(cmd, "with --to, which stops no pod", "delete-unmanaged", "scale", "install-fence"); err != nil && r.opts.To != "" {
+			return err
+		}
+		if err := shell.Unused(cmd, "without --to", "to-class", "to-host", "to-storage"); err != nil && r.opts.To == "" {
+			return err
+		}
+		if err := shell.Unused(cmd, "without --backup", "limit-rate"); err != nil && r.backup == "" {
 			return err
 		}
 		return withHints(r.run(cmd.Context(), args))
@@ -66,6 +85,21 @@ func (r *restore) run(ctx context.Context, args []string) (err error) {
 	}
 	if r.opts.Selection, err = r.explicitSelection(args); err != nil {
 		return err
+	}
+	if r.backup != "" && !r.abort {
+		if r.opts.Snapshot != "" || r.opts.Latest || r.opts.Undo || !r.opts.Before.IsZero() && r.backup != snapshot.LatestBackup {
+			return snapshot.ErrNoChoice
+		}
+		if r.backup != snapshot.LatestBackup {
+			r.opts.Snapshot = r.backup
+		}
+		r.opts.Latest = r.opts.Snapshot == "" && r.opts.Before.IsZero()
+		repository, err := r.openRepository(ctx, false)
+		if err != nil {
+			return err
+		}
+		defer repository.Close()
+		r.opts.From = repository
 	}
 	s, err := r.connect(ctx)
 	if err != nil {
@@ -114,9 +148,9 @@ func (r *restore) print(w io.Writer, plan *snapshot.RestorePlan, result snapshot
 		case r.abort:
 			fmt.Fprintf(w, "%s/%s is as it was before.\n", v.Namespace, v.Claim)
 		case v.Swapped:
-			fmt.Fprintf(w, "%s/%s got snapshot %s in an earlier run, and keeps what was written since.\n", v.Namespace, v.Claim, v.From.Name)
+			fmt.Fprintf(w, "%s/%s got %s in an earlier run, and keeps what was written since.\n", v.Namespace, v.Claim, source(v.From))
 		default:
-			fmt.Fprintf(w, "%s/%s holds snapshot %s.\n", v.Namespace, v.Claim, v.From.Name)
+			fmt.Fprintf(w, "%s/%s holds %s.\n", v.Namespace, v.Claim, source(v.From))
 		}
 	}
 	if result.Downtime > 0 {

@@ -13,6 +13,7 @@ import (
 	"github.com/kubepve/kubepve/internal/shell"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/snapshot/backup"
 	"github.com/kubepve/kubepve/snapshot/host"
 )
 
@@ -27,6 +28,12 @@ type target struct {
 	sweep
 	all, allNamespaces bool
 	excludeClaims      []string
+	cluster            string
+
+	// repository is nil for a command that has nothing to do with backups.
+	repository *connect.Repository
+	// onEvent is nil unless progress is being shown.
+	onEvent progress.Func
 }
 
 // sweep is the part of the flags that a schedule passes on to its runs.
@@ -54,6 +61,10 @@ func addTarget(sh *shell.Shell, cmd *cobra.Command) *target {
 	return t
 }
 
+func (t *target) addClusterFlag(cmd *cobra.Command, usage string) {
+	cmd.Flags().StringVar(&t.cluster, "from-cluster", "", usage)
+}
+
 func (t *target) addConnectionFlags(cmd *cobra.Command) {
 	t.kube, t.proxmox, t.hosts = connect.AddKubeFlags(cmd), connect.AddProxmoxFlags(cmd), AddHostFlags(cmd)
 	t.proxmox.AddRegionFlag(cmd)
@@ -65,7 +76,7 @@ func (t *target) addConnectionFlags(cmd *cobra.Command) {
 // selection reads the arguments, which are claims or workloads. Without any it
 // is every claim of the namespace.
 func (t *target) selection(args []string) (snapshot.Selection, error) {
-	selection := snapshot.Selection{Namespaces: t.include, ExcludeNamespaces: t.exclude, Selector: t.selector, ExcludeClaims: t.excludeClaims}
+	selection := snapshot.Selection{Namespaces: t.include, ExcludeNamespaces: t.exclude, Selector: t.selector, ExcludeClaims: t.excludeClaims, Cluster: t.cluster}
 	for _, arg := range args {
 		switch kind, name, hasKind := strings.Cut(arg, "/"); {
 		case !hasKind:
@@ -106,7 +117,7 @@ type session struct {
 	sh      *shell.Shell
 	cluster *connect.Cluster
 	hosts   *host.Connections
-	onEvent progress.Func
+	target  *target
 }
 
 func (t *target) connect(ctx context.Context) (*session, error) {
@@ -118,14 +129,14 @@ func (t *target) connect(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{sh: t.sh, cluster: cluster}
+	s := &session{sh: t.sh, cluster: cluster, target: t}
 	if s.hosts, err = t.hosts.Hosts(t.sh); err != nil {
 		return nil, err
 	}
 	machine, _ := hostname()
 	holder := strings.Trim(cmp.Or(t.sh.Getenv("USER"), t.sh.Getenv("USERNAME"))+"@"+machine, "@")
 	s.Client, err = snapshot.New(cluster.Config, pve, s.hosts, snapshot.WithCommands(cluster.Commands),
-		snapshot.WithRegion(region), snapshot.WithHolder(holder), snapshot.WithOnEvent(s.report))
+		snapshot.WithRegion(region), snapshot.WithHolder(holder), snapshot.WithOnEvent(t.report))
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -139,17 +150,30 @@ func (s *session) printPlan(output *shell.Output, plan any, human func(io.Writer
 
 func (s *session) Close() error { return s.hosts.Close() }
 
-func (s *session) report(event progress.Event) {
-	if s.onEvent != nil {
-		s.onEvent(event)
+func (t *target) report(event progress.Event) {
+	if t.onEvent != nil {
+		t.onEvent(event)
 	} else if event.State == progress.Warning {
-		s.sh.Warn("%s", event.Message)
+		t.sh.Warn("%s", event.Message)
 	}
 }
 
 // showProgress draws events until stop is called.
-func (s *session) showProgress() (stop func()) {
-	onEvent, end := s.sh.Progress()
-	s.onEvent = onEvent
-	return func() { end(); s.onEvent = nil }
+func (t *target) showProgress() (stop func()) {
+	onEvent, end := t.sh.Progress()
+	// They come from the client and from the repository.
+	t.onEvent = onEvent.Serialized()
+	return func() { end(); t.onEvent = nil }
+}
+
+func (s *session) showProgress() (stop func()) { return s.target.showProgress() }
+
+// openRepository opens the one that the flags name. The caller closes it.
+func (t *target) openRepository(ctx context.Context, full bool) (*backup.Repository, error) {
+	opts, err := t.repository.Options(t.sh, t.hosts.SSH(t.sh))
+	if err != nil {
+		return nil, err
+	}
+	opts.OnEvent, opts.Full = t.report, full
+	return backup.Open(ctx, opts)
 }

@@ -1,4 +1,4 @@
-// Package metrics reports a run of a snapshot schedule to Prometheus.
+// Package metrics reports a run of a schedule to Prometheus.
 //
 // Use it where a run is too short to be scraped: it pushes to a Pushgateway, or
 // writes a file for node_exporter's textfile collector.
@@ -19,6 +19,8 @@ import (
 
 // Run is what one run has done.
 type Run struct {
+	// Backups says that it is about those, and not snapshots.
+	Backups  bool
 	Finished time.Time
 	Duration time.Duration
 	// Success is false if anything failed.
@@ -26,6 +28,8 @@ type Run struct {
 	// Created and Pruned count snapshots, and Failed the claims that got none.
 	Created, Failed, Pruned int
 	Pools                   []snapshot.Pool
+	// These are bytes: read from the hosts, and added to and freed in the repository.
+	Read, Added, Freed int64
 }
 
 // WriteFile replaces the file at path in one step, so that it is never read
@@ -58,8 +62,12 @@ func (r Run) Push(ctx context.Context, address, job string) error {
 
 func (r Run) registry() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
+	noun := "snapshot"
+	if r.Backups {
+		noun = "backup"
+	}
 	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
-		vector := prometheus.NewGaugeVec(prometheus.GaugeOpts{Namespace: "kubepve_snapshot", Name: name, Help: help}, labels)
+		vector := prometheus.NewGaugeVec(prometheus.GaugeOpts{Namespace: "kubepve_" + noun, Name: name, Help: help}, labels)
 		registry.MustRegister(vector)
 		return vector
 	}
@@ -71,9 +79,14 @@ func (r Run) registry() *prometheus.Registry {
 	set("last_run_timestamp_seconds", "When the last run ended.", float64(r.Finished.Unix()))
 	set("last_run_duration_seconds", "How long the last run took.", r.Duration.Seconds())
 	set("last_run_success", "1 if nothing failed in the last run.", success)
-	set("created", "Snapshots that the last run took.", float64(r.Created))
-	set("failed", "Claims that got no snapshot in the last run.", float64(r.Failed))
-	set("pruned", "Snapshots that the last run removed.", float64(r.Pruned))
+	set("created", "How many "+noun+"s the last run took.", float64(r.Created))
+	set("failed", "Claims that got no "+noun+" in the last run.", float64(r.Failed))
+	set("pruned", "How many "+noun+"s the last run removed.", float64(r.Pruned))
+	if r.Backups {
+		set("read_bytes", "What the last run read from the hosts.", float64(r.Read))
+		set("added_bytes", "What the last run added to the repository.", float64(r.Added))
+		set("freed_bytes", "What the last run freed in the repository.", float64(r.Freed))
+	}
 
 	size := gauge("pool_size_bytes", "The size of a storage.", "host", "storage")
 	free := gauge("pool_free_bytes", "The free room of a storage.", "host", "storage")

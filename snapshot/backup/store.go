@@ -1,0 +1,149 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/kopia/kopia/fs"
+	"github.com/kopia/kopia/repo"
+	"github.com/kopia/kopia/repo/object"
+	kopia "github.com/kopia/kopia/snapshot"
+	"github.com/kopia/kopia/snapshot/snapshotfs"
+
+	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/snapshot"
+	"github.com/kubepve/kubepve/snapshot/backup/internal/blobs"
+	"github.com/kubepve/kubepve/snapshot/backup/internal/image"
+	"github.com/kubepve/kubepve/snapshot/storage"
+)
+
+// Store implements [snapshot.Archive]. It reads only what differs from the newest
+// of the bases that has a backup here. If it has reason to doubt that backup, it
+// reads everything, and mends the blocks that the repository has lost.
+func (r *Repository) Store(ctx context.Context, source snapshot.Source) (snapshot.Backup, error) {
+	s := stored{record: newRecord(source.Backup)}
+	err := r.run(ctx, writing, func(ctx context.Context) error {
+		c, err := readCatalog(ctx, r.kopia)
+		if err != nil {
+			return err
+		}
+		parent, doubt := c.parent(source)
+		s.Checked = doubt || r.opts.Full
+		err = r.store(ctx, &s, source, parent)
+		if errors.Is(err, ErrDamaged) && !s.Checked {
+			r.opts.OnEvent.Report(s.key(), progress.Warning, "all of %s is read, since the backup before cannot be built on: %v", s.key(), err)
+			s.Checked = true
+			err = r.store(ctx, &s, source, nil)
+		}
+		return err
+	})
+	if err != nil {
+		return snapshot.Backup{}, err
+	}
+	return s.describe(), nil
+}
+
+// parent returns the backup of the newest base, if there is one. It has doubts if
+// damage was found in the claim's backups, and no backup has checked its blocks since.
+func (c catalog) parent(source snapshot.Source) (parent *stored, doubt bool) {
+	var damaged, checked time.Time
+	for _, s := range c.backups {
+		if s.key() != source.Backup.Namespace+"/"+source.Backup.Claim {
+			continue
+		}
+		if s.DamageFound.After(damaged) {
+			damaged = s.DamageFound
+		}
+		if s.Handle != source.Backup.Handle || s.Damage != "" {
+			continue
+		}
+		if s.Checked && s.Stored.After(checked) {
+			checked = s.Stored
+		}
+		if s.Image.Size == source.Backup.Size && slices.Contains(source.Bases, s.Base) {
+			parent = &s
+		}
+	}
+	return parent, damaged.After(checked)
+}
+
+func (r *Repository) store(ctx context.Context, s *stored, source snapshot.Source, parent *stored) error {
+	var added atomic.Int64
+	opts := repo.WriteSessionOptions{Purpose: owner, OnUpload: func(n int64) { added.Add(n) }}
+	return repo.DirectWriteSession(ctx, r.kopia, opts, func(ctx context.Context, w repo.DirectRepositoryWriter) error {
+		to := image.Objects{Repository: w, Repair: s.Checked}
+		if err := r.writeImage(ctx, to, s, source, parent); err != nil {
+			return err
+		}
+		files, err := writeManifests(ctx, to, s, source)
+		if err != nil {
+			return err
+		}
+		files = append(files, file{imageFile, s.Image.Object, s.Image.Size})
+		if s.manifest, err = newManifest(ctx, w, s.Cluster, "/"+s.key(), s.Created, files); err != nil {
+			return err
+		}
+		// The blocks are durable before anything names them.
+		if err := w.Flush(ctx); err != nil {
+			return err
+		}
+		s.manifest.Description, s.manifest.Tags["tag:name"] = s.Name, s.Name
+		s.Added, s.Stored = added.Load(), w.Time()
+		return s.save(ctx, w)
+	})
+}
+
+func (r *Repository) writeImage(ctx context.Context, to image.Objects, s *stored, source snapshot.Source, parent *stored) error {
+	base, onTop := "", (*image.Image)(nil)
+	if parent != nil && !s.Checked {
+		base = parent.Base
+	}
+	from, relative, err := source.Open(ctx, base)
+	switch {
+	case err != nil:
+		return err
+	case from.Size != source.Backup.Size || relative && base == "":
+		return fmt.Errorf("the image is not the whole of %d bytes that was announced", source.Backup.Size)
+	case relative:
+		onTop = &parent.Image
+	}
+	limit := blobs.NewLimit(r.opts.BytesPerSecond)
+	s.Read, s.Incremental = 0, relative
+	s.Image, err = image.Write(ctx, to, storage.Image{Size: from.Size, Read: func(ctx context.Context, put func(int64, []byte) error) error {
+		return from.Read(ctx, func(offset int64, data []byte) error {
+			s.Read += int64(len(data))
+			return cmp.Or(limit.Wait(ctx, len(data)), put(offset, data))
+		})
+	}}, onTop)
+	return err
+}
+
+// file is one that a Kopia snapshot has in its top directory.
+type file struct {
+	name   string
+	object object.ID
+	size   int64
+}
+
+// newManifest writes a directory, and returns the Kopia snapshot of it. Its pin
+// keeps Kopia's own retention policy from it.
+func newManifest(ctx context.Context, w repo.RepositoryWriter, cluster, path string, created time.Time, files []file) (*kopia.Manifest, error) {
+	var dir snapshotfs.DirManifestBuilder
+	at := fs.UTCTimestampFromTime(created)
+	for _, f := range files {
+		dir.AddEntry(&kopia.DirEntry{Name: f.name, Type: kopia.EntryTypeFile, Permissions: 0o600, FileSize: f.size, ModTime: at, ObjectID: f.object})
+	}
+	listing := dir.Build(at, "")
+	id, err := snapshotfs.WriteDirManifest(ctx, w, path, listing, image.Compression)
+	return &kopia.Manifest{
+		Source:    kopia.SourceInfo{UserName: owner, Host: cluster, Path: path},
+		StartTime: at, EndTime: fs.UTCTimestampFromTime(w.Time()), Pins: []string{owner}, Tags: map[string]string{},
+		Stats:     kopia.Stats{TotalFileSize: listing.Summary.TotalFileSize, TotalFileCount: int32(len(files)), TotalDirectoryCount: 1},
+		RootEntry: &kopia.DirEntry{Type: kopia.EntryTypeDirectory, Permissions: 0o700, ModTime: at, ObjectID: id, DirSummary: listing.Summary},
+	}, err
+}
