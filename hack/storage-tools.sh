@@ -14,9 +14,9 @@ host_packages="openssh-client qemu-system-x86 qemu-system-data
 host_programs="usr/bin/qemu-system-x86_64 usr/bin/qemu-img usr/bin/qemu-io
 	usr/bin/ceph-mon usr/bin/ceph-mgr usr/bin/ceph-osd usr/bin/monmaptool usr/bin/rbd usr/bin/ceph"
 guest_packages="busybox-static dash coreutils mawk findutils util-linux openssh-server lvm2
-	thin-provisioning-tools cryptsetup-bin xfsprogs zfs-fuse"
+	thin-provisioning-tools cryptsetup-bin e2fsprogs xfsprogs zfs-fuse"
 guest_programs="busybox dash cp dd ln mv readlink stat sync mawk find flock sshd ssh-keygen
-	lvm dmsetup pdata_tools cryptsetup mkfs.xfs zfs-fuse zfs zpool fusermount"
+	lvm dmsetup pdata_tools cryptsetup filefrag mkfs.xfs zfs-fuse zfs zpool fusermount"
 guest_modules="virtio_pci virtio_net virtio_blk dm-thin-pool dm-snapshot dm-crypt xts ecb aes_generic xfs fuse"
 
 stamp=$(cat "$0" "$init" | cksum)
@@ -89,8 +89,7 @@ build_guest() {
 	for name in $guest_programs; do add_program "$name"; done
 	ln -s dash "$tree/bin/sh"
 	ln -s mawk "$tree/bin/awk"
-	ln -s pdata_tools "$tree/bin/thin_check"
-	ln -s pdata_tools "$tree/bin/thin_delta"
+	for name in thin_check thin_delta thin_ls; do ln -s pdata_tools "$tree/bin/$name"; done
 	for name in lvs lvcreate lvremove lvrename lvchange lvextend vgcreate; do ln -s lvm "$tree/bin/$name"; done
 	for name in $("$tree/bin/busybox" --list); do
 		[ -e "$tree/bin/$name" ] || ln -s busybox "$tree/bin/$name"

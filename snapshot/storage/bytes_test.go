@@ -227,7 +227,11 @@ func TestThePoolsMetadataSnapshotIsNeitherLeftNorTakenFromAnother(t *testing.T) 
 	// Reserving fails if it is reserved, and releasing if it is not.
 	d.shell(message, "reserve")
 	check(false)
+	if usage, err := d.Measure(d.ctx, monday); err == nil || usage[0] != (storage.Usage{}) {
+		t.Errorf("without the metadata snapshot, got %+v, %v", usage, err)
+	}
 	d.shell(message+"; "+message+"; touch /var/lib/kubepve/lvm/pve/data.reserved", "release", "reserve")
 	check(true)
+	must(t, errorOf(d.Measure(d.ctx, monday)))
 	d.shell(message+"; "+message, "reserve", "release")
 }

@@ -34,8 +34,10 @@ func TestAnOpenFileIsCopiedOnlyWhereThatIsInstant(t *testing.T) {
 				d.shell("kill %s", pid)
 				return
 			}
-			d.snapshot("live")
-			inStorage(`cd "$path"; echo after! >$file; kill ` + pid + `; while [ -e /proc/` + pid + `/fd/3 ]; do sleep 0.05; done`)
+			live := d.snapshot("live")
+			d.wantUsage([]storage.Snapshot{live}, 0, 0)
+			inStorage(`cd "$path"; echo after! >$file; sync $file; kill ` + pid + `; while [ -e /proc/` + pid + `/fd/3 ]; do sleep 0.05; done`)
+			d.wantUsage([]storage.Snapshot{live}, 4096, 4096)
 			d.swap(d.plan("r", "live"))
 			if got := inStorage(`cat "$path/$file"`); got != "before" {
 				t.Errorf("restored %q", got)

@@ -300,6 +300,9 @@ func TestAHalfSwappedVolumeIsGuardedAndCanBeRepairedWithoutAJournal(t *testing.T
 
 			wantError(t, errorOf(d.Delete(d.ctx, storage.Snapshot{Volume: d.name, Name: "undo-lost"})), storage.ErrInterrupted)
 			wantError(t, errorOf(d.Clone(d.ctx, old, d.name, 0)), storage.ErrInterrupted)
+			staged, err := d.StagedCopies(d.ctx)
+			must(t, err)
+			wantError(t, d.DeleteStaged(d.ctx, staged[0]), storage.ErrInterrupted)
 			r.ID = "other"
 			wantError(t, errorOf(d.Prepare(d.ctx, r)), storage.ErrInterrupted)
 

@@ -183,10 +183,12 @@ func rawRigOn(s server) rig {
 	return rig{s, config, s.runner, "9999/vm-9999-pvc-%d.raw", true}
 }
 
+const qcow2Names = "9999/vm-9999-pvc-%d.qcow2"
+
 func qcow2Rig(tb testing.TB) rig {
 	testenv.Tool(tb, "qemu-img")
 	r := rawRig(tb)
-	r.nameFormat = "9999/vm-9999-pvc-%d.qcow2"
+	r.nameFormat = qcow2Names
 	return r
 }
 

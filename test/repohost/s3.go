@@ -29,7 +29,8 @@ const s3Identities = `{"identities": [{"name": "test", "actions": ["Admin", "Rea
 
 var grpcSocket = regexp.MustCompile(`/tmp/seaweedfs-[a-z0-9]+-grpc-[0-9]+\.sock`)
 
-// S3 starts a server that ends with the test.
+// S3 starts a server that ends with the test. SeaweedFS holds back writes for its first
+// 15 seconds, so start it before the rest of a rig.
 func S3(tb testing.TB) S3Server {
 	tb.Helper()
 	testenv.Slow(tb)

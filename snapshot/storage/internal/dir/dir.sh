@@ -298,3 +298,56 @@ drop_staged() {
 	partial
 	run rm -f "$state_dir/$staged" "$partial"
 }
+
+# Sets: shares_blocks.
+start_measuring() {
+	shares_blocks=
+	! can_reflink || shares_blocks=yes
+}
+
+# Reads: objects state_dir. Sets: object.
+measure() {
+	for object in $objects; do
+		{ file_extents snapshot "$state_dir/$object.img" && echo whole; } |
+			awk -v object="$object" '$1 == "whole" { printf "alone %s %.0f\n", object, sum } $4 != "shared" { sum += $3 }'
+	done
+	all_extents | report_together
+}
+
+# Reads: images objects shares_blocks state_dir volume. Sets: object.
+all_extents() {
+	for object in $objects; do file_extents snapshot "$state_dir/$object.img" || return; done
+	[ -z "$shares_blocks" ] || [ ! -e "$images/$volume" ] || file_extents volume "$images/$volume" || return
+	echo whole
+}
+
+# file_extents KIND FILE prints "KIND START LENGTH [shared]" for each extent. Where files
+# share no blocks, it lays them end to end. It fails for a file that has a second name.
+# Reads: place shares_blocks. Sets: place.
+file_extents() {
+	facts=$(stat -c '%h %b %B' "$2") || return
+	# shellcheck disable=SC2086 # Three numbers.
+	set -- "$1" "$2" $facts
+	[ "$3" = 1 ] || return
+	if [ -z "$shares_blocks" ]; then
+		echo "$1 ${place:=0} $(($4 * $5))"
+		place=$((place + $4 * $5))
+	else
+		filefrag -v -b512 "$2" | awk -v kind="$1" '
+			/ extents? found$/ { whole = 1 }
+			!/^ *[0-9]+: +[0-9]+\.\./ { next }
+			/delalloc/ && kind == "volume" { next }
+			/unknown_loc|encoded|inline/ { unknown = 1 }
+			{ gsub(/[:.]/, " "); printf "%s %.0f %.0f %s\n", kind, $4 * 512, $6 * 512, (/shared/ ? "shared" : "") }
+			END { exit unknown || !whole }'
+	fi
+}
+
+# Reads: state_dir. Sets: object.
+list_staged() {
+	for file in "$state_dir"/*/*/new+* "$state_dir"/*/*/partial; do
+		try stat -c '%s %Y' "$file" || continue
+		object=${file#"$state_dir"/} purpose=${file##*/}
+		printf 'staged %s %s %s %s\n' "${object%/*}" "${purpose#new+}" "$out" "$file"
+	done
+}

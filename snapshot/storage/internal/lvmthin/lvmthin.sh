@@ -248,22 +248,31 @@ list_extents() {
 # Reads: group.
 thin_id() { run lvs --noheadings -o thin_id "$group/$1" && out=${out##* }; }
 
-# A pool has one metadata snapshot for everybody. The file "reserved" is there while
-# it is ours, so that the next run releases one that a killed run has left.
-# Reads: base group pool relative source state_dir. Sets: mapper reserved.
-compare_mappings() {
+# reserve_metadata lets $metadata_device be read until this shell ends. A pool has one
+# metadata snapshot for everybody. The file "reserved" is there while it is ours, so that
+# the next run releases one that a killed run has left.
+# Reads: group pool state_dir. Sets: mapper metadata_device reserved.
+reserve_metadata() {
 	mapper=$(echo "$group" | sed 's/-/--/g')-$(echo "$pool" | sed 's/-/--/g')
-	reserved=$state_dir/$pool.reserved
-	thin_id "$base" && left=$out && thin_id "$source" && right=$out
+	reserved=$state_dir/$pool.reserved metadata_device=/dev/mapper/${mapper}_tmeta
 	run mkdir -p "$state_dir"
 	exec 8>>"$state_dir/$pool.lock"
 	run flock -w 600 8
 	[ ! -e "$reserved" ] || release_metadata
 	run replace_file "$reserved" "$$"
-	try dmsetup message "$mapper-tpool" 0 reserve_metadata_snap || { rm -f "$reserved"; exit 1; }
+	try dmsetup message "$mapper-tpool" 0 reserve_metadata_snap || {
+		rm -f "$reserved"
+		fail other "the pool's metadata snapshot could not be reserved; another program may have it ($out)"
+	}
 	trap release_metadata EXIT
 	trap exit INT TERM
-	run thin_delta -m --snap1 "$left" --snap2 "$right" "/dev/mapper/${mapper}_tmeta"
+}
+
+# Reads: base metadata_device relative source.
+compare_mappings() {
+	thin_id "$base" && left=$out && thin_id "$source" && right=$out
+	reserve_metadata
+	run thin_delta -m --snap1 "$left" --snap2 "$right" "$metadata_device"
 	# Compared with itself, a snapshot is "same" wherever it has blocks.
 	awk -F '"' -v relative="$relative" '
 		{ split($1, word, /[<> ]+/); tag = word[2] }
@@ -314,3 +323,51 @@ place() {
 }
 
 drop_staged() { list && unstage; }
+
+# Reads: group metadata_device. Sets: exclusive table.
+start_measuring() {
+	run lvs --noheadings --separator '|' -o lv_name,pool_lv,thin_id "$group"
+	table=$out
+	reserve_metadata
+	run thin_ls -m --no-headers -o DEV,EXCLUSIVE_BYTES "$metadata_device"
+	exclusive=$out
+}
+
+# Reads: exclusive objects volume. Sets: devices live object.
+measure() {
+	in_table -v name="$volume" '$2 == name && $3 == pool { print $4 }'
+	live=$out devices=
+	for object in $objects; do
+		in_table -v name="$object" '$2 == name && $3 == pool { print $4 }'
+		devices="$devices ${out:-gone}"
+		printf '%s\n' "$exclusive" | awk -v id="$out" -v object="$object" 'NF == 2 && $1 "" == id { print "alone", object, $2 }'
+	done
+	own_blocks | report_together
+}
+
+# own_blocks lists the pool's blocks that each snapshot has and its volume has not.
+# Without a volume, a snapshot is compared with itself, and all of it is "same".
+# Reads: devices live metadata_device.
+own_blocks() {
+	for thin in $devices; do
+		thin_delta -m --verbose --snap1 "${live:-$thin}" --snap2 "$thin" "$metadata_device" | awk -F '"' -v live="$live" '
+			{ split($1, word, /[<> ]+/); tag = word[2] }
+			tag == "superblock" { for (i = 1; i < NF; i += 2) if ($i ~ /data_block_size=$/) block = $(i + 1) * 512 }
+			tag == "/superblock" { whole = 1 }
+			tag != "range" { kind = tag; next }
+			$(NF - 4) !~ / (right_)?data_begin=$/ || $(NF - 2) !~ /length=$/ { unknown = 1 }
+			kind == "different" || kind == "right_only" || live == "" { printf "snapshot %.0f %.0f\n", $(NF - 3) * block, $(NF - 1) * block }
+			END { exit unknown || !whole || !block }' || return
+	done
+	echo whole
+}
+
+# A snapshot whose name was cut short can look like a staged copy, but has a record.
+# Of the copies, only one that is being written gets that before its final name.
+list_staged() {
+	list
+	in_table -v OFS=' ' '
+		$5 != pool || $2 !~ /^kubepve\./ || $8 ~ /kubepve\.v/ && $2 !~ /\.new\+write\+$/ { next }
+		match($2, /\.new\+[a-z0-9-]+\+?$/) { print "staged", substr($2, 9, RSTART - 9), substr($2, RSTART + 5), $4, $9, group "/" $2 }'
+	printf '%s\n' "$out"
+}

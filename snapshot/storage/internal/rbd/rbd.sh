@@ -360,3 +360,74 @@ place() {
 
 # Reads: images staged.
 drop_staged() { ! try_image info "$images/$staged" || run rbd rm --no-progress "$images/$staged"; }
+
+# Bytes that were written before one snapshot, and changed after a later one, are held
+# by the snapshots from the first to the second. A side image shares nothing.
+# Reads: images objects spec volume. Sets: chain object.
+measure() {
+	chain=
+	if try_image snap ls --format json "$images/$volume"; then
+		in_json 'field("name") != "" { printf "%s@%s ", "'"$volume"'", field("name") }'
+		chain=$out
+	fi
+	sides=0
+	for object in $objects; do
+		case " $chain" in *" $object "*) continue ;; esac
+		side_image "$object"
+		try_image diff --format json "$spec" || return 0
+		in_json 'field("exists") == "true" { sum += field("length") } END { printf "%.0f", sum }'
+		echo "alone $object $out"
+		sides=$((sides + out))
+	done
+	list_changes | sort -n | awk -v chain="$chain" -v objects=" $objects " -v volume="$volume" -v together="$sides" '
+		function count(bytes,  step, written, ours) {
+			for (step = 1; step <= n + 1; step++) {
+				if (data[step] || zeros[step]) {
+					if (written && ours) together += bytes
+					if (written && written == step - 1) alone[written] += bytes
+					written = data[step] ? step : 0; ours = 1
+				}
+				if (!index(objects, " " name[step] " ")) ours = 0
+			}
+		}
+		BEGIN { n = split(chain, name, " ") }
+		$1 == -1 { whole = 1; next }
+		$1 > at { count($1 - at); at = $1 }
+		{ if ($4 == "true") data[$2] += $3; else zeros[$2] += $3 }
+		END {
+			if (!whole) exit
+			for (step = 1; step <= n; step++) printf "alone %s %.0f\n", name[step], alone[step]
+			printf "together %s %.0f\n", volume, together
+		}'
+}
+
+# list_changes prints "OFFSET STEP 1 EXISTS" where a change begins, the same with -1 where it
+# ends, and a line of -1 if that is all. A step is a snapshot of $chain, or last the image.
+# Reads: chain images volume.
+list_changes() {
+	step=0 earlier=
+	for later in $chain ${chain:+"$volume"}; do
+		step=$((step + 1))
+		run rbd diff --format json ${earlier:+--from-snap "${earlier#*@}"} "$images/$later"
+		in_json 'field("length") != "" {
+			printf "%s '"$step"' 1 %s\n%.0f '"$step"' -1 %s\n", field("offset"), field("exists"), field("offset") + field("length"), field("exists")
+		}'
+		printf '%s' "${out:+$out$newline}"
+		earlier=$later
+	done
+	echo -1
+}
+
+# Reads: images. Sets: staged.
+list_staged() {
+	run rbd ls "$images"
+	for staged in $(printf '%s\n' "$out" | grep -E '^kubepve-new\.vm-[A-Za-z0-9_.+-]+$'); do
+		try_image info --format json "$images/$staged" || continue
+		facts=$out
+		in_json 'field("order") != "" { print field("create_timestamp") }'
+		try date -d "${out:-unknown}" +%s || out=0
+		created=$out out=$facts
+		in_json 'field("order") != "" { print field("size") }'
+		echo "staged ${staged#*.} write+ $out $created $images/$staged"
+	done
+}

@@ -23,6 +23,8 @@ var (
 	restore string
 	//go:embed bytes.sh
 	bytes string
+	//go:embed space.sh
+	space string
 	//go:embed group.sh
 	group string
 	//go:embed watchdog.sh
@@ -32,7 +34,7 @@ var (
 // Type is one type of storage, set up for one storage.
 type Type struct {
 	// Functions defines survey, create, delete and clone, and the steps that
-	// restore.sh and bytes.sh list.
+	// restore.sh, bytes.sh and space.sh list.
 	Functions string
 	// Settings are the variables that the functions read.
 	Settings Vars
@@ -84,7 +86,7 @@ func (v Vars) String() string {
 // Call returns the script that calls one function with the given variables.
 // The script succeeds whatever the function answers.
 func (t Type) Call(function string, vars Vars) string {
-	return common + ledger + restore + bytes + t.Functions + t.Settings.String() + vars.String() + "(setup; " + function + ")\nexit 0"
+	return common + ledger + restore + bytes + space + t.Functions + t.Settings.String() + vars.String() + "(setup; " + function + ")\nexit 0"
 }
 
 // Part returns what one storage adds to the variable "storages" of a [Group].

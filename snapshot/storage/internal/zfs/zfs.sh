@@ -448,3 +448,53 @@ place() {
 }
 
 drop_staged() { list && unstage; }
+
+# Old releases of ZFS lack the property "written".
+# Reads: parent table. Sets: table.
+start_measuring() {
+	list
+	run zfs get -Hp -d 2 -o name,property,value used,usedbysnapshots "$parent"
+	figures=$out
+	! try zfs get -Hp -d 2 -o name,property,value written "$parent" || figures=$figures$newline$out
+	table=$table$newline$(printf '%s\n' "$figures" | tr '\t' '|')
+}
+
+# A retired dataset shares its blocks with its newest snapshot, and loses them with it.
+# Clones, and the snapshots of other programs, keep blocks in ways that are not counted.
+# Reads: objects.
+measure() {
+	in_table -v OFS=' ' -v objects=" $objects " '
+		NF == 3 { figure[substr($1, length(parent) + 2), $2] = $3; next }
+		$6 != "-" { cloned[substr($6, length(parent) + 2)] }
+		$2 != volume { next }
+		$3 == "" { datasets[$1] = $12; next }
+		{ split($1, part, "@"); dataset[$1] = part[1]; count[part[1]]++; newest[part[1]] = $1; object[$1] = $2 "@" $3 }
+		$7 || !index(objects, " " object[$1] " ") { unknown = 1; other[$1] }
+		END {
+			for (name in object) {
+				of = dataset[name]
+				if (name in cloned) unknown = 1
+				if (name in cloned || name in other) continue
+				bytes = of == volume || newest[of] != name ? figure[name, "used"] : count[of] == 1 ? figure[of, "used"] : figure[name, "written"]
+				if (bytes ~ /^[0-9]+$/) print "alone", object[name], bytes
+			}
+			for (of in count) {
+				bytes = figure[of, of == volume ? "usedbysnapshots" : "used"]
+				if (bytes !~ /^[0-9]+$/ || of != volume && !datasets[of]) unknown = 1
+				sum += bytes
+			}
+			if (!unknown) printf "together %s %.0f\n", volume, sum
+		}'
+	printf '%s\n' "$out"
+}
+
+# Reads: parent. Sets: table.
+list_staged() {
+	run zfs get -Hp -d 1 -o name,value used,creation "$parent"
+	table=$out
+	in_table -F '\t' -v OFS=' ' '
+		$1 ~ /@/ || index($1, parent "/kubepve-new:") != 1 { next }
+		!($1 in used) { used[$1] = $2; next }
+		{ n = split(substr($1, length(parent) + 2), label, ":"); print "staged", label[2], label[3] (n > 3 ? "+" : ""), used[$1], $2, $1 }'
+	printf '%s\n' "$out"
+}
