@@ -86,7 +86,7 @@ func (c *Client) Chain(ctx context.Context, namespace, claim string) (*Chain, er
 	if namespace == "" {
 		return nil, fmt.Errorf("claim %s needs its namespace", claim)
 	}
-	s, err := c.survey(ctx, scope{namespace: namespace, snapshots: true})
+	s, err := c.survey(ctx, scope{namespace: namespace, snapshots: true, backups: true})
 	if err != nil {
 		return nil, err
 	}

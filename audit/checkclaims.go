@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/kubepve/kubepve/topology"
 )
 
 // driverPatience is how long the driver may take to make or to delete a volume.
@@ -52,6 +54,15 @@ func checkReleased(e *examination) {
 		// Without Retain, the disk would go with a claim that was made only to look at it.
 		f.Mend = e.commands.Kubectl("patch", "pv", v.pv.Name, "-p",
 			fmt.Sprintf(`{"spec":{"persistentVolumeReclaimPolicy":"Retain","claimRef":{"name":%q,"uid":null,"resourceVersion":null}}}`, name))
+		if _, exists := boundTo[claim]; !exists && !v.isBeingDeleted() {
+			again := e.commands.Plugin("recover", "-n", ref.Namespace, ref.Name, "--from-volume", v.pv.Name)
+			if v.pv.Annotations[topology.AnnotationEarlierCluster] == "" {
+				f.Evidence = append(f.Evidence, "to make the claim again instead: "+again)
+			} else {
+				f.Summary, f.Mend = "the volume is from an earlier cluster, and has not been recovered", again
+				f.Evidence[1] = fmt.Sprintf("its claim was %s; the command makes that again", claim)
+			}
+		}
 		e.found(f)
 	}
 }

@@ -33,6 +33,9 @@ func checkDisksExist(e *examination) {
 		mend := e.commands.Kubectl("delete", "pv", v.pv.Name)
 		if v.claim != nil {
 			mend = e.commands.Plugin("restore", "-n", v.claim.Namespace, v.claim.Name, "--latest", "--to", v.claim.Name+"-restored")
+			if b := v.newestBackup(); b != nil && (v.newest == nil || b.Created.After(v.newest.Created)) {
+				mend = e.commands.Plugin("restore", "-n", v.claim.Namespace, v.claim.Name, "--backup", b.Name, "--to", v.claim.Name+"-restored")
+			}
 		}
 		e.found(Finding{
 			Severity: Error, Subject: v.name(), Summary: "the volume's disk is missing",
@@ -94,10 +97,18 @@ func isVolumeName(name string) bool {
 
 func (e *examination) strayDisk(at place, disk proxmox.Volume, vm string) Finding {
 	evidence := []string{words.Size(disk.Size) + "; " + cmp.Or(vm, "no VM that the token sees") + " has it"}
-	if i := slices.IndexFunc(e.snapshots.value, func(s snapshot.Snapshot) bool {
+	isCopy := func(s snapshot.Snapshot) bool {
 		return s.Storage == at.storage && strings.HasSuffix(s.Handle, "/"+disk.ID.Name())
-	}); i >= 0 {
-		evidence = append(evidence, fmt.Sprintf("it has snapshots, taken of claim %s/%s", e.snapshots.value[i].Namespace, e.snapshots.value[i].Claim))
+	}
+	named := func(copies string, s snapshot.Snapshot) string {
+		return fmt.Sprintf("it has %s, taken of claim %s/%s; to get that back: %s", copies, s.Namespace, s.Claim, e.commands.Plugin("recover", "-n", s.Namespace, s.Claim))
+	}
+	if i := slices.IndexFunc(e.snapshots.value, isCopy); i >= 0 {
+		evidence = append(evidence, named("snapshots", e.snapshots.value[i]))
+	} else if i := slices.IndexFunc(e.backups.value, func(b snapshot.Backup) bool { return isCopy(b.Snapshot) }); i >= 0 {
+		evidence = append(evidence, named("backups", e.backups.value[i].Snapshot))
+	} else if vm == "" {
+		evidence = append(evidence, "if an earlier cluster took snapshots or backups of it, this finds them: "+e.commands.Plugin("recover", "-A", "--dry-run"))
 	}
 	other := cmdline.Builder{KubectlFlags: e.commands.OtherClusterFlags}
 	const columns = "custom-columns=VOLUME:.metadata.name,NAMESPACE:.spec.claimRef.namespace,CLAIM:.spec.claimRef.name,HANDLE:.spec.csi.volumeHandle"

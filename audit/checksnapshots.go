@@ -22,15 +22,20 @@ func checkSnapshots(e *examination) {
 		case v.newest != nil:
 			evidence = fmt.Sprintf("the newest, %s, is %s old", v.newest.Name, duration.HumanDuration(e.now.Sub(v.newest.Created)))
 		}
-		args := []string{"-n", v.claim.Namespace, v.claim.Name}
-		if v.handle.Format() != "" && len(v.attachments) > 0 {
-			args = append(args, "--quiesce") // A file in use cannot be copied at one moment.
-		}
 		e.found(Finding{
 			Severity: Warning, Subject: v.name(), Summary: "the claim has no snapshot from the last " + duration.HumanDuration(e.options.SnapshotAge),
-			Evidence: []string{evidence}, Mend: e.commands.Plugin("snapshot create", args...),
+			Evidence: []string{evidence}, Mend: e.commands.Plugin("snapshot create", v.copyArgs()...),
 		})
 	}
+}
+
+// copyArgs are those of a command that snapshots or backs up the volume's claim.
+func (v *volume) copyArgs() []string {
+	args := []string{"-n", v.claim.Namespace, v.claim.Name}
+	if v.handle.Format() != "" && len(v.attachments) > 0 {
+		args = append(args, "--quiesce") // A file in use cannot be copied at one moment.
+	}
+	return args
 }
 
 func checkOperations(fenced bool) func(*examination) {

@@ -22,12 +22,18 @@ type Client struct {
 	commands  cmdline.Builder
 	region    string
 	snapshots Snapshots
+	backups   Backups
 }
 
 // Snapshots reads what only the hosts themselves know. A [*snapshot.Client] is one.
 type Snapshots interface {
 	List(context.Context, snapshot.Selection) ([]snapshot.Snapshot, error)
 	Pools(context.Context, snapshot.Selection) ([]snapshot.Pool, error)
+}
+
+// Backups lists a repository's backups. Every [snapshot.Archive] does.
+type Backups interface {
+	Backups(context.Context) ([]snapshot.Backup, error)
 }
 
 // Option changes how a [Client] works.
@@ -39,6 +45,9 @@ func WithRegion(region string) Option { return func(c *Client) { c.region = regi
 
 // WithSnapshots lets the client see snapshots, which Proxmox's API does not show.
 func WithSnapshots(s Snapshots) Option { return func(c *Client) { c.snapshots = s } }
+
+// WithBackups lets the client see backups. Without it, only their CronJobs are judged.
+func WithBackups(b Backups) Option { return func(c *Client) { c.backups = b } }
 
 // WithCommands has the commands that the client suggests reach its cluster.
 func WithCommands(b cmdline.Builder) Option { return func(c *Client) { c.commands = b } }

@@ -20,6 +20,11 @@ type DoctorOptions struct {
 	// SnapshotsKept is how many snapshots of each claim are kept by schedules that
 	// are no CronJob, such as a systemd timer. CronJobs are read.
 	SnapshotsKept int
+	// BackupAge is how old a claim's newest backup may be. By default that follows
+	// from its CronJob, or else from how often it has had one.
+	BackupAge time.Duration
+	// WithoutBackups lists namespaces whose claims need none.
+	WithoutBackups []string
 	// TokenNotice is how long before a token or a certificate expires to warn, by
 	// default 14 days.
 	TokenNotice time.Duration
@@ -68,6 +73,8 @@ var checkers = slices.Concat(linkCheckers, []checker{
 	{EncryptionSecret, checkPassphrases},
 	{EncryptionMemory, checkPluginMemory},
 	{SnapshotOld, checkSnapshots},
+	{BackupOld, checkBackups},
+	{BackupDamaged, checkBackupDamage},
 })
 
 // Checks returns the names of all checks.
@@ -88,11 +95,12 @@ func (c *Client) Doctor(ctx context.Context, opts DoctorOptions) (*Report, error
 			return nil, fmt.Errorf("there is no check %q to skip; there are %v", check, Checks())
 		}
 	}
-	if opts.SnapshotAge < 0 || opts.TokenNotice < 0 || opts.SnapshotsKept < 0 {
-		return nil, errors.New("the age and number of snapshots and the notice for tokens cannot be negative")
+	if opts.SnapshotAge < 0 || opts.BackupAge < 0 || opts.TokenNotice < 0 || opts.SnapshotsKept < 0 {
+		return nil, errors.New("the ages of snapshots and backups, the number of snapshots and the notice for tokens cannot be negative")
 	}
 	opts.SnapshotAge, opts.TokenNotice = cmp.Or(opts.SnapshotAge, 48*time.Hour), cmp.Or(opts.TokenNotice, 14*24*time.Hour)
-	s, err := c.survey(ctx, scope{setup: true, snapshots: !slices.Contains(opts.Skip, SnapshotOld)})
+	runs := func(check Check) bool { return !slices.Contains(opts.Skip, check) }
+	s, err := c.survey(ctx, scope{setup: true, snapshots: runs(SnapshotOld), backups: runs(BackupOld) || runs(BackupDamaged)})
 	if err != nil {
 		return nil, err
 	}

@@ -45,6 +45,8 @@ const (
 	EncryptionSecret      Check = "encryption-secret"
 	EncryptionMemory      Check = "encryption-memory"
 	SnapshotOld           Check = "snapshot-old"
+	BackupOld             Check = "backup-old"
+	BackupDamaged         Check = "backup-damaged"
 	RestoreUnfinished     Check = "restore-unfinished"
 	FenceUp               Check = "fence-up"
 )

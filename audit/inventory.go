@@ -78,6 +78,10 @@ type Volume struct {
 	SnapshotTime time.Time `json:"snapshotTime,omitzero"`
 	// SnapshotsUnknown says that they could not be read, so there may be some.
 	SnapshotsUnknown bool `json:"snapshotsUnknown,omitempty"`
+	// Backup names the newest that is not damaged. All three are zero without [WithBackups].
+	Backup         string    `json:"backup,omitempty"`
+	BackupTime     time.Time `json:"backupTime,omitzero"`
+	BackupsUnknown bool      `json:"backupsUnknown,omitempty"`
 }
 
 // NodeUsage is how many of a node's slots for volumes are taken.
@@ -108,7 +112,7 @@ func (c *Client) Volumes(ctx context.Context, opts VolumesOptions) (*Inventory, 
 	if _, err := labels.Parse(opts.Selector); err != nil {
 		return nil, fmt.Errorf("the selector %q: %w", opts.Selector, err)
 	}
-	s, err := c.survey(ctx, scope{namespace: opts.Namespace, selector: opts.Selector, snapshots: true})
+	s, err := c.survey(ctx, scope{namespace: opts.Namespace, selector: opts.Selector, snapshots: true, backups: true})
 	if err != nil {
 		return nil, err
 	}
@@ -133,9 +137,14 @@ func (s *survey) warnings(report *Report) []string {
 	} else if s.snapshots.err != nil && s.client.snapshots != nil {
 		warnings = append(warnings, "reading snapshots: "+s.snapshots.err.Error())
 	}
+	if s.backupsFailed() {
+		warnings = append(warnings, "reading backups: "+s.backups.err.Error())
+	}
 	slices.Sort(warnings)
 	return slices.Compact(warnings)
 }
+
+func (s *survey) backupsFailed() bool { return s.backups.err != nil && s.client.backups != nil }
 
 // trail is the path of one claim, as far as it goes.
 type trail struct {
@@ -149,7 +158,8 @@ type trail struct {
 	holder     *holder
 	findings   []Finding
 	// fenceUnknown says why it is not known whether the claim is fenced.
-	fenceUnknown error
+	fenceUnknown   error
+	backupsUnknown bool
 }
 
 // trails returns one for each claim that has, or asks for, a volume of the driver.
@@ -177,6 +187,7 @@ func (s *survey) trails(report *Report) []trail {
 			continue
 		}
 		s.follow(&t)
+		t.backupsUnknown = s.backupsFailed()
 		t.findings = slices.Concat(ofClaim[claimKey(claim)], ofVolume[t.volume], ofNode[t.node])
 		trails = append(trails, t)
 	}
@@ -264,6 +275,9 @@ func (t trail) row() Volume {
 		row.Encrypted, row.SnapshotsUnknown = v.pv.Spec.CSI.NodeStageSecretRef != nil, !v.snapshotsKnown
 		if v.newest != nil {
 			row.Snapshot, row.SnapshotTime = v.newest.Name, v.newest.Created
+		}
+		if row.BackupsUnknown = t.backupsUnknown; v.newestBackup() != nil {
+			row.Backup, row.BackupTime = v.newestBackup().Name, v.newestBackup().Created
 		}
 	}
 	return row

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -26,6 +27,7 @@ type setup struct {
 	accounts          []*account
 	thinPools         map[string]*reading[[]proxmox.ThinPool]
 	schedules         reading[[]schedule]
+	backupSchedules   reading[[]backupSchedule]
 	// hostPools are read on the hosts. They also stand in for thinPools where the
 	// token may not read those.
 	hostPools   reading[[]snapshot.Pool]
@@ -57,12 +59,17 @@ func (s *survey) readSetup(ctx context.Context, opts DoctorOptions) *setup {
 	}
 	u.hostPools.err = errNoHostAccess
 	wanted := !slices.Contains(opts.Skip, VolumeGroupMetadata) || !slices.Contains(opts.Skip, PoolMetadata) && !s.rights.Has("/", "Sys.Audit")
-	if wanted && len(s.volumeGroups()) > 0 {
-		read(&group, &u.schedules, func() ([]schedule, error) { return s.readSchedules(ctx) })
-		if s.client.snapshots != nil {
-			read(&group, &u.hostPools, func() ([]snapshot.Pool, error) { return s.client.snapshots.Pools(ctx, everyClaim) })
-		}
+	wanted = wanted && len(s.volumeGroups()) > 0
+	if wanted && s.client.snapshots != nil {
+		read(&group, &u.hostPools, func() ([]snapshot.Pool, error) { return s.client.snapshots.Pools(ctx, everyClaim) })
 	}
+	group.Go(func() {
+		var jobs reading[[]batchv1.CronJob]
+		jobs.value, jobs.err = s.readCronJobs(ctx)
+		if u.backupSchedules.value, u.backupSchedules.err = backupSchedules(jobs); wanted {
+			u.schedules.value, u.schedules.err = snapshotSchedules(jobs, s.now)
+		}
+	})
 
 	for i := range s.classes {
 		if ref, encrypted := csi.Encrypted(&s.classes[i]); encrypted && u.passphrases[ref] == nil {

@@ -52,6 +52,7 @@ type survey struct {
 
 	driver     reading[*csi.Installation]
 	snapshots  reading[[]snapshot.Snapshot]
+	backups    reading[[]snapshot.Backup]
 	operations reading[[]snapshot.Operation]
 
 	// These join the above.
@@ -67,7 +68,7 @@ type survey struct {
 type scope struct {
 	// namespace and selector narrow the claims, and the namespace the pods too.
 	namespace, selector string
-	snapshots           bool
+	snapshots, backups  bool
 	// setup adds the driver's installation.
 	setup bool
 	// rereadAll reads all of Kubernetes again after Proxmox, not just attachments.
@@ -97,6 +98,9 @@ func (c *Client) survey(ctx context.Context, scope scope) (*survey, error) {
 	defer cancel()
 	if scope.snapshots && c.snapshots != nil {
 		read(&slow, &s.snapshots, func() ([]snapshot.Snapshot, error) { return c.snapshots.List(ctx, scope.selection()) })
+	}
+	if s.backups.err = errNoRepository; scope.backups && c.backups != nil {
+		read(&slow, &s.backups, func() ([]snapshot.Backup, error) { return c.backups.Backups(ctx) })
 	}
 	if scope.setup {
 		read(&setup, &s.driver, func() (*csi.Installation, error) { return csi.Find(ctx, c.kube) })

@@ -35,6 +35,8 @@ type volume struct {
 	newest      *snapshot.Snapshot
 	// snapshotsKnown says that a nil newest means none.
 	snapshotsKnown bool
+	// backups are oldest first.
+	backups []snapshot.Backup
 }
 
 // holder is a slot of a VM that has a disk in it.
@@ -84,6 +86,7 @@ func (s *survey) joinVolumes() {
 	s.joinAttachments(byPV)
 	s.joinDisks()
 	s.joinSnapshots()
+	s.joinBackups()
 }
 
 func (s *survey) keyOf(host string, id proxmox.VolumeID) diskKey {
@@ -254,12 +257,15 @@ func (s *survey) findDisk(v *volume, listed map[diskKey]*proxmox.Volume) (disk *
 	return nil, unknown
 }
 
+// byProducts are left by restores and backups, and are no sign that snapshots are taken.
+var byProducts = []storage.Kind{storage.Undo, snapshot.BackupBase, snapshot.Staged}
+
 func (s *survey) joinSnapshots() {
 	newest, answered := map[string]*snapshot.Snapshot{}, map[place]bool{}
 	for i := range s.snapshots.value {
 		one := &s.snapshots.value[i]
 		answered[place{one.Host, one.Storage}] = true
-		if other := newest[one.Handle]; one.Kind != storage.Undo && (other == nil || one.Created.After(other.Created)) {
+		if other := newest[one.Handle]; !slices.Contains(byProducts, one.Kind) && (other == nil || one.Created.After(other.Created)) {
 			newest[one.Handle] = one
 		}
 	}
