@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"io"
 
 	"github.com/kubepve/kubepve/cluster/internal/nodeops"
 )
@@ -31,4 +32,25 @@ func (c *Cluster) BackUpEtcd(ctx context.Context, opts BackupOptions) (Backup, e
 	c.ignoreCredentials()
 	backup, err := nodeops.New(s.Clients, nodeops.Options{OnEvent: c.onEvent}).Etcd.BackUp(ctx, s.seen.Nodes, opts.Path)
 	return Backup(backup), err
+}
+
+// StreamEtcd is like [Cluster.BackUpEtcd], but writes to w, and so returns no Path.
+// What it has written is a whole snapshot only if there is no error.
+func (c *Cluster) StreamEtcd(ctx context.Context, w io.Writer) (Backup, error) {
+	s, err := c.look(ctx)
+	if err != nil {
+		return Backup{}, err
+	}
+	defer s.Close()
+	backup, err := nodeops.New(s.Clients, nodeops.Options{OnEvent: c.onEvent}).Etcd.Stream(ctx, s.seen.Nodes, w)
+	return Backup(backup), err
+}
+
+// ID returns the cluster's ID, which follows from its secrets. It contacts nothing.
+func (c *Cluster) ID() (string, error) {
+	secrets, err := c.requireSecrets()
+	if err != nil {
+		return "", err
+	}
+	return secrets.ClusterID(), nil
 }

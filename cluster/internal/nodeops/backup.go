@@ -36,30 +36,47 @@ func (o Etcd) BackUpOnce(ctx context.Context) error {
 
 // BackUp saves a snapshot of etcd at path or, if that is empty, in the file's backup directory.
 func (o Etcd) BackUp(ctx context.Context, nodes []*state.Node, path string) (Backup, error) {
-	source := lists.Find(state.ControlPlanes(nodes), (*state.Node).EtcdHealthy)
-	if source == nil {
-		return Backup{}, errors.New("etcd cannot be backed up, because it is healthy on no control plane")
+	source, err := backupSource(nodes)
+	if err != nil {
+		return Backup{}, err
 	}
 	if path == "" {
 		name := fmt.Sprintf("%s-%s-%s.snapshot", o.File.Name, o.Want.ID, time.Now().UTC().Format("20060102T150405.000Z"))
 		path = filepath.Join(o.Want.Lookup.Path(o.File.Etcd.BackupDir), name)
 	}
-	o.OnEvent.In(StepBackUp).Report("etcd", progress.Working, "backing up from %s", source.Name())
-	ctx, cancel := context.WithTimeout(ctx, o.File.Timeouts.Image.Std())
-	defer cancel()
-	backup := Backup{Path: path, Node: source.Name()}
-	err := ignoreBackup(path)
-	if err == nil {
+	var backup Backup
+	if err = ignoreBackup(path); err == nil {
 		err = atomicfile.Create(path, func(file io.Writer) (err error) {
-			backup.Size, err = o.Talos.EtcdSnapshot(ctx, source.Target(), file)
+			backup, err = o.Stream(ctx, []*state.Node{source}, file)
 			return err
 		})
 	}
-	if err != nil {
+	if backup.Path = path; err != nil {
 		return Backup{}, fmt.Errorf("backing etcd up to %s: %w", path, err)
 	}
 	o.OnEvent.Report("etcd", progress.Done, "backed up to %s", path)
 	return backup, nil
+}
+
+// Stream writes a snapshot of etcd to w, and checks its checksum.
+func (o Etcd) Stream(ctx context.Context, nodes []*state.Node, w io.Writer) (Backup, error) {
+	source, err := backupSource(nodes)
+	if err != nil {
+		return Backup{}, err
+	}
+	o.OnEvent.In(StepBackUp).Report("etcd", progress.Working, "backing up from %s", source.Name())
+	ctx, cancel := context.WithTimeout(ctx, o.File.Timeouts.Image.Std())
+	defer cancel()
+	size, err := o.Talos.EtcdSnapshot(ctx, source.Target(), w)
+	return Backup{Size: size, Node: source.Name()}, err
+}
+
+func backupSource(nodes []*state.Node) (*state.Node, error) {
+	source := lists.Find(state.ControlPlanes(nodes), (*state.Node).EtcdHealthy)
+	if source == nil {
+		return nil, errors.New("etcd cannot be backed up, because it is healthy on no control plane")
+	}
+	return source, nil
 }
 
 // ignoreBackup ignores a whole directory only if it has the default name: any
