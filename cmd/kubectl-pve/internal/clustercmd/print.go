@@ -211,7 +211,16 @@ func (s *source) printResult(w io.Writer, plan *cluster.Plan, result *change.Res
 	} else {
 		fmt.Fprintf(w, "%s: done in %s, with %s:\n  %s\n", plan.Cluster, took, words.Count(len(result.Warnings), "warning"), strings.Join(result.Warnings, "\n  "))
 	}
-	if slices.ContainsFunc(result.Done, func(s change.Step) bool { return s.Kind == change.Etcd && s.Action == change.Create }) {
-		fmt.Fprintln(w, "To print its kubeconfig:", connect.ClusterCommands(s.cmd, plan.Cluster).Plugin("kubeconfig"))
+	commands := connect.ClusterCommands(s.cmd, plan.Cluster)
+	created := func(kind change.Kind) bool {
+		return slices.ContainsFunc(result.Done, func(s change.Step) bool { return s.Kind == kind && s.Action == change.Create })
+	}
+	if created(change.Etcd) {
+		fmt.Fprintln(w, "To print its kubeconfig:", commands.Plugin("kubeconfig"))
+	}
+	if created(change.Volume) {
+		fmt.Fprintln(w, "To get the earlier cluster's claims back, before you apply their manifests:", commands.Plugin("recover", "-A"))
+	} else if slices.ContainsFunc(plan.Kept, func(k cluster.Kept) bool { return k.Kind == cluster.KeptVolume }) {
+		fmt.Fprintln(w, "To get the claims back, apply the file again, and then with its kubeconfig:", commands.Plugin("recover", "-A"))
 	}
 }
