@@ -33,7 +33,8 @@ func hoursAgo(hours int) time.Time { return time.Now().Add(-time.Duration(hours)
 func backedUp(ages ...int) *someBackups {
 	s := &someBackups{}
 	for _, age := range ages {
-		b := snapshot.Backup{Snapshot: snapshot.Snapshot{Namespace: "shop", Claim: "db", Name: fmt.Sprint("b", age), Handle: dbHandle, Created: hoursAgo(max(age, -age))}}
+		b := snapshot.Backup{Snapshot: snapshot.Snapshot{Namespace: "shop", Claim: "db", Name: fmt.Sprint("b", age), Storage: "lvm", Handle: dbHandle}}
+		b.Created = hoursAgo(max(age, -age))
 		if age < 0 {
 			b.Damage = "a block does not decrypt"
 		}

@@ -25,6 +25,8 @@ type connection struct {
 	proxmox *connect.Proxmox
 	hosts   *snapshotcmd.HostFlags
 	noHosts bool
+	// repository is nil if backups are of no concern.
+	repository *connect.Repository
 	// cluster is set by use.
 	cluster *connect.Cluster
 }
@@ -32,8 +34,12 @@ type connection struct {
 func addConnectionFlags(sh *shell.Shell, cmd *cobra.Command) *connection {
 	c := &connection{sh: sh, kube: connect.AddKubeFlags(cmd), proxmox: connect.AddProxmoxFlags(cmd), hosts: snapshotcmd.AddHostFlags(cmd)}
 	c.proxmox.AddRegionFlag(cmd)
-	cmd.Flags().BoolVar(&c.noHosts, "no-ssh", false, "use only the two APIs; snapshots are then not seen")
+	c.repository = connect.AddRepositoryFlags(cmd)
+	cmd.Flags().BoolVar(&c.noHosts, "no-ssh", false, "use no SSH; snapshots, and backups on SFTP, are then not seen")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if err := shell.Unused(cmd, "without a repository", "password-file"); err != nil && !c.repository.IsSet(sh) {
+			return err
+		}
 		if !c.noHosts {
 			return nil
 		}
@@ -66,6 +72,9 @@ func (c *connection) use(ctx context.Context, f func(*audit.Client) error) error
 			return err
 		}
 		opts = append(opts, audit.WithSnapshots(snapshots))
+	}
+	if c.seesBackups() {
+		opts = append(opts, audit.WithBackups(c.backups()))
 	}
 	client, err := audit.New(config, pve, opts...)
 	if err != nil {

@@ -63,7 +63,7 @@ func TestAGhostIsSeenExplainedAndMended(t *testing.T) {
 		u.env[name] = value
 	}
 	u.env["KUBECONFIG"] = cluster.Kubeconfig
-	u.run("doctor", 0, `\ACluster: context sandbox, server https:\S+\n0 errors, 0 warnings; 33 checks passed\.\n\z`)
+	u.run("doctor", 0, `\ACluster: context sandbox, server https:\S+\n0 errors, 0 warnings; 35 checks passed\.\n\z`)
 	u.run("volumes", 0, "No claims .* in default")
 
 	for _, w := range []sandbox.Workload{{Name: "db", Kind: sandbox.Pod, Node: "w-2"}, {Name: "idle", Kind: sandbox.Unused, Node: "w-1"}} {
@@ -77,8 +77,17 @@ func TestAGhostIsSeenExplainedAndMended(t *testing.T) {
 	u.run("volumes -A -l app=db -o wide --no-ssh", 0, `^`+ns+` +db .* unknown +data +pvc-\S+ +9999/vm-9999-pvc-`)
 	u.run("volumes --by node", 0, `^w-2 +pve2 +501 +1/24 `)
 	u.run("volumes --by storage", 0, `^data +pve1 +dir +1 +512 MiB .* 25%$`)
-	u.run("doctor", 0, `^0 errors, 0 warnings; 32 checks passed\.\ndrain-lacks-node: 1 for information`)
+	u.run("doctor", 0, `^0 errors, 0 warnings; 34 checks passed\.\ndrain-lacks-node: 1 for information`)
 	u.run("doctor --all", 0, `^info drain-lacks-node:w-2$`, `^passed ghost-disk, `)
+
+	u.run("doctor --backup-age 1ms", 0, `^not checked backup-old\n.*none was given`)
+	u.env["KUBEPVE_REPOSITORY"], u.env["KUBEPVE_REPOSITORY_PASSWORD"] = filepath.Join(t.TempDir(), "repository"), "for-the-test"
+	u.run("doctor", 0, `^not checked backup-damaged\n.*there is no repository`)
+	u.run("backup init", 0)
+	u.run("backup create idle --min-free 0 -n "+ns, 0)
+	u.run("volumes -n "+ns, 0, `SNAPSHOT +BACKUP$`, `^db .* none +none$`, `^idle .* \d[\dms]+ +\d[\dms]+$`)
+	u.run("doctor --backup-age 1ms", 2, `^warning backup-old:\S+/db\n  the claim has no backup`, `^warning backup-old:\S+/idle\n  the claim's backups have stopped`)
+	delete(u.env, "KUBEPVE_REPOSITORY")
 
 	idle, err := cluster.Volume(t.Context(), ns, "idle")
 	ok(t, err)

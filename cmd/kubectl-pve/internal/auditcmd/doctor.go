@@ -57,6 +57,9 @@ which repairs only what cannot lose data: labels, and ghost disks.`,
 	flags.Var(duration.Flag(&d.options.SnapshotAge, 48*time.Hour), "snapshot-age", "how old a claim's newest snapshot may be")
 	flags.StringSliceVar(&d.options.WithoutSnapshots, "without-snapshots", nil, "a `NAMESPACE` whose claims need no snapshots")
 	flags.IntVar(&d.options.SnapshotsKept, "snapshots-kept", 0, "the `NUMBER` of snapshots a claim gets from schedules that are no CronJob, such as a systemd timer")
+	flags.Var(duration.Flag(&d.options.BackupAge, 0), "backup-age", "how old a claim's newest backup may be (default: by its CronJob, or by how often it has had one)")
+	flags.Lookup("backup-age").DefValue = ""
+	flags.StringSliceVar(&d.options.WithoutBackups, "without-backups", nil, "a `NAMESPACE` whose claims need no backups")
 	flags.Var(duration.Flag(&d.options.TokenNotice, 14*24*time.Hour), "token-notice", "how long before a token or a CA expires to warn")
 	flags.StringVar(&d.metricsFile, "metrics-file", "", "write Prometheus metrics to `FILE`, for the node exporter")
 	flags.BoolVar(&d.fix, "fix", false, "set wrong labels and detach ghost disks")

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/kubepve/kubepve/audit"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/bars"
@@ -13,8 +15,8 @@ import (
 	"github.com/kubepve/kubepve/internal/words"
 )
 
-func printVolumes(w io.Writer, volumes []audit.Volume, withNamespace, wide bool) error {
-	header := strings.Fields("NAMESPACE CLAIM STATUS POD NODE VM SLOT HOST STORAGE SIZE ENCRYPTED SNAPSHOT CLASS VOLUME DISK SNAPSHOT-NAME PROBLEMS")
+func printVolumes(w io.Writer, volumes []audit.Volume, withNamespace, withBackups, wide bool) error {
+	header := strings.Fields("NAMESPACE CLAIM STATUS POD NODE VM SLOT HOST STORAGE SIZE ENCRYPTED SNAPSHOT BACKUP CLASS VOLUME DISK SNAPSHOT-NAME PROBLEMS")
 	const wideColumns = 5
 	from, to := 1, len(header)-wideColumns
 	if withNamespace {
@@ -23,17 +25,23 @@ func printVolumes(w io.Writer, volumes []audit.Volume, withNamespace, wide bool)
 	if wide {
 		to = len(header)
 	}
-	table := shell.Table(w, header[from:to]...)
+	shown := func(cells []string) []string {
+		if i := len(header) - wideColumns - 1; !withBackups {
+			return slices.Concat(cells[from:i], cells[i+1:to])
+		}
+		return cells[from:to]
+	}
+	table := shell.Table(w, shown(header)...)
 	for _, v := range volumes {
 		pods := strings.Join(v.Pods, ",")
 		if len(v.Pods) > 1 && !wide {
 			pods = fmt.Sprintf("%s+%d", v.Pods[0], len(v.Pods)-1)
 		}
-		table.Row([]string{
+		table.Row(shown([]string{
 			v.Namespace, v.Claim, string(v.Status), pods, v.Node, vmid(v.VMID), v.Slot, v.Host, v.Storage,
-			words.Size(v.Size), map[bool]string{true: "yes", false: "no"}[v.Encrypted], snapshotAge(v),
+			words.Size(v.Size), map[bool]string{true: "yes", false: "no"}[v.Encrypted], snapshotAge(v), backupAge(v),
 			v.Class, v.PersistentVolume, v.Disk, v.Snapshot, joinChecks(v.Problems, ","),
-		}[from:to]...)
+		})...)
 	}
 	return table.Flush()
 }
@@ -45,11 +53,15 @@ func vmid(id int) string {
 	return strconv.Itoa(id)
 }
 
-func snapshotAge(v audit.Volume) string {
+func snapshotAge(v audit.Volume) string { return age(v.SnapshotTime, v.Snapshot, v.SnapshotsUnknown) }
+
+func backupAge(v audit.Volume) string { return age(v.BackupTime, v.Backup, v.BackupsUnknown) }
+
+func age(created time.Time, name string, unknown bool) string {
 	switch {
-	case v.Snapshot != "":
-		return shell.Age(v.SnapshotTime)
-	case v.SnapshotsUnknown:
+	case name != "":
+		return shell.Age(created)
+	case unknown:
 		return "unknown"
 	}
 	return "none"
@@ -110,6 +122,11 @@ func (c *connection) printChain(w io.Writer, chain *audit.Chain) error {
 		fmt.Fprintf(&out, "\nNewest snapshot: %s, %s old\n", v.Snapshot, shell.Age(v.SnapshotTime))
 	} else if v.PersistentVolume != "" {
 		fmt.Fprintf(&out, "\nNewest snapshot: %s\n", snapshotAge(v))
+	}
+	if v := chain.Volume; v.Backup != "" {
+		fmt.Fprintf(&out, "Newest backup: %s, %s old\n", v.Backup, backupAge(v))
+	} else if v.PersistentVolume != "" && c.seesBackups() {
+		fmt.Fprintf(&out, "Newest backup: %s\n", backupAge(v))
 	}
 	if task := chain.FailedTask; task != nil {
 		fmt.Fprintf(&out, "\nLast failed Proxmox task: %s on %s, %s ago\n  %s\n", task.Type, task.Host, shell.Age(task.Time), task.ID)

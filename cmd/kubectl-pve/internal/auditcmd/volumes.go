@@ -28,8 +28,8 @@ func volumesCommand(sh *shell.Shell) *cobra.Command {
 		GroupID: shell.GroupVolumes,
 		Short:   "Follow claims to their VMs, slots and disks",
 		Long: `List the claims of the Proxmox CSI driver, each with its pod, node, VM, slot, host,
-storage and newest snapshot. Given one claim, draw the chain from its pod to its
-disk, and mark the link that is broken. It changes nothing.`,
+storage, newest snapshot and, with a repository, newest backup. Given one claim, draw
+the chain from its pod to its disk, and mark the link that is broken. It changes nothing.`,
 		Example: `  kubectl pve volumes -A
   kubectl pve volumes -n shop data-db-0    # why is this one stuck?
   kubectl pve volumes --by node            # slots in use
@@ -57,7 +57,9 @@ func (v *volumes) run(ctx context.Context, args []string) error {
 	if len(args) > 0 && (v.allNamespaces || v.selector != "" || v.by != "") {
 		return errors.New("a claim's name goes with -n, and not with -A, -l or --by")
 	}
-	v.noHosts = v.noHosts || v.by != ""
+	if v.by != "" {
+		v.noHosts, v.repository = true, nil
+	}
 	return v.use(ctx, func(client *audit.Client) error {
 		namespace, err := v.kube.Namespace(v.sh)
 		if err != nil {
@@ -98,7 +100,7 @@ func (v *volumes) list(ctx context.Context, client *audit.Client, namespace stri
 		return err
 	}
 	return v.output.Print(v.sh.Out, inventory.Volumes, func(w io.Writer) error {
-		return printVolumes(w, inventory.Volumes, v.allNamespaces, v.output.Is("wide"))
+		return printVolumes(w, inventory.Volumes, v.allNamespaces, v.seesBackups(), v.output.Is("wide"))
 	})
 }
 

@@ -140,6 +140,10 @@ func TestEveryKindOfPrintedCommandReachesItsClusterThroughKubectl(t *testing.T) 
 		right.Store(0)
 		sh := exec.CommandContext(t.Context(), "sh", "-c", command)
 		sh.Dir, sh.Env = dir, []string{"PATH=" + dir + ":" + filepath.Dir(kubectl) + ":/usr/bin:/bin", "HOME=" + dir, "KUBECONFIG=" + kubeconfig, "GORACE=atexit_sleep_ms=0"}
+		// A command about backups is printed only by one that has a repository.
+		if strings.Contains(command, "backup ") {
+			sh.Env = append(sh.Env, "KUBEPVE_REPOSITORY="+dir, "KUBEPVE_REPOSITORY_PASSWORD_FILE="+filepath.Join(dir, "password"))
+		}
 		output, err := sh.CombinedOutput()
 		// It needs no server, asks the right one, or first needs a file, or input, that is not there.
 		reached := err == nil || right.Load() > 0 || strings.Contains(string(output), "no such file") || strings.HasSuffix(p.args[len(p.args)-1], "-")

@@ -1,7 +1,6 @@
 package clustercmd
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,44 +10,37 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/connect"
+	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/snapshotcmd"
 	"github.com/kubepve/kubepve/internal/shell"
 	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/backup"
-	"github.com/kubepve/kubepve/snapshot/host"
 	"github.com/kubepve/kubepve/snapshot/retention"
 )
 
 // etcdRepository is where the backups of a cluster's etcd are, if they are not files.
 type etcdRepository struct {
 	*connect.Repository
-	file                    *source
-	config, key, knownHosts string
+	file *source
+	ssh  *snapshotcmd.HostFlags
 	// names lists the flags.
 	names []string
 }
 
 func addEtcdRepository(file *source) *etcdRepository {
-	r := &etcdRepository{Repository: connect.AddRepositoryFlags(file.cmd), file: file}
-	flags := pflag.NewFlagSet("sftp", pflag.ContinueOnError)
-	flags.StringVar(&r.config, "ssh-config", "", "for SFTP, the SSH config `FILE` (default $KUBEPVE_SSH_CONFIG, then your own)")
-	flags.StringVar(&r.key, "ssh-key", "", "for SFTP, a private key `FILE` to offer first")
-	flags.StringVar(&r.knownHosts, "ssh-known-hosts", "", "for SFTP, the `FILE` of host keys to trust, in place of your own")
-	r.names = append(connect.Add(file.cmd, flags), "repository", "password-file")
+	r := &etcdRepository{Repository: connect.AddRepositoryFlags(file.cmd), file: file, ssh: snapshotcmd.AddSSHFlags(file.cmd)}
+	r.names = append([]string{"repository", "password-file"}, r.ssh.Names...)
 	return r
 }
 
 // use calls f with the open repository and the cluster's ID.
 func (r *etcdRepository) use(ctx context.Context, c *cluster.Cluster, f func(repository *backup.Repository, id string) error) error {
 	sh := r.file.sh
-	opts, err := r.Options(sh, []host.Option{
-		host.WithSSHConfig(cmp.Or(r.config, sh.Getenv("KUBEPVE_SSH_CONFIG"))), host.WithIdentityFile(r.key), host.WithKnownHosts(r.knownHosts),
-	})
+	opts, err := r.Options(sh, r.ssh.SSH(sh))
 	if err != nil {
 		return err
 	}
