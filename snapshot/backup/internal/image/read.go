@@ -1,6 +1,7 @@
 package image
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"maps"
@@ -20,8 +21,8 @@ func (i Image) Read(ctx context.Context, rep repo.Repository, put func(offset in
 }
 
 // Verify reads every object of the image that is not among those known to be
-// good, and adds it. It tells progress of each block that it has read.
-func (i Image) Verify(ctx context.Context, rep repo.Repository, good map[object.ID]bool, progress func(bytes int)) error {
+// good, and adds it. It tells progress of each block of data that it has read.
+func (i Image) Verify(ctx context.Context, rep repo.Repository, good map[object.ID]bool, progress func(n int)) error {
 	met := map[object.ID]bool{}
 	skip := func(id object.ID) bool {
 		known := good[id] || met[id]
@@ -30,7 +31,12 @@ func (i Image) Verify(ctx context.Context, rep repo.Repository, good map[object.
 		}
 		return known
 	}
-	err := i.read(ctx, rep, skip, func(_ int64, data []byte) error { progress(len(data)); return nil })
+	err := i.read(ctx, rep, skip, func(_ int64, data []byte) error {
+		if !bytes.Equal(data, zeros[:len(data)]) {
+			progress(len(data))
+		}
+		return nil
+	})
 	if err == nil {
 		maps.Copy(good, met)
 	}
