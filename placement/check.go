@@ -3,6 +3,7 @@ package placement
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 )
 
@@ -133,7 +134,7 @@ func (c *checker) checkArrivals(arrivals map[string]string, lost string) {
 		c.checkRoom(when, h, vms, slices.DeleteFunc(slices.Clone(c.on[name]), func(vm string) bool { return arrivals[vm] != "" }))
 		for _, vm := range vms {
 			g := c.groupOf[vm]
-			if !c.suits(g, h) || name == lost {
+			if !c.suits(vm, h) || name == lost {
 				c.fault("%s%s is on %s, where group %s may not go", when, vm, name, g.Name)
 			}
 			limits := func(set string, vms []string, limits Limits) {
@@ -158,8 +159,11 @@ func (c *checker) checkArrivals(arrivals map[string]string, lost string) {
 	}
 }
 
-func (c *checker) suits(g *Group, h *Host) bool {
-	ok := h.usable() && (len(g.Hosts) == 0 || slices.Contains(g.Hosts, h.Name)) && (h.MaxCPUPerVM == 0 || g.Size.CPU <= h.MaxCPUPerVM)
+func (c *checker) suits(vm string, h *Host) bool {
+	g := c.groupOf[vm]
+	size := g.sizeOf(vm)
+	ok := h.usable() && (len(g.Hosts) == 0 || slices.Contains(g.Hosts, h.Name)) && (h.MaxCPUPerVM == 0 || size.CPU <= h.MaxCPUPerVM)
+	ok = ok && (c.MemoryOvercommit <= 1 || size.Memory == 0 || size.Memory+h.Reserve.Memory <= h.Capacity.Memory)
 	for label, want := range g.HostSelector {
 		value, has := h.Labels[label]
 		ok = ok && has && value == want
@@ -168,29 +172,29 @@ func (c *checker) suits(g *Group, h *Host) bool {
 		ok = ok && slices.Contains(h.Bridges, bridge)
 	}
 	for _, s := range c.SharedStorage {
-		ok = ok && (g.Size.Storage[s.Name] == 0 || len(s.Hosts) == 0 || slices.Contains(s.Hosts, h.Name))
+		ok = ok && (size.Storage[s.Name] == 0 || len(s.Hosts) == 0 || slices.Contains(s.Hosts, h.Name))
 	}
 	return ok
 }
 
 func (c *checker) sum(r resource, vms []string) (sum int64) {
 	for _, vm := range vms {
-		sum += r.of(c.groupOf[vm].Size)
+		sum += r.of(c.groupOf[vm].sizeOf(vm))
 	}
 	return sum
 }
 
 func (c *checker) checkRoom(when string, h *Host, coming, staying []string) {
-	local := map[string]int64{}
+	local, devices := map[string]int64{}, map[string]int{}
 	for _, vm := range coming {
-		for name, size := range c.groupOf[vm].Size.Storage {
-			local[name] = size
-		}
+		size := c.groupOf[vm].sizeOf(vm)
+		maps.Copy(local, size.Storage)
+		maps.Copy(devices, size.Devices)
 	}
 	for _, s := range c.SharedStorage {
 		delete(local, s.Name)
 	}
-	for _, r := range (Resources{Storage: local}).resources() {
+	for _, r := range (Resources{Storage: local, Devices: devices}).resources() {
 		need, free := c.sum(r, coming), max(c.usage(*h, r).Free()-c.sum(r, staying), 0)
 		if c.counts(r) && need > free {
 			c.fault("%s%s gets %s, needing %s, but has %s free", when, h.Name, list(coming), r.amount(need), r.figure(free))
@@ -257,10 +261,11 @@ func (c *checker) checkFailovers(losses []HostLoss, required bool) {
 func (c *checker) leastPossible(vms []string, label, lost string) int {
 	domains, seen := map[string]bool{}, map[*Group]bool{}
 	for _, vm := range vms {
-		if g := c.groupOf[vm]; !seen[g] {
-			seen[g] = true
+		g := c.groupOf[vm]
+		if _, own := g.Sizes[vm]; own || !seen[g] {
+			seen[g] = seen[g] || !own
 			for name, h := range c.hosts {
-				if name != lost && c.suits(g, h) {
+				if name != lost && c.suits(vm, h) {
 					domains[h.domain(label)] = true
 				}
 			}

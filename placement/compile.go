@@ -3,6 +3,7 @@ package placement
 import (
 	"cmp"
 	"encoding/binary"
+	"maps"
 	"slices"
 	"strings"
 
@@ -31,6 +32,7 @@ type compiled struct {
 type vm struct {
 	name  string
 	group int
+	size  Resources
 }
 
 // A ruleSource says which part of the problem a rule of the model stands for.
@@ -101,16 +103,19 @@ func compile(p Problem) *compiled {
 	for _, s := range p.SharedStorage {
 		c.shared[s.Name] = s
 	}
-	local := map[string]int64{}
+	asked := Resources{Storage: map[string]int64{}, Devices: map[string]int{}}
 	for i, g := range p.Groups {
 		c.groupIndex[g.Name] = i
-		for name, size := range g.Size.Storage {
-			if _, shared := c.shared[name]; size > 0 && !shared {
-				local[name] = size
+		for size := range g.sizes {
+			for name, bytes := range size.Storage {
+				if _, shared := c.shared[name]; bytes > 0 && !shared {
+					asked.Storage[name] = bytes
+				}
 			}
+			maps.Copy(asked.Devices, size.Devices)
 		}
 	}
-	c.dims = Resources{Storage: local}.resources()
+	c.dims = asked.resources()
 	c.model.Dims = len(c.dims)
 	for i, h := range p.Hosts {
 		c.hostIndex[h.Name] = i
@@ -137,7 +142,7 @@ func (c *compiled) addVMs() {
 	m := c.model
 	fallback := make([]*model.HostSet, len(c.Groups))
 	for i, g := range c.Groups {
-		fallback[i] = c.hostsFor(g)
+		fallback[i] = c.hostsForAny(g)
 	}
 	roles := c.addRules(fallback)
 	classes, setIDs := map[string]int{}, map[*model.HostSet]int{}
@@ -170,10 +175,14 @@ func (c *compiled) addVMs() {
 		return i
 	}
 	for i, g := range c.Groups {
-		base := c.newClass(g, fallback[i])
-		beside := c.besideExisting(g, fallback[i])
+		base := c.newClass(g, c.hostsFor(g))
+		common := c.besideExisting(g, base.Fallback)
 		for _, name := range g.names() {
-			class, host := base, model.None
+			class, beside, host := base, common, model.None
+			if size, own := g.Sizes[name]; own {
+				hosts := c.hostsFor(g.sizedFor(name))
+				class.Size, class.Allowed, class.Fallback, beside = c.vector(size), hosts, hosts, c.besideExisting(g, hosts)
+			}
 			if on, exists := c.Current[name]; exists {
 				host, class.Roles = c.hostIndex[on], roles[i].existing
 			} else {
@@ -182,19 +191,25 @@ func (c *compiled) addVMs() {
 					class.Allowed = c.only(c.hostIndex[pin], beside)
 				}
 			}
-			c.vms = append(c.vms, vm{name, i})
+			c.vms = append(c.vms, vm{name, i, g.sizeOf(name)})
 			m.VMs = append(m.VMs, model.VM{Class: classOf(i, class), Host: host})
 		}
 	}
 }
 
-func (c *compiled) newClass(g Group, hosts *model.HostSet) model.Class {
-	class := model.Class{Size: make([]int64, len(c.dims)), Allowed: hosts, Fallback: hosts, Set: model.None, ControlPlane: g.ControlPlane}
+// vector returns a size by dimension.
+func (c *compiled) vector(size Resources) []int64 {
+	vector := make([]int64, len(c.dims))
 	for d, r := range c.dims {
 		if c.counts(r) {
-			class.Size[d] = r.of(g.Size)
+			vector[d] = r.of(size)
 		}
 	}
+	return vector
+}
+
+func (c *compiled) newClass(g Group, hosts *model.HostSet) model.Class {
+	class := model.Class{Size: c.vector(g.Size), Allowed: hosts, Fallback: hosts, Set: model.None, ControlPlane: g.ControlPlane}
 	switch strategy := cmp.Or(g.Strategy, c.Strategy); {
 	case strategy == Pack && !g.ControlPlane:
 		class.Strategy = model.Pack

@@ -37,6 +37,9 @@ func (c *compiled) only(host int, among *model.HostSet) *model.HostSet {
 // host, so the answer is kept.
 func (c *compiled) hostsFor(g Group) *model.HostSet {
 	key := binary.AppendVarint(nil, int64(g.Size.CPU))
+	if c.MemoryOvercommit > 1 {
+		key = binary.AppendVarint(key, g.Size.Memory)
+	}
 	for _, s := range c.SharedStorage {
 		key = append(key, byte(min(g.Size.Storage[s.Name], 1)))
 	}
@@ -49,6 +52,23 @@ func (c *compiled) hostsFor(g Group) *model.HostSet {
 		})
 	}
 	return c.suitable[string(key)]
+}
+
+// hostsForAny returns the hosts that suit at least one of a group's VMs.
+func (c *compiled) hostsForAny(g Group) *model.HostSet {
+	if len(g.Sizes) == 0 {
+		return c.hostsFor(g)
+	}
+	var sets []*model.HostSet
+	for size, vms := range g.sizes {
+		if sized := g; vms > 0 {
+			sized.Size = size
+			sets = append(sets, c.hostsFor(sized))
+		}
+	}
+	return c.hostSet(func(h int) bool {
+		return slices.ContainsFunc(sets, func(set *model.HostSet) bool { return set.Has[h] })
+	})
 }
 
 // objection says why a host does not suit a group however much room it has, in
@@ -78,6 +98,9 @@ func (p Problem) objection(g Group, h Host) string {
 	}
 	if h.MaxCPUPerVM > 0 && g.Size.CPU > h.MaxCPUPerVM {
 		return "allows a VM only " + plural(h.MaxCPUPerVM, "vCPU")
+	}
+	if p.tooLarge(g.Size, h) {
+		return "allows a VM only " + memory.amount(max(h.Capacity.Memory-h.Reserve.Memory, 0))
 	}
 	return ""
 }

@@ -75,7 +75,7 @@ func (e *explainer) blameUnfit(proof *bound.Proof) {
 	if v < 0 {
 		v = slices.IndexFunc(e.model.VMs, func(vm model.VM) bool { return vm.Class == proof.Class })
 	}
-	name, g := e.vms[v].name, e.Groups[e.vms[v].group]
+	name, g := e.vms[v].name, e.Groups[e.vms[v].group].sizedFor(e.vms[v].name)
 	pin := ""
 	if proof.Lost == model.None {
 		pin = g.Pins[name]
@@ -123,7 +123,7 @@ func (e *explainer) obstacleOn(h int, g Group, size []int64) obstacle {
 		o.text = "is excluded"
 	}
 	for d, r := range e.dims {
-		if _, has := host.Capacity.Storage[r.storage]; o.text == "" && d >= model.FirstStorage && size[d] > 0 && !has {
+		if _, has := host.Capacity.Storage[r.storage]; o.text == "" && r.storage != "" && size[d] > 0 && !has {
 			o.text = "lacks the storage " + r.storage
 		}
 	}

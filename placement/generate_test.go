@@ -36,6 +36,9 @@ func pick[T any](d dice, from ...T) T { return rapid.SampledFrom(from).Draw(d.T,
 func drawProblem(t *rapid.T, s scale) placement.Problem {
 	d := dice{t}
 	p := placement.Problem{CPUOvercommit: pick(d, 0, 1.5, 4, math.Inf(1)), Current: map[string]string{}}
+	if d.oneIn(4) {
+		p.MemoryOvercommit = pick(d, 1.25, 2)
+	}
 	var hosts []string
 	for i := range max(d.between(1, s.hosts), d.between(1, s.hosts)) {
 		p.Hosts = append(p.Hosts, drawHost(d, fmt.Sprintf("pve%d", i+1)))
@@ -78,6 +81,9 @@ func drawHost(d dice, name string) placement.Host {
 		Labels:   map[string]string{"rack": pick(d, "r1", "r2", "r3")},
 		Offline:  d.oneIn(14), Excluded: d.oneIn(14),
 	}
+	if !d.oneIn(3) {
+		h.Capacity.Devices = map[string]int{"gpu": d.between(1, 3)}
+	}
 	if !d.oneIn(5) {
 		h.Bridges = []string{"vmbr1"}
 	}
@@ -104,6 +110,14 @@ func drawGroup(d dice, name string, count int, hosts, groups []string) placement
 			CPU: d.between(0, 4), Memory: d.gibibytes(1, 8) - d.gibibytes(0, 1),
 			Storage: map[string]int64{pick(d, "local", "ceph"): d.gibibytes(0, 6)},
 		},
+	}
+	if d.oneIn(6) {
+		g.Size.Devices = map[string]int{"gpu": d.between(1, 2)}
+	}
+	if count > 0 && d.oneIn(3) {
+		size := g.Size
+		size.CPU, size.Memory = d.between(0, 4), d.gibibytes(1, 10)
+		g.Sizes = map[string]placement.Resources{pick(d, names(g)...): size}
 	}
 	if d.oneIn(4) {
 		g.Strategy = pick(d, placement.Pack, placement.Balance)

@@ -45,7 +45,9 @@ func (c *compiled) headroom(group int, budget model.Budget) (Room, error) {
 	for _, r := range g.Size.resources() {
 		left := int64(MaxBytes)
 		for _, other := range c.Groups {
-			left -= r.of(other.Size) * int64(other.count())
+			for size, vms := range other.sizes {
+				left -= r.of(size) * int64(vms)
+			}
 		}
 		most = min(most, left/max(r.of(g.Size), 1))
 	}

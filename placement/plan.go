@@ -20,9 +20,10 @@ type HostUsage struct {
 	Offline  bool             `json:"offline,omitempty"`
 	Excluded bool             `json:"excluded,omitempty"`
 	VMs      []string         `json:"vms,omitempty"`
-	CPU      Usage            `json:"cpu"` // vCPUs, after overcommit
-	Memory   Usage            `json:"memory"`
+	CPU      Usage            `json:"cpu"`               // vCPUs, after overcommit
+	Memory   Usage            `json:"memory"`            // after overcommit
 	Storage  map[string]Usage `json:"storage,omitempty"` // the local storages that groups ask for
+	Devices  map[string]Usage `json:"devices,omitempty"` // likewise
 }
 
 // Usage divides one resource among those who take it.
@@ -73,7 +74,7 @@ type Constraint string
 const (
 	HostOnline        Constraint = "hostOnline"        // a host must be online and not excluded
 	HostAllowed       Constraint = "hostAllowed"       // pins, host lists, selectors, bridges, reaching a storage
-	Capacity          Constraint = "capacity"          // memory, vCPUs or disk
+	Capacity          Constraint = "capacity"          // memory, vCPUs, disk or devices
 	ControlPlaneLimit Constraint = "controlPlaneLimit" // Problem.ControlPlanes
 	GroupLimit        Constraint = "groupLimit"        // Group.Limits
 	Affinity          Constraint = "affinity"

@@ -12,6 +12,7 @@ const (
 	MaxHosts    = 2_000
 	MaxVMs      = 20_000
 	MaxStorages = 64     // distinct storages that the groups ask for
+	MaxDevices  = 64     // distinct kinds of device that they ask for
 	MaxRules    = 20_000 // limits and affinity rules of all groups together
 	MaxCPU      = 1 << 30
 	MaxBytes    = 1 << 60 // one size, and the sum of all VMs' sizes in one resource
@@ -32,6 +33,10 @@ type Problem struct {
 	// 1, and math.Inf(1) means that vCPUs are not counted.
 	CPUOvercommit float64
 
+	// MemoryOvercommit is how many bytes of VMs one byte of a host's memory may
+	// carry, from 1 to 10. Zero means 1. No single VM may be larger than its host.
+	MemoryOvercommit float64
+
 	// Strategy applies to groups that name none. The default is Spread.
 	Strategy Strategy
 
@@ -49,6 +54,8 @@ type Resources struct {
 	CPU     int              `json:"cpu"`
 	Memory  int64            `json:"memory"`            // bytes
 	Storage map[string]int64 `json:"storage,omitempty"` // bytes by storage name
+	// Devices counts, by kind, what only one VM can have, such as the GPUs of a PCI mapping.
+	Devices map[string]int `json:"devices,omitempty"`
 }
 
 // A Host is a machine that runs VMs.
@@ -82,7 +89,7 @@ type SharedStorage struct {
 	Hosts          []string // the hosts that reach it; empty means all
 }
 
-// A Group is a set of VMs of one size that follow the same rules.
+// A Group is a set of VMs that follow the same rules.
 type Group struct {
 	Name string
 
@@ -93,6 +100,8 @@ type Group struct {
 
 	// Size is what each VM takes. Zero is a valid demand.
 	Size Resources
+	// Sizes takes the place of Size for single VMs, by VM name.
+	Sizes map[string]Resources
 
 	// ControlPlane marks etcd members. They come under Problem.ControlPlanes,
 	// and are always spread, whatever the strategy.
@@ -188,6 +197,30 @@ func (h Host) domain(label string) string {
 }
 
 func (g Group) count() int { return max(g.Count, len(g.VMs)) }
+
+// sizeOf returns what one of the group's VMs takes.
+func (g Group) sizeOf(vm string) Resources {
+	if size, own := g.Sizes[vm]; own {
+		return size
+	}
+	return g.Size
+}
+
+// sizedFor returns the group as if all of its VMs were the size of one.
+func (g Group) sizedFor(vm string) Group {
+	g.Size = g.sizeOf(vm)
+	return g
+}
+
+// sizes yields each size that the group has, and how many VMs are of it.
+func (g Group) sizes(yield func(Resources, int) bool) {
+	for _, vm := range sortedKeys(g.Sizes) {
+		if !yield(g.Sizes[vm], 1) {
+			return
+		}
+	}
+	yield(g.Size, g.count()-len(g.Sizes))
+}
 
 func (g Group) names() []string {
 	if len(g.VMs) > 0 {

@@ -13,7 +13,7 @@ type Refusal struct {
 	// Constraint is what stands in the way, and Reason says so with figures.
 	Constraint Constraint `json:"constraint"`
 	Reason     string     `json:"reason"`
-	// Resource is "cpu", "memory" or "storage NAME" if one resource is to blame.
+	// Resource is "cpu", "memory", "storage NAME" or "device NAME" if one resource is to blame.
 	Resource string `json:"resource,omitempty"`
 	// Need and Have are the figures of a proof by counting: an amount of
 	// Resource, or a number of VMs if Resource is empty.

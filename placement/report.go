@@ -43,7 +43,7 @@ func (c *compiled) hostUsage(h int, vms []int) HostUsage {
 	for _, r := range c.dims {
 		u := c.usage(host, r)
 		for _, v := range vms {
-			u.add(r.of(c.Groups[c.vms[v].group].Size), c.model.VMs[v].Host != model.None)
+			u.add(r.of(c.vms[v].size), c.model.VMs[v].Host != model.None)
 		}
 		switch {
 		case r == cpu:
@@ -51,13 +51,21 @@ func (c *compiled) hostUsage(h int, vms []int) HostUsage {
 		case r == memory:
 			hu.Memory = u
 		case u == Usage{}:
-		case hu.Storage == nil:
-			hu.Storage = map[string]Usage{r.storage: u}
+		case r.device != "":
+			hu.Devices = withUsage(hu.Devices, r.device, u)
 		default:
-			hu.Storage[r.storage] = u
+			hu.Storage = withUsage(hu.Storage, r.storage, u)
 		}
 	}
 	return hu
+}
+
+func withUsage(usages map[string]Usage, name string, u Usage) map[string]Usage {
+	if usages == nil {
+		return map[string]Usage{name: u}
+	}
+	usages[name] = u
+	return usages
 }
 
 func (hu HostUsage) of(r resource) Usage {
@@ -66,6 +74,9 @@ func (hu HostUsage) of(r resource) Usage {
 		return hu.CPU
 	case memory:
 		return hu.Memory
+	}
+	if r.device != "" {
+		return hu.Devices[r.device]
 	}
 	return hu.Storage[r.storage]
 }

@@ -131,6 +131,8 @@ func (e *explainer) without(vms []int) Problem {
 		}
 		g.Pins = maps.Clone(g.Pins)
 		maps.DeleteFunc(g.Pins, func(name, _ string) bool { return gone[name] })
+		g.Sizes = maps.Clone(g.Sizes)
+		maps.DeleteFunc(g.Sizes, func(name string, _ Resources) bool { return gone[name] })
 	}
 	return p
 }

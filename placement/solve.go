@@ -84,7 +84,7 @@ func (c *compiled) find(budget model.Budget) search.Result {
 func (c *compiled) sharedUsage(s SharedStorage) Usage {
 	u := Usage{Total: s.Capacity, Others: s.Used}
 	for v, vm := range c.vms {
-		u.add(c.Groups[vm.group].Size.Storage[s.Name], c.model.VMs[v].Host != model.None)
+		u.add(vm.size.Storage[s.Name], c.model.VMs[v].Host != model.None)
 	}
 	return u
 }

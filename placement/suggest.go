@@ -118,6 +118,9 @@ func (r resource) more(n int64) string {
 	case memory:
 		return words.Size(n) + " more memory"
 	}
+	if r.device != "" {
+		return plural(n, "more "+r.device+" device")
+	}
 	return words.Size(n) + " more " + r.storage
 }
 

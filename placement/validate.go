@@ -3,6 +3,7 @@ package placement
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -78,7 +79,7 @@ func (v *validator) checkSize() {
 		return
 	}
 	vms, rules := 0, len(v.ControlPlanes.MaxPerDomain)
-	storages := map[string]bool{}
+	storages, devices := map[string]int64{}, map[string]int{}
 	for i, g := range v.Groups {
 		if g.count() > MaxVMs {
 			v.fault(fmt.Sprintf("groups[%d].count", i), "group %s has %d VMs, and at most %d can be handled", g.Name, g.count(), MaxVMs)
@@ -86,8 +87,9 @@ func (v *validator) checkSize() {
 		}
 		vms += g.count()
 		rules += min(g.Limits.MaxPerHost, 1) + len(g.Limits.MaxPerDomain) + len(g.Affinity) + len(g.AntiAffinity)
-		for name := range g.Size.Storage {
-			storages[name] = true
+		for size := range g.sizes {
+			maps.Copy(storages, size.Storage)
+			maps.Copy(devices, size.Devices)
 		}
 	}
 	if vms > MaxVMs {
@@ -98,6 +100,9 @@ func (v *validator) checkSize() {
 	}
 	if len(storages) > MaxStorages {
 		v.fault("groups", "the groups ask for %d storages, and at most %d can be handled", len(storages), MaxStorages)
+	}
+	if len(devices) > MaxDevices {
+		v.fault("groups", "the groups ask for %d kinds of device, and at most %d can be handled", len(devices), MaxDevices)
 	}
 }
 
@@ -113,6 +118,9 @@ func (v *validator) name(path, kind, name string, seen map[string]bool) {
 func (v *validator) checkSettings() {
 	if r := v.CPUOvercommit; r != 0 && !(r >= 0.001 && (r <= 1000 || math.IsInf(r, 1))) {
 		v.fault("cpuOvercommit", "the CPU overcommit is %v; give a ratio from 0.001 to 1000", r)
+	}
+	if r := v.MemoryOvercommit; r != 0 && !(r >= 1 && r <= 10) {
+		v.fault("memoryOvercommit", "the memory overcommit is %v; give a ratio from 1 to 10", r)
 	}
 	if n := v.TolerateHostFailures; n != 0 && n != 1 {
 		v.fault("tolerateHostFailures", "tolerateHostFailures is %d; it can be 0 or 1", n)
@@ -144,6 +152,12 @@ func (v *validator) resources(of subject, prefix string, r Resources) {
 		}
 		v.amount(of, prefix+"storage."+name, r.Storage[name], MaxBytes)
 	}
+	for _, name := range sortedKeys(r.Devices) {
+		if name == "" {
+			v.fault(of.path+"."+prefix+"devices", "%s: a device has no name", of.name)
+		}
+		v.amount(of, prefix+"devices."+name, int64(r.Devices[name]), MaxVMs)
+	}
 }
 
 func (v *validator) host(of subject, field, name string) {
@@ -173,6 +187,16 @@ func (v *validator) checkHost(of subject, h Host) {
 	}
 	v.localStorage(of, "used.storage.", h.Used, h)
 	v.localStorage(of, "reserve.storage.", h.Reserve, h)
+	v.ownDevices(of, "used.devices.", h.Used, h)
+	v.ownDevices(of, "reserve.devices.", h.Reserve, h)
+}
+
+func (v *validator) ownDevices(of subject, prefix string, taken Resources, h Host) {
+	for _, name := range sortedKeys(taken.Devices) {
+		if _, listed := h.Capacity.Devices[name]; !listed {
+			v.fault(of.path+"."+prefix+name, "%s: it has no device %q; its devices are %s", of.name, name, list(sortedKeys(h.Capacity.Devices)))
+		}
+	}
 }
 
 // localStorage refuses an amount that would count against nothing.
@@ -216,6 +240,12 @@ func (v *validator) checkGroup(of subject, g Group, owners map[string]string) {
 			v.fault(of.path+".pins."+vm, "%s: %s is pinned, but is not one of its VMs", of.name, vm)
 		}
 		v.host(of, "pins."+vm, g.Pins[vm])
+	}
+	for _, vm := range sortedKeys(g.Sizes) {
+		if owners[vm] != g.Name {
+			v.fault(of.path+".sizes."+vm, "%s: %s has a size, but is not one of its VMs", of.name, vm)
+		}
+		v.resources(of, "sizes."+vm+".", g.Sizes[vm])
 	}
 	for i, peer := range g.Affinity {
 		v.peer(of, item("affinity", i), peer)
@@ -269,13 +299,15 @@ func (v *validator) domain(of subject, field, label string) {
 func (v *validator) checkSums() {
 	sums := map[resource]int64{}
 	for i, g := range v.Groups {
-		for _, r := range g.Size.resources() {
-			size, n := r.of(g.Size), int64(g.count())
-			if n > 0 && size > (MaxBytes-sums[r])/n {
-				v.fault(item("groups", i), "with group %s the VMs need over %s in all, which is more than can be handled", g.Name, r.amount(MaxBytes))
-				return
+		for each, vms := range g.sizes {
+			for _, r := range each.resources() {
+				size, n := r.of(each), int64(vms)
+				if n > 0 && size > (MaxBytes-sums[r])/n {
+					v.fault(item("groups", i), "with group %s the VMs need over %s in all, which is more than can be handled", g.Name, r.amount(MaxBytes))
+					return
+				}
+				sums[r] += size * n
 			}
-			sums[r] += size * n
 		}
 	}
 }

@@ -46,7 +46,7 @@ func (c *compiled) hostWarnings(plan *Plan) (warnings []Warning) {
 			g := c.Groups[vm.group]
 			if pin, pinned := g.Pins[vm.name]; pinned && pin != host.Name {
 				warn(HostAllowed, []string{vm.name}, "although it is pinned to "+pin)
-			} else if objection := c.objection(g, host); objection != "" {
+			} else if objection := c.objection(g.sizedFor(vm.name), host); objection != "" {
 				warn(HostAllowed, []string{vm.name}, "which "+objection)
 			}
 		}

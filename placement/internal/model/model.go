@@ -11,11 +11,10 @@ import "slices"
 // None stands for no host, no set or no dimension.
 const None = -1
 
-// The dimensions. Local storages follow from FirstStorage on.
+// The dimensions. Local storages and devices follow.
 const (
 	Memory = iota
 	CPU
-	FirstStorage
 )
 
 // A Model is never changed once it is built.

@@ -18,6 +18,8 @@ type File struct {
 
 	// CPUOvercommit is how many vCPUs one CPU of a host may carry.
 	CPUOvercommit float64 `json:"cpuOvercommit,omitempty" jsonschema:"default=1"`
+	// MemoryOvercommit is how many bytes of VMs one byte of a host's memory may carry, from 1 to 10.
+	MemoryOvercommit float64 `json:"memoryOvercommit,omitempty" jsonschema:"default=1"`
 	// Strategy applies to groups that name none.
 	Strategy string `json:"strategy,omitempty" jsonschema:"enum=spread,enum=pack,enum=balance,default=spread"`
 	// TolerateHostFailures is 0 or 1. With 1, room is held back so that the VMs of any one host fit on the others.
@@ -49,6 +51,8 @@ type Resources struct {
 	Memory yamlfile.Size `json:"memory,omitempty"`
 	// Storage gives a size for each storage, by name.
 	Storage map[string]yamlfile.Size `json:"storage,omitempty"`
+	// Devices gives a number for each kind of device that only one VM can have, such as a GPU.
+	Devices map[string]int `json:"devices,omitempty"`
 }
 
 // Host is a machine. Its figures are what it has before the groups' VMs are counted.
@@ -84,7 +88,7 @@ type SharedStorage struct {
 	Hosts []string `json:"hosts,omitempty"`
 }
 
-// Group is a set of VMs of one size that follow the same rules.
+// Group is a set of VMs that follow the same rules.
 type Group struct {
 	// Name identifies the group.
 	Name string `json:"name" jsonschema:"required"`
@@ -93,6 +97,8 @@ type Group struct {
 	// VMs names the VMs, in place of a count.
 	VMs []string `json:"vms,omitempty"`
 	Resources
+	// Sizes gives single VMs other figures than the group's, by VM name.
+	Sizes map[string]Resources `json:"sizes,omitempty"`
 	// ControlPlane marks the VMs as etcd members.
 	ControlPlane bool `json:"controlPlane,omitempty"`
 	// Strategy replaces the file's strategy for this group.

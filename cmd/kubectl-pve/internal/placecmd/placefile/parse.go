@@ -1,6 +1,7 @@
 package placefile
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/kubepve/kubepve/internal/yamlfile"
@@ -32,6 +33,9 @@ func Parse(name string, data []byte) (placement.Problem, error) {
 	if doc.Has("cpuOvercommit") && file.CPUOvercommit == 0 {
 		fault("cpuOvercommit", "0 would allow no vCPU; give a ratio such as 1 or 4")
 	}
+	if doc.Has("memoryOvercommit") && file.MemoryOvercommit == 0 {
+		fault("memoryOvercommit", "0 would allow no memory; give a ratio such as 1 or 1.25")
+	}
 	for i, g := range file.Groups {
 		if path := yamlfile.Child(yamlfile.Item("groups", i), "count"); g.Count == 0 && g.VMs == nil && !doc.Has(path) {
 			fault(path, "give the group a count, or the names of its vms")
@@ -55,6 +59,7 @@ func (f File) problem() placement.Problem {
 	p := placement.Problem{
 		Current:              f.Current,
 		CPUOvercommit:        f.CPUOvercommit,
+		MemoryOvercommit:     f.MemoryOvercommit,
 		Strategy:             placement.Strategy(f.Strategy),
 		ControlPlanes:        placement.Limits(f.ControlPlanes),
 		TolerateHostFailures: f.TolerateHostFailures,
@@ -70,7 +75,7 @@ func (f File) problem() placement.Problem {
 	}
 	for _, g := range f.Groups {
 		p.Groups = append(p.Groups, placement.Group{
-			Name: g.Name, Count: g.Count, VMs: g.VMs, Size: g.amounts(),
+			Name: g.Name, Count: g.Count, VMs: g.VMs, Size: g.amounts(), Sizes: g.sizes(),
 			ControlPlane: g.ControlPlane, Strategy: placement.Strategy(g.Strategy), Limits: placement.Limits(g.Limits),
 			Hosts: g.Hosts, HostSelector: g.HostSelector, Bridges: g.Bridges, Pins: g.Pins,
 			Affinity: peers(g.Affinity), AntiAffinity: peers(g.AntiAffinity),
@@ -80,7 +85,7 @@ func (f File) problem() placement.Problem {
 }
 
 func (r Resources) amounts() placement.Resources {
-	amounts := placement.Resources{CPU: r.CPU, Memory: int64(r.Memory)}
+	amounts := placement.Resources{CPU: r.CPU, Memory: int64(r.Memory), Devices: r.Devices}
 	if len(r.Storage) > 0 {
 		amounts.Storage = make(map[string]int64, len(r.Storage))
 	}
@@ -88,6 +93,25 @@ func (r Resources) amounts() placement.Resources {
 		amounts.Storage[name] = int64(size)
 	}
 	return amounts
+}
+
+// sizes fills in from the group what a single VM's size leaves out.
+func (g Group) sizes() map[string]placement.Resources {
+	if len(g.Sizes) == 0 {
+		return nil
+	}
+	sizes := map[string]placement.Resources{}
+	for vm, own := range g.Sizes {
+		own.CPU, own.Memory = cmp.Or(own.CPU, g.CPU), cmp.Or(own.Memory, g.Memory)
+		if own.Storage == nil {
+			own.Storage = g.Storage
+		}
+		if own.Devices == nil {
+			own.Devices = g.Devices
+		}
+		sizes[vm] = own.amounts()
+	}
+	return sizes
 }
 
 func peers(written []Peer) (peers []placement.Peer) {
