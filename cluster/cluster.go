@@ -81,8 +81,14 @@ func New(file *spec.Cluster, opts Options) (*Cluster, error) {
 		waits:   nodeops.DefaultWaits,
 	}
 	found := state.Findings{Locate: resolved.Problem}
-	if err := talos.CheckVersions(resolved.Talos.Version.String(), resolved.Kubernetes.Version.String()); err != nil {
-		found.Refuse("spec.kubernetes.version", "%v", err)
+	for _, n := range resolved.Nodes {
+		field := n.VersionField
+		if n.Talos.Version == resolved.Talos.Version {
+			field = "spec.kubernetes.version"
+		}
+		if err := talos.CheckVersions(n.Talos.Version.String(), resolved.Kubernetes.Version.String()); err != nil {
+			found.Refuse(field, "%v", err)
+		}
 	}
 	if c.factory, err = talos.NewFactory(resolved.Talos.FactoryURL); err != nil {
 		found.Refuse("spec.talos.factoryURL", "%v", err)

@@ -30,10 +30,10 @@ func (c *Cluster) Validate() (warnings []string, err error) {
 	if err != nil {
 		return found.Warnings, err
 	}
-	// Nodes of one pool with the same patches differ in nothing that could make a config invalid.
+	// Nodes of one pool with the same patches and Talos differ in nothing that could make a config invalid.
 	checked := map[string]bool{}
 	for _, n := range c.file.Nodes {
-		if variant := fmt.Sprint(n.Pool, n.Patches); !checked[variant] {
+		if variant := fmt.Sprint(n.Pool, n.Patches, n.Talos); !checked[variant] {
 			checked[variant] = true
 			host := cmp.Or(n.Host, desired.Unplaced)
 			_, err := nodeconfig.Config(c.file, withoutSecrets(n.OnHost(host)), nodeconfig.Inputs{

@@ -39,6 +39,18 @@ type Mapping struct {
 	Kind, Name string
 	// Hosts names a host once for each such device that it has.
 	Hosts []string
+	// Paths has the address of each of those devices, such as 0000:01:00.0.
+	Paths []string
+}
+
+// PathsOn returns the addresses of the devices that a host has.
+func (m Mapping) PathsOn(host string) (paths []string) {
+	for i, path := range m.Paths {
+		if m.Hosts[i] == host {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // Mappings lists by name those of a kind on which the token has Mapping.Use or Mapping.Audit.
@@ -50,6 +62,9 @@ func (c *Client) Mappings(ctx context.Context, kind string) ([]Mapping, error) {
 	rows, err := get[[]row](ctx, c, route("cluster", "mapping", kind), nil)
 	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.ID, b.ID) })
 	return convert(rows, func(r row) Mapping {
-		return Mapping{Kind: kind, Name: string(r.ID), Hosts: convert(r.Map, func(device string) string { return property("", device, "node") })}
+		each := func(key string) []string {
+			return convert(r.Map, func(device string) string { return property("", device, key) })
+		}
+		return Mapping{Kind: kind, Name: string(r.ID), Hosts: each("node"), Paths: each("path")}
 	}), describe(err, "list the %s mappings", kind)
 }

@@ -71,6 +71,7 @@ var (
 	storageID  = newSyntax(`[A-Za-z][\w.-]*[A-Za-z0-9]`, 128, "the ID of a Proxmox storage, such as local-lvm")
 	bridgeName = newSyntax(`[\w.-]+`, 15, "the name of a bridge, such as vmbr0")
 	proxmoxTag = newSyntax(`[a-z0-9_][a-z0-9_+.-]*`, 128, "a Proxmox tag: letters, digits and _ + . -")
+	poolID     = newSyntax(`[\w.-]+(/[\w.-]+){0,2}`, 256, "the name of a Proxmox resource pool")
 	envName    = newSyntax(`[A-Za-z_]\w*`, 128, "the name of an environment variable")
 )
 

@@ -21,6 +21,8 @@ type Pool struct {
 	// Numbers to leave out. To remove one node and keep the others, list it and lower count.
 	Skip    []int `json:"skip,omitempty"`
 	Machine `json:",inline"`
+	// Where the pool's Talos differs from the cluster's.
+	Talos NodeTalos `json:"talos,omitzero"`
 	// Which hosts the pool's VMs may go on.
 	Placement PoolPlacement `json:"placement,omitzero"`
 	// Settings for single nodes of the pool.
@@ -36,6 +38,8 @@ type SingleNode struct {
 	// The host that the VM is created on. Default: placement chooses.
 	Host    string `json:"host,omitempty"`
 	Machine `json:",inline"`
+	// Where the node's Talos differs from the cluster's.
+	Talos NodeTalos `json:"talos,omitzero"`
 	// Which hosts the VM may go on.
 	Placement PoolPlacement `json:"placement,omitzero"`
 }
@@ -46,6 +50,12 @@ type Override struct {
 	Index int `json:"index" jsonschema:"required"`
 	// The host that the VM is created on.
 	Host string `json:"host,omitempty"`
+	// The number of virtual CPUs. Default: the pool's.
+	CPU int `json:"cpu,omitempty"`
+	// The memory, in whole MiB. Default: the pool's.
+	Memory Size `json:"memory,omitempty"`
+	// Where the node's Talos differs from its pool's.
+	Talos NodeTalos `json:"talos,omitzero"`
 	// More Kubernetes labels.
 	Labels map[string]string `json:"labels,omitempty"`
 	// More Kubernetes taints.
@@ -144,6 +154,9 @@ type VM struct {
 	SCSIController string `json:"scsiController,omitempty" jsonschema:"default=virtio-scsi-single,enum=virtio-scsi-single,enum=virtio-scsi-pci"`
 	// Start the VM when its host starts.
 	OnBoot *bool `json:"onBoot,omitempty" jsonschema:"default=true"`
+	// The Proxmox resource pool that the VM is kept in. It must exist. Default: a VM stays in the
+	// one that it is in, if any.
+	ResourcePool string `json:"resourcePool,omitempty"`
 	// Text for the VM's notes. It may hold placeholders.
 	Description string `json:"description,omitempty"`
 	// Any other option of the Proxmox VM config, such as machine, numa or hostpci0: mapping=gpu.

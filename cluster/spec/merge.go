@@ -23,6 +23,7 @@ func (m Machine) over(base Machine) Machine {
 			CPUType:        cmp.Or(m.VM.CPUType, base.VM.CPUType),
 			SCSIController: cmp.Or(m.VM.SCSIController, base.VM.SCSIController),
 			OnBoot:         cmp.Or(m.VM.OnBoot, base.VM.OnBoot),
+			ResourcePool:   cmp.Or(m.VM.ResourcePool, base.VM.ResourcePool),
 			Description:    cmp.Or(m.VM.Description, base.VM.Description),
 			Options:        mergeMaps(base.VM.Options, m.VM.Options),
 		},

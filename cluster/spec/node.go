@@ -32,8 +32,15 @@ type Node struct {
 
 	CPUType, SCSIController, Description string
 	OnBoot                               bool
+	// ResourcePool is the Proxmox pool of the VM, or empty for whichever it is in.
+	ResourcePool string
 	// VMOptions holds no option that another field decides. Booleans are 0 or 1.
 	VMOptions map[string]string
+
+	// Talos is all that the node runs: the cluster's, with what its pool and its override change.
+	Talos NodeTalos
+	// VersionField is where the spec gives its Talos version.
+	VersionField string
 
 	ExtensionServices []ExtensionService
 	// Patches holds all of the node's patches, in the order in which they apply.

@@ -6,6 +6,9 @@ type Placement struct {
 	Strategy string `json:"strategy,omitempty" jsonschema:"default=spread,enum=spread,enum=pack,enum=balance"`
 	// How many virtual CPUs may be configured for each of a host's CPU threads.
 	CPUOvercommit float64 `json:"cpuOvercommit,omitempty" jsonschema:"default=4"`
+	// How many bytes of memory may be configured for each byte that a host has beyond its reserve, from
+	// 1 to 10. Raise it only with care: a host that runs out of memory kills VMs.
+	MemoryOvercommit float64 `json:"memoryOvercommit,omitempty" jsonschema:"default=1"`
 	// How many bytes of disks may be configured for each byte of a storage. Raise it only for
 	// thin storage that you watch: a full pool stops every VM on it.
 	StorageOvercommit float64 `json:"storageOvercommit,omitempty" jsonschema:"default=1"`

@@ -3,6 +3,7 @@ package spec
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -25,13 +26,17 @@ func (p *poolSpec) template(r *Resolved) Node {
 		Pool: p.Name, Role: p.Role, Host: p.host, Public: *m.Public, Field: p.field,
 		CPU: m.CPU, Memory: int64(m.Memory), Labels: m.Labels,
 		CPUType: m.VM.CPUType, SCSIController: m.VM.SCSIController, Description: m.VM.Description, OnBoot: *m.VM.OnBoot,
-		VMOptions:         p.options("vm.options", m.VM.Options, reservedVMOptions, vmOptions),
+		VMOptions:    p.options("vm.options", m.VM.Options, reservedVMOptions, vmOptions),
+		ResourcePool: m.VM.ResourcePool,
+		Talos:        r.Talos.ForNodes(), VersionField: "spec.talos.version",
 		ExtensionServices: r.Talos.ExtensionServices,
 		Taints:            c.addTaints(c.addTaints(nil, defaultsField, p.defaults.Taints), p.field, p.Taints),
 	}
 	c.matches(p.field+".host", p.host, hostName)
 	c.between(p.origin("cpu"), m.CPU, 1, maxCPU)
-	p.checkMemory()
+	p.checkMemory(p.origin("memory"), m.Memory)
+	c.matches(p.origin("vm.resourcePool"), m.VM.ResourcePool, poolID)
+	n.changeTalos(c, p.field+".talos", p.Talos)
 	if model, _, _ := strings.Cut(strings.TrimPrefix(m.VM.CPUType, "cputype="), ","); slices.Contains(oldCPUs, strings.ToLower(model)) {
 		c.fail(p.origin("vm.cpuType"), "Talos halts on %s, which lacks x86-64-v2; use x86-64-v2-AES or host", model)
 	}
@@ -53,8 +58,8 @@ func (p *poolSpec) template(r *Resolved) Node {
 	return n
 }
 
-func (p *poolSpec) checkMemory() {
-	field, memory, least := p.origin("memory"), p.merged.Memory, GiB
+func (p *poolSpec) checkMemory(field string, memory Size) {
+	least := GiB
 	if p.Role == ControlPlane {
 		least = 2 * GiB
 	}
@@ -65,6 +70,24 @@ func (p *poolSpec) checkMemory() {
 		p.check.fail(field, "must be from 16Mi to %s", maxSize)
 	case memory < least:
 		p.check.warn(field, "Talos needs at least %s for a %s", least, p.Role)
+	}
+}
+
+// resize gives a node the CPUs and memory of its override.
+func (p *poolSpec) resize(n *Node, field string, o Override) {
+	n.CPU, n.Memory = cmp.Or(o.CPU, n.CPU), cmp.Or(int64(o.Memory), n.Memory)
+	if o.CPU == 0 {
+		p.check.notWrittenEmpty(field+".cpu", "the pool's")
+	} else {
+		p.check.between(field+".cpu", o.CPU, 1, maxCPU)
+	}
+	if o.Memory == 0 {
+		p.check.notWrittenEmpty(field+".memory", "the pool's")
+		return
+	}
+	p.checkMemory(field+".memory", o.Memory)
+	if balloon, _ := strconv.ParseInt(n.VMOptions["balloon"], 10, 64); balloon > int64(o.Memory/MiB) {
+		p.check.fail(field+".memory", "must not be less than the pool's balloon of %dMi", balloon)
 	}
 }
 

@@ -30,7 +30,7 @@ func poolsOf(c *checker, s ClusterSpec) []*poolSpec {
 		pools = append(pools, &poolSpec{Pool: p, field: item("spec.pools", i)})
 	}
 	for i, n := range s.Nodes {
-		pool := Pool{Name: n.Name, Role: n.Role, Count: 1, Machine: n.Machine, Placement: n.Placement}
+		pool := Pool{Name: n.Name, Role: n.Role, Count: 1, Machine: n.Machine, Talos: n.Talos, Placement: n.Placement}
 		pools = append(pools, &poolSpec{Pool: pool, field: item("spec.nodes", i), host: n.Host, single: true})
 	}
 	for _, p := range pools {
@@ -176,6 +176,8 @@ func (p *poolSpec) node(r *Resolved, template Node, index int) Node {
 	if i := slices.IndexFunc(p.Overrides, func(o Override) bool { return o.Index == index }); i >= 0 {
 		o, field := p.Overrides[i], item(p.field+".overrides", i)
 		n.Host = o.Host
+		p.resize(&n, field, o)
+		n.changeTalos(c, field+".talos", o.Talos)
 		n.Taints = c.addTaints(n.Taints, field, o.Taints)
 		n.Patches = append(n.Patches, placePatches(field+".patches", o.Patches)...)
 		labels := maps.Clone(o.Labels)

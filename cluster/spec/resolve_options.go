@@ -31,7 +31,7 @@ var (
 		"spice_enhancements": rootOnly, "amd-sev": rootOnly, "intel-tdx": rootOnly,
 		"smp": "use cpu", "citype": noCloudInit, "ciuser": noCloudInit, "cipassword": noCloudInit, "ciupgrade": noCloudInit,
 		"sshkeys": noCloudInit, "searchdomain": noCloudInit,
-		"archive": noOption, "delete": noOption, "digest": noOption, "force": noOption, "node": noOption, "pool": noOption,
+		"archive": noOption, "delete": noOption, "digest": noOption, "force": noOption, "node": noOption, "pool": "use vm.resourcePool",
 		"revert": noOption, "start": noOption, "storage": noOption, "unique": noOption,
 	}
 	reservedDiskOptions = reserved{

@@ -31,6 +31,9 @@ func (p *Placement) inheritReserves() {
 func (r *Resolved) resolvePlacement(c *checker) {
 	p := r.Placement
 	c.between("spec.placement.tolerateHostFailures", p.TolerateHostFailures, 0, 1)
+	if p.MemoryOvercommit < 1 || p.MemoryOvercommit > 10 {
+		c.fail("spec.placement.memoryOvercommit", "must be a ratio from 1 to 10, such as 1.25; got %g", p.MemoryOvercommit)
+	}
 	p.checkLimits(c, "spec.placement.controlPlanesPerDomain", p.ControlPlanesPerDomain)
 	seen := names{}
 	for i, host := range p.Hosts {

@@ -35,38 +35,16 @@ func (v *Version) resolve(c *checker, field string) bool {
 }
 
 func (t *Talos) resolve(c *checker) {
-	switch {
-	case !t.Version.resolve(c, "spec.talos.version"):
-	case !slices.Contains(supportedTalos, t.Version.minor()):
-		c.fail("spec.talos.version", "Talos %s is not supported; use %s to %s", t.Version.minor(), supportedTalos[0], supportedTalos[len(supportedTalos)-1])
-	case t.Version.minor() == "1.11" && len(t.KernelArgs) > 0:
-		c.fail("spec.talos.kernelArgs", "the installer of Talos 1.11 drops the image's kernel arguments; "+
-			"use 1.12 or later, or set machine.install.extraKernelArgs in a patch")
-	}
+	t.Version.resolve(c, "spec.talos.version")
+	t.Extensions = NodeTalos{}.with(c, "spec.talos", t.ForNodes()).Extensions
 	c.url("spec.talos.factoryURL", t.FactoryURL, "https", "http")
 	t.FactoryURL = strings.TrimRight(t.FactoryURL, "/")
-	c.allMatch("spec.talos.extensions", t.Extensions, extensionName)
-	c.matches("spec.talos.schematic", t.Schematic, schematicID)
 	c.matches("spec.talos.iso", t.ISO, isoVolume)
-	c.matches("spec.talos.installer", t.Installer, imageName)
 	c.matches("spec.talos.installDisk", t.InstallDisk, diskDevice)
 	if strings.HasPrefix(t.InstallDisk, "/dev/sd") {
 		c.fail("spec.talos.installDisk", "the boot disk is /dev/vda; %s would be a CSI volume", t.InstallDisk)
 	} else if t.InstallDisk != "/dev/vda" && !strings.HasPrefix(t.InstallDisk, "/dev/disk/") {
 		c.fail("spec.talos.installDisk", "a VM boots only from its first disk, which is /dev/vda")
-	}
-	if t.Installer == "ghcr.io/siderolabs/installer" || strings.Contains(t.Installer, "factory.talos.dev/installer/") || strings.Contains(t.Installer, "/metal-installer/") {
-		c.fail("spec.talos.installer", "this is the bare-metal installer, with which a node loses its name, address and provider ID; leave it out, or use a nocloud-installer")
-	}
-
-	if t.Schematic == "" {
-		// The order of extensions is part of the schematic's ID, so that
-		// reordering the file would otherwise upgrade every node.
-		others := slices.DeleteFunc(t.Extensions, func(name string) bool { return name == guestAgent })
-		slices.Sort(others)
-		t.Extensions = append([]string{guestAgent}, slices.Compact(others)...)
-	} else if len(t.Extensions)+len(t.KernelArgs) > 0 {
-		c.fail("spec.talos.schematic", "a schematic already fixes the extensions and kernel arguments; give either it or them")
 	}
 
 	seen := names{}

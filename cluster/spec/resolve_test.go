@@ -98,6 +98,7 @@ func TestAPoolLiesOverTheDefaults(t *testing.T) {
 		Labels: map[string]string{"a": "x", "b": "w", "c": "z"}, Tags: []string{"dev", "k8s", "worker"},
 		Taints:  []spec.Taint{{Key: "k", Value: "new", Effect: "NoSchedule"}},
 		CPUType: "x86-64-v2-AES", SCSIController: "virtio-scsi-single", VMOptions: map[string]string{"numa": "1"},
+		Talos: spec.NodeTalos{Version: "v1.13.9", Extensions: []string{"siderolabs/qemu-guest-agent"}}, VersionField: "spec.talos.version",
 		Patches: []spec.Patch{
 			{File: "all.yaml", Field: "spec.talos.patches[0]"},
 			{File: "workers.yaml", Field: "spec.talos.workerPatches[0]"},

@@ -32,6 +32,20 @@ type Talos struct {
 	WorkerPatches []Patch `json:"workerPatches,omitempty"`
 }
 
+// NodeTalos is the Talos of a pool or of one node. A change to it upgrades only those nodes.
+type NodeTalos struct {
+	// Another Talos version, to try a new one first or to stay on an old one.
+	Version Version `json:"version,omitempty"`
+	// More official system extensions, such as a GPU's driver.
+	Extensions []string `json:"extensions,omitempty"`
+	// More kernel arguments, after those that the nodes have already. They need Talos 1.12 or later.
+	KernelArgs []string `json:"kernelArgs,omitempty"`
+	// The ID of a schematic that the factory already knows, instead of all extensions and kernel arguments.
+	Schematic string `json:"schematic,omitempty"`
+	// Another installer image, without a tag.
+	Installer string `json:"installer,omitempty"`
+}
+
 // ExtensionService configures a service that a system extension brings.
 type ExtensionService struct {
 	// The service's name, such as tailscale.

@@ -64,6 +64,16 @@ func Mapping(kind, name string) Grant {
 	return Grant{path.Join("/mapping", kind, name), []string{"Mapping.Use"}, "give a VM that device"}
 }
 
+// SeePool is what finding a resource pool, and its VMs, takes.
+func SeePool(name string) Grant {
+	return Grant{"/pool/" + name, []string{"Pool.Audit"}, "see the resource pool"}
+}
+
+// ChangePool is what moving a VM into or out of a resource pool takes. [Operator] leaves it out.
+func ChangePool(name string) Grant {
+	return Grant{"/pool/" + name, []string{"Pool.Allocate"}, "move a VM into or out of the resource pool"}
+}
+
 // Startup is what setting a VM's startup option takes. [Operator] leaves it out.
 func Startup() Grant {
 	return Grant{"/", []string{"Sys.Modify"}, "set the VM option startup"}

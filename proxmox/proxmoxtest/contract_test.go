@@ -186,7 +186,7 @@ func (s *site) mappedDevices() {
 	s.later("DELETE /cluster/mapping/pci/NAME")
 	s.do(createVM, "POST /cluster/mapping/pci id=NAME&map=node=HOST,path=0000:01:00.0,id=1234:5678")
 	user := s.tokenWith(map[string]string{"/vms": "VM.Config.HWType", "/mapping/pci/NAME": "Mapping.Use"})
-	equal(s.T, must(s.As(must(proxmox.ParseToken(user))).Mappings(s.ctx, "pci")), []proxmox.Mapping{{Kind: "pci", Name: s.name, Hosts: []string{s.host}}})
+	equal(s.T, must(s.As(must(proxmox.ParseToken(user))).Mappings(s.ctx, "pci")), []proxmox.Mapping{{Kind: "pci", Name: s.name, Hosts: []string{s.host}, Paths: []string{"0000:01:00.0"}}})
 	says(s.T, s.as(user, "PUT VMPATH/config hostpci0=mapping=other"), "403 Permission check failed (/mapping/pci/other, Mapping.Use)")
 	says(s.T, s.as(user, "PUT VMPATH/config hostpci0=mapping=NAME"), "200 OK")
 	// That there is no such mapping shows only when the VM starts.

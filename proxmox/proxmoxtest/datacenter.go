@@ -143,10 +143,29 @@ func (s *Simulator) checkMapping(g *guest, key string, d device) error {
 	if name != "" && !slices.ContainsFunc(s.datacenter.mappings[mappingKind(key)+"/"+name], onHost) {
 		return fmt.Errorf("%s device mapping not found for '%s'", strings.ToUpper(mappingKind(key)), name)
 	}
+	if name != "" && family(key) == "hostpci" && d.rest["mdev"] == "" && s.freeDevices(g, name) < 0 {
+		return fmt.Errorf("could not find a free device for '%s'", key)
+	}
 	if d.rest["pcie"] == "1" && !strings.Contains(g.config["machine"], "q35") {
 		return errors.New("q35 machine model is not enabled")
 	}
 	return nil
+}
+
+// freeDevices returns how many devices of a PCI mapping a VM's host has left once that VM runs too.
+func (s *Simulator) freeDevices(starting *guest, name string) (free int) {
+	for _, device := range s.datacenter.mappings["pci/"+name] {
+		free += flag(parseDevice(device).rest["node"] == starting.host.Name)
+	}
+	for _, g := range s.guests {
+		if g != starting && (g.run == nil || g.host != starting.host) {
+			continue
+		}
+		for key, value := range g.config {
+			free -= flag(family(key) == "hostpci" && parseDevice(value).rest["mapping"] == name)
+		}
+	}
+	return free
 }
 
 func (s *Simulator) createPool(c *call) (any, error) {
@@ -155,14 +174,37 @@ func (s *Simulator) createPool(c *call) (any, error) {
 }
 
 func (s *Simulator) addToPool(c *call) (any, error) {
+	pool := c.params["poolid"]
+	if err := c.need("/pool/"+pool, "Pool.Allocate"); err != nil {
+		return nil, err
+	}
 	for _, vmid := range splitList(c.params["vms"]) {
-		g := s.guests[atoi(vmid, 0)]
-		if g == nil || g.pool != "" || !slices.Contains(s.config.Pools, c.params["poolid"]) {
-			return nil, fmt.Errorf("update pools failed: VM %s cannot join pool '%s'", vmid, c.params["poolid"])
+		switch g := s.guests[atoi(vmid, 0)]; {
+		case g == nil || !slices.Contains(s.config.Pools, pool):
+			return nil, fmt.Errorf("update pools failed: VM %s cannot join pool '%s'", vmid, pool)
+		case !c.may(vmPath(g.vmid), "Permissions.Modify", "VM.Allocate"):
+			return nil, c.need(vmPath(g.vmid), "Permissions.Modify", "VM.Allocate")
+		case g.pool == pool:
+			return nil, fmt.Errorf("update pools failed: VM %s is already a pool member", vmid)
+		case g.pool != "" && !c.isSet("allow-move"):
+			return nil, fmt.Errorf("update pools failed: VM %s belongs already to pool '%s' and 'allow-move' is not set", vmid, g.pool)
+		case g.pool != "" && !c.may("/pool/"+g.pool, "Pool.Allocate"):
+			return nil, c.need("/pool/"+g.pool, "Pool.Allocate")
+		default:
+			g.pool = pool
 		}
-		g.pool = c.params["poolid"]
 	}
 	return nil, nil
+}
+
+func (s *Simulator) listPools(c *call) (any, error) {
+	rows := []object{}
+	for _, pool := range slices.Sorted(slices.Values(s.config.Pools)) {
+		if c.may("/pool/"+pool, "Pool.Audit") {
+			rows = append(rows, object{"poolid": pool})
+		}
+	}
+	return rows, nil
 }
 
 func (s *Simulator) deletePool(c *call) (any, error) {

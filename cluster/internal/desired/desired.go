@@ -140,14 +140,18 @@ func (c *Cluster) StorageUses() []StorageUse {
 }
 
 // BootImage returns the ISO that a new node boots from.
-func (c *Cluster) BootImage() proxmox.VolumeID {
-	return cmp.Or(proxmox.VolumeID(c.File.Talos.ISO), proxmox.ISOVolume(c.File.Proxmox.ISOStorage, nodeconfig.Image(c.File).FileName()))
+func (c *Cluster) BootImage(want *spec.Node) proxmox.VolumeID {
+	return cmp.Or(proxmox.VolumeID(c.File.Talos.ISO), proxmox.ISOVolume(c.File.Proxmox.ISOStorage, nodeconfig.Image(want.Talos).FileName()))
 }
 
-// ImageSite names the copy of the boot image that a host uses: its own, or the one on a shared storage.
-func (c *Cluster) ImageSite(d *state.Datacenter, host string) string {
+// ImageStep names the step that downloads a node's boot image to a host, or to a shared storage.
+func (c *Cluster) ImageStep(d *state.Datacenter, want *spec.Node, host string) string {
+	site := host
 	if storage, _ := d.Storage(c.File.Proxmox.ISOStorage); storage.Shared {
-		return storage.Name
+		site = storage.Name
 	}
-	return host
+	if image := nodeconfig.Image(want.Talos); image != nodeconfig.Image(c.File.Talos.ForNodes()) {
+		return fmt.Sprintf("talos-%s-%.12s@%s", image.Version, image.Schematic, site)
+	}
+	return "talos@" + site
 }

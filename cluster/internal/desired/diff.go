@@ -55,12 +55,12 @@ func (c *Cluster) DiffWithoutTalos(n *state.Node) (d state.Diff, err error) {
 }
 
 func (c *Cluster) diffTalos(n *state.Node, d *state.Diff) (err error) {
-	have, want := n.Talos.Image, nodeconfig.Image(c.File)
+	have, want := n.Talos.Image, nodeconfig.Image(n.Want.Talos)
 	if have.Version != want.Version {
 		d.Fields = append(d.Fields, change.Field{Path: "talos.version", From: have.Version, To: want.Version})
 	}
-	if have.Schematic != want.Schematic && c.File.Talos.Installer == "" {
-		d.Fields = append(d.Fields, c.schematicChange(n))
+	if have.Schematic != want.Schematic && n.Want.Talos.Installer == "" {
+		d.Fields = append(d.Fields, schematicChange(n))
 	}
 	d.Upgrade = !c.RunsImage(n)
 	d.Unconfirmed = n.VM.Marker.Config != Digest(n.Talos.Config.Bytes())
@@ -74,7 +74,7 @@ func (c *Cluster) diffTalos(n *state.Node, d *state.Diff) (err error) {
 	if d.Changes, err = talos.Diff(n.Talos.Config, d.Config); err != nil {
 		return fmt.Errorf("comparing the machine config of %s: %w", n.Name(), err)
 	}
-	d.Reinstall = n.VM.Marker.Reinstall || d.Changes.NeedsInstall(len(c.File.Talos.KernelArgs) > 0 || c.File.Talos.Schematic != "")
+	d.Reinstall = n.VM.Marker.Reinstall || d.Changes.NeedsInstall(len(n.Want.Talos.KernelArgs) > 0 || n.Want.Talos.Schematic != "")
 	if d.Reinstall {
 		d.Fields = append(d.Fields, change.Field{Path: "talos.install", To: "again, for its kernel arguments"})
 	}
@@ -95,8 +95,8 @@ func (c *Cluster) diffTalos(n *state.Node, d *state.Diff) (err error) {
 // RunsImage reports whether a node runs the file's Talos. Of an installer of
 // the user's own, only the version is known.
 func (c *Cluster) RunsImage(n *state.Node) bool {
-	have, want := n.Talos.Image, nodeconfig.Image(c.File)
-	return have.Version == want.Version && (have.Schematic == want.Schematic || c.File.Talos.Installer != "")
+	have, want := n.Talos.Image, nodeconfig.Image(n.Want.Talos)
+	return have.Version == want.Version && (have.Schematic == want.Schematic || n.Want.Talos.Installer != "")
 }
 
 func replaceReason(n *state.Node) string {
@@ -116,16 +116,16 @@ func replaceReason(n *state.Node) string {
 }
 
 // schematicChange says what differs in a node's image, in the file's terms where it has them.
-func (c *Cluster) schematicChange(n *state.Node) change.Field {
-	if own := c.File.Talos.Schematic; own != "" {
+func schematicChange(n *state.Node) change.Field {
+	if own := n.Want.Talos.Schematic; own != "" {
 		return change.Field{Path: "talos.schematic", From: n.Talos.Image.Schematic, To: own}
 	}
 	var extensions []string
-	for _, name := range c.File.Talos.Extensions {
+	for _, name := range n.Want.Talos.Extensions {
 		extensions = append(extensions, path.Base(name))
 	}
 	if from, to := state.List(n.Talos.Extensions), state.List(extensions); from != to {
 		return change.Field{Path: "talos.extensions", From: from, To: to}
 	}
-	return change.Field{Path: "talos.kernelArgs", From: "others", To: cmp.Or(strings.Join(c.File.Talos.KernelArgs, " "), "none")}
+	return change.Field{Path: "talos.kernelArgs", From: "others", To: cmp.Or(strings.Join(n.Want.Talos.KernelArgs, " "), "none")}
 }

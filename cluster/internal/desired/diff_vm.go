@@ -66,6 +66,9 @@ func (c *Cluster) DiffVM(n *state.Node) (state.VMDiff, error) {
 	if d.Notes != v.Notes {
 		d.Fields = append(d.Fields, change.Field{Path: "vm.description", From: v.Notes, To: d.Notes})
 	}
+	if pool := n.Want.ResourcePool; pool != "" && pool != n.ResourcePool {
+		d.Fields = append(d.Fields, change.Field{Path: "vm.resourcePool", From: n.ResourcePool, To: pool})
+	}
 	compareDisks(n, &d)
 	err := c.compareCidata(n, &d)
 	return d, err

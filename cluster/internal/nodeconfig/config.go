@@ -40,7 +40,7 @@ func Config(file *spec.Resolved, node spec.Node, in Inputs) (talos.Config, error
 	o := options(file, node, in)
 
 	var installerErr, servicesErr, patchesErr, manifestsErr error
-	o.InstallerImage, installerErr = Installer(file)
+	o.InstallerImage, installerErr = Installer(file, node.Talos)
 	o.ExtensionServices, servicesErr = extensionServices(file, node, in.Lookup)
 	o.Patches, patchesErr = patches(file, node, in.Lookup)
 	if o.ControlPlane {
@@ -79,7 +79,7 @@ func options(file *spec.Resolved, node spec.Node, in Inputs) talos.ConfigOptions
 	o := talos.ConfigOptions{
 		Cluster:      file.Name,
 		Endpoint:     k.Endpoint.URL(),
-		TalosVersion: cmp.Or(in.TalosVersion, file.Talos.Version.String()),
+		TalosVersion: cmp.Or(in.TalosVersion, node.Talos.Version.String()),
 		Kubernetes: talos.KubernetesVersions{
 			APIServer:         version(held.APIServer),
 			ControllerManager: version(held.ControllerManager),
@@ -117,7 +117,7 @@ func options(file *spec.Resolved, node spec.Node, in Inputs) talos.ConfigOptions
 	if !in.Addons.OwnPodRanges {
 		o.PodRanges = len(file.Nodes)
 	}
-	if factory, err := talos.NewFactory(file.Talos.FactoryURL); err == nil && file.Talos.Installer == "" {
+	if factory, err := talos.NewFactory(file.Talos.FactoryURL); err == nil && node.Talos.Installer == "" {
 		o.PlainHTTPRegistry = factory.PlainHTTPRegistry()
 	}
 	if o.ControlPlane {

@@ -43,7 +43,7 @@ func TestNameserversAreInTheMachineConfigSoThatALeaseDoesNotReplaceThem(t *testi
 	t.Parallel()
 	for _, version := range []spec.Version{"v1.11.5", "v1.13.9"} {
 		r := cluster(t, "", "", "pools: [{name: cp, role: controlplane, count: 1, nameservers: [192.0.2.53]}]")
-		r.file.Talos.Version = version
+		r.file.Nodes[0].Talos.Version = version
 		cfg := r.load(r.controlPlane())
 		equal(t, "name servers", fmt.Sprint(cfg.NetworkResolverConfig().Resolvers()), "[192.0.2.53]")
 		equal(t, "DHCP stays on", cfg.RunDefaultDHCPOperators(), true)

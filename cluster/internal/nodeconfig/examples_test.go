@@ -68,7 +68,7 @@ func TestCloudIntegration(t *testing.T) {
 	r := example(t, "cloud-integration.yaml")
 
 	t.Run("the image is the factory's nocloud one, named by schematic and version", func(t *testing.T) {
-		image := nodeconfig.Image(r.file)
+		image := nodeconfig.Image(r.file.Talos.ForNodes())
 		equal(t, "image", image, talos.Image{Schematic: withAgent, Version: "v1.12.6"})
 		equal(t, "file", image.FileName(), "talos-v1.12.6-ce4c980550dd-nocloud-amd64.iso")
 	})

@@ -182,7 +182,7 @@ func (o VMs) createOne(ctx context.Context, n *state.Node, ref proxmox.VMRef) er
 	defer cancel()
 	err := o.PVE.CreateVM(ctx, ref, proxmox.VMSpec{
 		UUID: id, Description: o.Want.NewMarker(n.Want, ref.VMID, id).Describe(n.Want.Description), Extra: settings,
-	}, proxmox.CreateOptions{Pool: n.Extras.Pool})
+	}, proxmox.CreateOptions{Pool: cmp.Or(n.Want.ResourcePool, n.Extras.Pool)})
 	if err != nil {
 		return fmt.Errorf("%s: %w", n.Name(), err)
 	}

@@ -10,33 +10,40 @@ import (
 	"github.com/kubepve/kubepve/proxmox"
 )
 
-// register makes sure that the factory serves the schematic's image and installer.
-func (o Images) register(ctx context.Context) error {
-	if o.File.Talos.Schematic != "" || o.File.Talos.ISO != "" && o.File.Talos.Installer != "" {
-		return nil
+// register makes sure that the factory serves the nodes' images and installers.
+func (o Images) register(ctx context.Context, nodes ...*state.Node) error {
+	for _, n := range nodes {
+		if n.Want.Talos.Schematic != "" || o.File.Talos.ISO != "" && n.Want.Talos.Installer != "" {
+			continue
+		}
+		schematic := nodeconfig.Schematic(n.Want.Talos)
+		err := o.once("schematic "+schematic.ID(), func() error {
+			ctx, cancel := o.taskContext(ctx)
+			defer cancel()
+			_, err := o.Want.Factory.Register(ctx, schematic)
+			return err
+		})
+		if err != nil {
+			return err
+		}
 	}
-	return o.once("schematic", func() error {
-		ctx, cancel := o.taskContext(ctx)
-		defer cancel()
-		_, err := o.Want.Factory.Register(ctx, nodeconfig.Schematic(o.File))
-		return err
-	})
+	return nil
 }
 
-// fetch has a node's host download the boot image, unless it has it.
-func (o Images) fetch(ctx context.Context, host string) error {
-	if err := o.register(ctx); err != nil {
+// fetch has a host download a node's boot image, unless it has it.
+func (o Images) fetch(ctx context.Context, n *state.Node, host string) error {
+	if err := o.register(ctx, n); err != nil {
 		return err
 	}
-	if h := o.Seen.Host(host); o.File.Talos.ISO != "" || h != nil && h.Holds(o.Want.BootImage()) {
+	if h := o.Seen.Host(host); o.File.Talos.ISO != "" || h != nil && h.Holds(o.Want.BootImage(n.Want)) {
 		return nil
 	}
-	name := state.ImageStep(o.Want.ImageSite(o.Seen.Datacenter, host))
+	name := o.Want.ImageStep(o.Seen.Datacenter, n.Want, host)
 	return o.once(name, func() error {
 		// Another run may have put a VM on a host that the plan did not name.
 		o.Record.Expect(change.Step{Action: change.Create, Kind: change.Image, Name: name})
 		return o.do(change.Image, name, "downloaded", func() error {
-			image := nodeconfig.Image(o.File)
+			image := nodeconfig.Image(n.Want.Talos)
 			o.OnEvent.In(StepDownload).Report(name, progress.Working, "%s is downloading Talos %s", host, image.Version)
 			ctx, cancel := context.WithTimeout(ctx, o.File.Timeouts.Image.Std())
 			defer cancel()

@@ -118,7 +118,7 @@ func (o Life) reconfigure(ctx context.Context, n *state.Node, config talos.Confi
 }
 
 func (o Updates) upgradeTalos(ctx context.Context, n *state.Node) error {
-	image, bootID := nodeconfig.Image(o.File), n.Talos.BootID
+	image, bootID := nodeconfig.Image(n.Want.Talos), n.Talos.BootID
 	if err := talos.CheckUpgrade(n.Talos.Image.Version, image.Version); err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (o Updates) reinstall(ctx context.Context, n *state.Node) error {
 	if err != nil {
 		return err
 	}
-	for _, arg := range strings.Fields(strings.Join(slices.Concat(o.File.Talos.KernelArgs, n.Talos.Config.ExtraKernelArgs()), " ")) {
+	for _, arg := range strings.Fields(strings.Join(slices.Concat(n.Want.Talos.KernelArgs, n.Talos.Config.ExtraKernelArgs()), " ")) {
 		// One that starts with a hyphen takes another away.
 		if !strings.HasPrefix(arg, "-") && !slices.Contains(booted, arg) {
 			return fmt.Errorf("it came back without the kernel argument %s: the install failed, and its console says why", arg)

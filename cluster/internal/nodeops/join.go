@@ -46,13 +46,13 @@ func (o Life) provision(ctx context.Context, nodes []*state.Node) error {
 		return nil
 	}
 	// First, so that a factory that refuses the schematic leaves no VM behind.
-	if err := o.Images.register(ctx); err != nil {
+	if err := o.Images.register(ctx, fresh...); err != nil {
 		return err
 	}
 	var group errgroup.Group
 	for _, n := range fresh {
 		host := cmp.Or(n.Host, o.Hosts[n.ID])
-		group.Go(func() error { return o.Images.fetch(ctx, host) })
+		group.Go(func() error { return o.Images.fetch(ctx, n, host) })
 	}
 	group.Go(func() error { return o.VMs.create(ctx, fresh) })
 	return group.Wait()
@@ -73,7 +73,7 @@ func (o Life) boot(ctx context.Context, n *state.Node) error {
 		return o.Health.awaitTalos(ctx, n)
 	}
 	// Another run may have put the VM on another host than this plan did.
-	if err := o.Images.fetch(ctx, n.Host); err != nil {
+	if err := o.Images.fetch(ctx, n, n.Host); err != nil {
 		return err
 	}
 	if err := o.giveExtras(ctx, n); err != nil {

@@ -58,9 +58,9 @@ func inTurn(nodes []*state.Node, atOnce int, do func(context.Context, *state.Nod
 
 // Roll brings nodes that have joined in line with the file.
 func (o Updates) Roll(ctx context.Context, nodes []*state.Node) error {
-	upgrading := slices.ContainsFunc(nodes, func(n *state.Node) bool { return n.Talos.State == talos.Configured && !o.Want.RunsImage(n) })
-	if upgrading {
-		if err := inOrder(ctx, o.Etcd.BackUpOnce, o.Images.register); err != nil {
+	upgrading := lists.Filter(nodes, func(n *state.Node) bool { return n.Talos.State == talos.Configured && !o.Want.RunsImage(n) })
+	if len(upgrading) > 0 {
+		if err := inOrder(ctx, o.Etcd.BackUpOnce, func(ctx context.Context) error { return o.Images.register(ctx, upgrading...) }); err != nil {
 			return err
 		}
 	}

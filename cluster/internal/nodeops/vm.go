@@ -96,6 +96,9 @@ func (o VMs) reconcile(ctx context.Context, n *state.Node) error {
 		if n.At(marker.Discarded) || n.At(marker.Leaving) {
 			return fmt.Errorf("another run is removing %s: %w", n.VM, change.ErrStalePlan)
 		}
+		if err := o.joinResourcePool(ctx, n); err != nil {
+			return err
+		}
 		d, err := o.Want.DiffVM(n)
 		if err != nil {
 			return err
@@ -113,7 +116,7 @@ func (o VMs) reconcile(ctx context.Context, n *state.Node) error {
 				return err
 			}
 		}
-		if image := o.Want.BootImage(); n.At(marker.New) && !n.Running && state.Media(n.VM.VM, state.ImageSlot) != image {
+		if image := o.Want.BootImage(n.Want); n.At(marker.New) && !n.Running && state.Media(n.VM.VM, state.ImageSlot) != image {
 			d.Set[state.ImageSlot] = state.InDrive(image)
 		}
 		return o.write(ctx, n, d.Marker, d.Notes, d.Set)
@@ -122,6 +125,22 @@ func (o VMs) reconcile(ctx context.Context, n *state.Node) error {
 		return err
 	}
 	return o.deleteCidata(ctx, state.HostedCidata{Cidata: state.Cidata{Volume: before}, Host: n.Host})
+}
+
+// joinResourcePool moves a VM to the file's pool. A VM of this run was made in it.
+func (o VMs) joinResourcePool(ctx context.Context, n *state.Node) error {
+	pool := n.Want.ResourcePool
+	if pool == "" || pool == n.ResourcePool {
+		return nil
+	}
+	guest, err := o.PVE.FindGuest(ctx, n.VMID())
+	if err == nil && guest.Pool != pool {
+		err = o.PVE.MoveToPool(ctx, n.VMID(), pool)
+	}
+	if err == nil {
+		n.ResourcePool = pool
+	}
+	return err
 }
 
 // validate has Proxmox validate a VM's new options while the VM still runs. It checks

@@ -112,6 +112,9 @@ func (c *Clients) joinNodes(o *state.Cluster) {
 			o.Nodes = append(o.Nodes, n)
 		}
 		n.VM, n.Host = v, v.Ref.Host
+		if i := slices.IndexFunc(o.All, func(g proxmox.Guest) bool { return g.VMID == v.Ref.VMID }); i >= 0 {
+			n.ResourcePool = o.All[i].Pool
+		}
 		if h := o.Host(n.Host); h != nil {
 			attached := state.Media(v.VM, state.CidataSlot)
 			_, listed := h.Volumes[attached.Storage()]

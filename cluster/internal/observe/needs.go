@@ -13,15 +13,16 @@ import (
 )
 
 // ReadNeeds reads what it takes to make VMs for nodes, which the file has, and to
-// change others: the rules for tags, the device mappings, and the old VMs' extras.
+// change others: the rules for tags, the resource pools, the devices, and the old VMs' extras.
 func (c *Clients) ReadNeeds(ctx context.Context, o *state.Cluster, made []*state.Node) error {
 	var kinds []string
-	tags := len(made) > 0
+	tags, pools := len(made) > 0, false
 	for _, n := range lists.Filter(o.Nodes, func(n *state.Node) bool { return n.Want != nil }) {
 		set := o.Diffs[n.ID].VM.Set
 		if slices.Contains(made, n) {
 			set = n.Want.VMOptions
 		}
+		pools = pools || n.Want.ResourcePool != "" && (n.Want.ResourcePool != n.ResourcePool || slices.Contains(made, n))
 		tags = tags || set["tags"] != ""
 		for _, device := range desired.Devices(set) {
 			kinds = lists.AppendNew(kinds, device.Kind)
@@ -39,6 +40,17 @@ func (c *Clients) ReadNeeds(ctx context.Context, o *state.Cluster, made []*state
 			return err
 		}
 	}
+	if slices.Contains(kinds, "pci") {
+		if err := c.readDeviceUsers(ctx, o); err != nil {
+			return err
+		}
+	}
+	if pools {
+		var err error
+		if o.ResourcePools, err = c.PVE.Pools(ctx); err != nil {
+			return err
+		}
+	}
 	return Each(ctx, made, func(ctx context.Context, n *state.Node) (err error) {
 		switch {
 		case n.VM != nil && !n.At(marker.New):
@@ -47,6 +59,20 @@ func (c *Clients) ReadNeeds(ctx context.Context, o *state.Cluster, made []*state
 		case o.KubeErr == nil:
 			n.Extras, err = extras.Load(ctx, c.Kube, n.Want.Name)
 		}
+		if n.Want.ResourcePool != "" {
+			n.Extras.Pool = "" // the file's comes first
+		}
 		return err
 	})
+}
+
+func (c *Clients) readDeviceUsers(ctx context.Context, o *state.Cluster) error {
+	all, err := c.ReadVMs(ctx, true)
+	if err != nil {
+		return err
+	}
+	o.DeviceUsers = lists.Filter(all.Foreign, func(vm *proxmox.VM) bool {
+		return !vm.Template && len(desired.WholePCIDevices(vm.Options))+len(desired.WholePCIDevices(vm.Next().Options)) > 0
+	})
+	return nil
 }

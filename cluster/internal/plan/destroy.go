@@ -89,6 +89,10 @@ func (p *planner) kept() []Kept {
 			keep(KeptVolume, proxmox.VolumeID(volume), v.Ref.Host, "")
 		}
 	}
+	var images []proxmox.VolumeID
+	for i := range p.file.Nodes {
+		images = lists.AppendNew(images, p.want.BootImage(&p.file.Nodes[i]))
+	}
 	for _, h := range p.Hosts {
 		for _, storage := range slices.Sorted(maps.Keys(h.Volumes)) {
 			for _, volume := range h.Volumes[storage] {
@@ -96,7 +100,7 @@ func (p *planner) kept() []Kept {
 				// Without Kubernetes to ask, any disk of the driver's could be this cluster's.
 				case p.KubeErr != nil && volume.Owner == p.file.Addons.CSI.OwnerVMID:
 					keep(KeptVolume, volume.ID, h.Name, "")
-				case volume.ID == p.want.BootImage():
+				case slices.Contains(images, volume.ID):
 					keep(KeptImage, volume.ID, h.Name, "")
 				}
 			}

@@ -145,7 +145,7 @@ func (m *model) datacenter(want *desired.Cluster) *state.Datacenter {
 	for _, name := range hostNames {
 		h := &state.Host{
 			Host: proxmox.Host{Name: name, Online: true, CPUs: 64, Memory: 1 << 40}, Bridges: []string{"vmbr0"},
-			Volumes: map[string][]proxmox.Volume{"local": {{ID: want.BootImage()}}, "data": nil},
+			Volumes: map[string][]proxmox.Volume{"local": {{ID: want.BootImage(&want.File.Nodes[0])}}, "data": nil},
 		}
 		for _, s := range d.Storages {
 			h.Storages = append(h.Storages, proxmox.StorageStatus{Name: s.Name, Content: s.Content, Active: true, Total: 1 << 42})
@@ -160,7 +160,7 @@ func (m *model) describe(want *desired.Cluster, n *state.Node, c *machine) {
 	n.Talos = talos.Status{State: talos.Unreachable, Reason: "it is down"}
 	if c.up() {
 		n.Talos = talos.Status{
-			State: talos.Configured, Stage: "running", Image: nodeconfig.Image(want.File), EtcdData: slices.Contains(m.members, n.Name()),
+			State: talos.Configured, Stage: "running", Image: nodeconfig.Image(want.File.Talos.ForNodes()), EtcdData: slices.Contains(m.members, n.Name()),
 			Services: []talos.Service{{Name: "apid", Healthy: true}, {Name: "kubelet", Healthy: true}},
 		}
 		n.Talos.Services = append(n.Talos.Services, talos.Service{Name: "etcd", Healthy: n.Talos.EtcdData && m.hasQuorum()})

@@ -60,7 +60,14 @@ func (p *planner) describeNew(n *state.Node) string {
 	for _, disk := range n.Want.Disks {
 		disks = append(disks, fmt.Sprintf("%s on %s", spec.Size(disk.Size), disk.Storage))
 	}
-	return fmt.Sprintf("%s on %s: %d vCPU, %s, %s, %s", role, p.plan.Hosts[n.ID], n.Want.CPU, spec.Size(n.Want.Memory), strings.Join(disks, " + "), desired.DescribeNetwork(n.Want))
+	summary := fmt.Sprintf("%s on %s: %d vCPU, %s, %s, %s", role, p.plan.Hosts[n.ID], n.Want.CPU, spec.Size(n.Want.Memory), strings.Join(disks, " + "), desired.DescribeNetwork(n.Want))
+	if version := n.Want.Talos.Version; version != p.file.Talos.Version {
+		summary += ", Talos " + version.String()
+	}
+	if pool := n.Want.ResourcePool; pool != "" {
+		summary += ", in pool " + pool
+	}
+	return summary
 }
 
 // checkVacant makes sure that nothing else is, or passes for, a node that is to be made.
@@ -201,9 +208,9 @@ func (p *planner) planUpdate(n *state.Node, d state.Diff) {
 			step.Summary = "wait for it, then bring it in line with the file"
 		}
 	case d.Upgrade || d.Reinstall:
-		p.checkTalosUpgrade(n)
+		p.checkTalosUpgrade(n, n.Want)
 		if n.ControlPlane() && len(p.file.ControlPlanes()) == 2 {
-			p.Refuse("spec.talos.version", "Talos does not upgrade or reinstall one of two control planes, since etcd would stop: add a third, or go down to one")
+			p.Refuse(n.Want.VersionField, "Talos does not upgrade or reinstall one of two control planes, since etcd would stop: add a third, or go down to one")
 		}
 	}
 	if p.MustRegister(n) {

@@ -28,6 +28,7 @@ func (p *planner) checkVMOptions(n *state.Node, host string, set proxmox.VMOptio
 	if set["startup"] != "" {
 		p.require(rights.Startup())
 	}
+	p.checkResourcePool(n, host != "")
 	for _, device := range desired.Devices(set) {
 		switch hosts, known := p.hostsWith(device); {
 		case !p.require(rights.Mapping(device.Kind, device.Mapping)):
@@ -35,6 +36,8 @@ func (p *planner) checkVMOptions(n *state.Node, host string, set proxmox.VMOptio
 			p.Refuse(field, "%s: Proxmox has no %s mapping %s; add it under Datacenter, Resource Mappings", device.Option, device.Kind, device.Mapping)
 		case host != "" && !slices.Contains(hosts, host):
 			p.Refuse(field, "%s: %s is on %s, and the mapping %s has a device only on %s", device.Option, n.Name(), host, device.Mapping, state.List(hosts))
+		case host != "" && p.gainsTakenDevice(n, device.Mapping):
+			p.Refuse(field, "%s: %s is on %s, where no device of the mapping %s is free for it", device.Option, n.Name(), host, device.Mapping)
 		}
 	}
 	if set["tags"] != "" {
@@ -43,6 +46,20 @@ func (p *planner) checkVMOptions(n *state.Node, host string, set proxmox.VMOptio
 			before = n.VM.Tags
 		}
 		p.checkTags(n, before, strings.Split(set["tags"], ";"))
+	}
+}
+
+// checkResourcePool refuses a pool that a new VM cannot be made in, or one that exists not be moved to.
+func (p *planner) checkResourcePool(n *state.Node, exists bool) {
+	pool := n.Want.ResourcePool
+	switch {
+	case pool == "" || exists && pool == n.ResourcePool || !p.require(rights.SeePool(pool)):
+	case !slices.Contains(p.ResourcePools, pool):
+		p.Refuse(n.Want.Field+".vm.resourcePool", "Proxmox has no resource pool %s; on one of its hosts, run: pveum pool add %[1]s", pool)
+	case exists && n.ResourcePool != "":
+		p.require(rights.ChangePool(pool), rights.ChangePool(n.ResourcePool))
+	case exists:
+		p.require(rights.ChangePool(pool))
 	}
 }
 

@@ -75,6 +75,7 @@ func (p *planner) placementProblem(made []*state.Node) placement.Problem {
 	problem := placement.Problem{
 		Current:              map[string]string{},
 		CPUOvercommit:        settings.CPUOvercommit,
+		MemoryOvercommit:     settings.MemoryOvercommit,
 		Strategy:             placement.Strategy(settings.Strategy),
 		ControlPlanes:        placement.Limits{MaxPerHost: settings.ControlPlanesPerHost, MaxPerDomain: settings.ControlPlanesPerDomain},
 		TolerateHostFailures: settings.TolerateHostFailures,
@@ -91,7 +92,9 @@ func (p *planner) placementProblem(made []*state.Node) placement.Problem {
 		}
 	}
 	for _, h := range p.Hosts {
-		problem.Hosts = append(problem.Hosts, p.placementHost(h, counted, &problem, len(made) > 0))
+		host := p.placementHost(h, counted, &problem, len(made) > 0)
+		host.Capacity.Devices, host.Used.Devices = p.hostDevices(h.Name, counted, made)
+		problem.Hosts = append(problem.Hosts, host)
 	}
 	for _, pool := range p.file.Pools {
 		problem.Groups = append(problem.Groups, p.placementGroup(pool))
@@ -192,7 +195,7 @@ func (p *planner) placementGroup(pool spec.ResolvedPool) placement.Group {
 	group := placement.Group{
 		Name: pool.Name, ControlPlane: pool.Role == spec.ControlPlane, Strategy: placement.Strategy(rules.Strategy),
 		Limits: placement.Limits{MaxPerHost: rules.MaxPerHost, MaxPerDomain: rules.MaxPerDomain},
-		Hosts:  rules.Hosts, HostSelector: rules.HostSelector, Pins: map[string]string{},
+		Hosts:  rules.Hosts, HostSelector: rules.HostSelector, Pins: map[string]string{}, Sizes: map[string]placement.Resources{},
 	}
 	for _, peer := range rules.Affinity {
 		group.Affinity = append(group.Affinity, placement.Peer{Group: peer, Domain: rules.AffinityDomain})
@@ -208,10 +211,15 @@ func (p *planner) placementGroup(pool spec.ResolvedPool) placement.Group {
 		} else if host := p.in.Hosts[member.ID]; host != "" && !member.Exists() {
 			group.Pins[n.Name] = host
 		}
-		// The nodes of a pool are of one size and on the same bridges.
-		group.Size = placement.Resources{CPU: n.CPU, Memory: n.Memory, Storage: map[string]int64{}}
+		size := placement.Resources{CPU: n.CPU, Memory: n.Memory, Storage: map[string]int64{}, Devices: p.wantedDevices(n)}
 		for _, disk := range n.Disks {
-			group.Size.Storage[disk.Storage] += disk.Size
+			size.Storage[disk.Storage] += disk.Size
+		}
+		// The nodes of a pool differ in no more than their CPUs and memory.
+		if len(group.VMs) == 1 {
+			group.Size = size
+		} else if size.CPU != group.Size.CPU || size.Memory != group.Size.Memory {
+			group.Sizes[n.Name] = size
 		}
 		for _, nic := range n.NICs {
 			group.Bridges = lists.AppendNew(group.Bridges, nic.Bridge)
@@ -232,7 +240,7 @@ func (p *planner) placementGroup(pool spec.ResolvedPool) placement.Group {
 }
 
 func (p *planner) planImages(made []*state.Node) {
-	var sites []string
+	var planned []string
 	for _, n := range p.Nodes {
 		if n.Want == nil || !n.At(marker.New) && !slices.Contains(made, n) {
 			continue
@@ -242,12 +250,12 @@ func (p *planner) planImages(made []*state.Node) {
 			// Placement has failed, but the error should name every missing privilege.
 			p.downloads = lists.AppendNew(p.downloads, "")
 		}
-		if h == nil || h.Holds(p.want.BootImage()) || p.file.Talos.ISO != "" {
+		if h == nil || h.Holds(p.want.BootImage(n.Want)) || p.file.Talos.ISO != "" {
 			continue
 		}
-		if site := p.want.ImageSite(p.Datacenter, h.Name); !slices.Contains(sites, site) {
-			sites, p.downloads = append(sites, site), append(p.downloads, h.Name)
-			p.step(change.Step{Action: change.Create, Kind: change.Image, Name: state.ImageStep(site), Summary: "download " + string(p.want.BootImage())})
+		if name := p.want.ImageStep(p.Datacenter, n.Want, h.Name); !slices.Contains(planned, name) {
+			planned, p.downloads = append(planned, name), lists.AppendNew(p.downloads, h.Name)
+			p.step(change.Step{Action: change.Create, Kind: change.Image, Name: name, Summary: "download " + string(p.want.BootImage(n.Want))})
 		}
 	}
 }

@@ -106,9 +106,7 @@ func Apply(ctx context.Context, in Input) (*Plan, error) {
 	}
 	made := lists.Filter(p.Nodes, p.NeedsVM)
 	p.makeRoom(ctx, made)
-	if len(made) > 0 {
-		p.checkJoiningTalos()
-	}
+	p.checkJoiningTalos(made...)
 	p.planLeftovers()
 	for _, n := range p.Nodes {
 		p.planNode(n, p.Diffs[n.ID])
@@ -164,7 +162,7 @@ func Replace(ctx context.Context, in Input, name string) (*Plan, error) {
 	// The other nodes that are missing or changed are apply's to make.
 	p.Nodes = lists.Filter(p.Nodes, func(other *state.Node) bool { return other == n || other.Exists() })
 	p.makeRoom(ctx, []*state.Node{n})
-	p.checkJoiningTalos()
+	p.checkJoiningTalos(n)
 	if n.VM == nil {
 		p.planCreate(n)
 	} else {

@@ -155,7 +155,7 @@ func (p *planner) imagesFor(steps []change.Step) []change.Step {
 	return lists.Filter(p.stepsOf(change.Image, change.Create), func(image change.Step) bool {
 		return slices.ContainsFunc(steps, func(s change.Step) bool {
 			n := p.Node(s.Name)
-			return image.Name == state.ImageStep(p.want.ImageSite(p.Datacenter, cmp.Or(p.plan.Hosts[n.ID], n.Host)))
+			return image.Name == p.want.ImageStep(p.Datacenter, n.Want, cmp.Or(p.plan.Hosts[n.ID], n.Host))
 		})
 	})
 }

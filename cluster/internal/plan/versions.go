@@ -8,23 +8,25 @@ import (
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/internal/state"
+	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/talos"
 )
 
-func (p *planner) checkTalosUpgrade(n *state.Node) {
-	version := p.file.Talos.Version.String()
+// checkTalosUpgrade refuses to take a node that runs to the Talos version of want.
+func (p *planner) checkTalosUpgrade(n *state.Node, want *spec.Node) {
+	version := want.Talos.Version.String()
 	if err := talos.CheckUpgrade(n.Talos.Image.Version, version); err != nil {
-		p.Refuse("spec.talos.version", "%v", err)
+		p.Refuse(want.VersionField, "%v", err)
 	} else if err := talos.CheckVersions(version, n.Talos.Config.Kubernetes().Kubelet); err != nil {
-		p.Refuse("spec.talos.version", "Talos is upgraded first, but %v: upgrade Kubernetes in an apply of its own", err)
+		p.Refuse(want.VersionField, "Talos is upgraded first, but %v: upgrade Kubernetes in an apply of its own", err)
 	}
 }
 
 // checkJoiningTalos holds a new node to the versions that the cluster could be
 // upgraded to. It goes by the oldest control plane, so that one which a failed
 // upgrade left ahead of the rest can be replaced at their version.
-func (p *planner) checkJoiningTalos() {
+func (p *planner) checkJoiningTalos(made ...*state.Node) {
 	planes := lists.Filter(state.ControlPlanes(p.Nodes), func(n *state.Node) bool { return n.Talos.EtcdData && state.IsConfigured(n) })
 	if len(planes) == 0 {
 		return
@@ -34,8 +36,17 @@ func (p *planner) checkJoiningTalos() {
 		return parsed
 	}
 	oldest := slices.MinFunc(planes, func(a, b *state.Node) int { return version(a).Compare(version(b)) })
-	if oldest.Talos.Image.Version != p.file.Talos.Version.String() {
-		p.checkTalosUpgrade(oldest)
+	for _, n := range made {
+		switch want := n.Want; {
+		case oldest.Talos.Image.Version == want.Talos.Version.String():
+		case want.Role == spec.ControlPlane || want.Talos.Version == p.file.Talos.Version:
+			p.checkTalosUpgrade(oldest, want)
+		default:
+			// A worker holds no etcd data, so a version of its own may be ahead or behind.
+			if err := talos.CheckVersions(want.Talos.Version.String(), oldest.Talos.Config.Kubernetes().Kubelet); err != nil {
+				p.Refuse(want.VersionField, "%s joins at the cluster's version, but %v: upgrade Kubernetes in an apply of its own", want.Name, err)
+			}
+		}
 	}
 }
 

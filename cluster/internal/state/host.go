@@ -20,6 +20,10 @@ type Datacenter struct {
 	// TagRules and Mappings are read only if a VM is to get a tag or a device.
 	TagRules *proxmox.TagRules
 	Mappings []proxmox.Mapping
+	// DeviceUsers are the VMs that have a PCI device. They are read with the PCI mappings.
+	DeviceUsers []*proxmox.VM
+	// ResourcePools are read only if a VM is to join one.
+	ResourcePools []string
 }
 
 // Host returns the host with a name, or nil.

@@ -38,6 +38,8 @@ type Node struct {
 	// Unread is the node's VM on a host that does not answer.
 	Unread  *proxmox.Guest
 	Running bool
+	// ResourcePool is the Proxmox pool that the VM is in, if any.
+	ResourcePool string
 	// CidataLost is set when the ISO in the VM's drive is not on its storage.
 	CidataLost bool
 

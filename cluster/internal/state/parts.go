@@ -38,6 +38,3 @@ const (
 	ManifestsStep  = "talos-manifests"
 	KubernetesStep = "kubernetes"
 )
-
-// ImageStep is the name of the step that downloads the boot image to a host or a shared storage.
-func ImageStep(site string) string { return "talos@" + site }
