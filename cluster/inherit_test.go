@@ -57,7 +57,7 @@ func TestTheNextClusterOfItsNameInheritsTheKeptDisks(t *testing.T) {
 	must(t, err)
 
 	r.killAfter(t, destroying, "volumes")
-	same(t, "steps of the cluster that lives on", []string{"delete record: left by a destroy that was given up"}, stepsAboutVolumes(r.plan(t)))
+	same(t, "steps of the cluster that lives on", []string{"delete record: left by a destroy of this cluster, which runs again"}, stepsAboutVolumes(r.plan(t)))
 	r.carryOut(t, destroying)
 	must(t, r.Proxmox.RemoveVolume(cache.Host, cache.Storage+":"+cache.Name))
 

@@ -62,8 +62,8 @@ func (s Schedule) checkBackup() error {
 	if at.Kind == location.Directory && !path.IsAbs(at.Path) {
 		problems = append(problems, errors.New("a schedule's repository needs an absolute path, sftp:// or s3://"))
 	}
-	if s.Backup.LimitRate < 0 {
-		problems = append(problems, errors.New("the rate cannot be negative"))
+	if rate := s.Backup.LimitRate; rate != 0 && rate < 1<<10 {
+		problems = append(problems, errors.New("the rate must be at least 1Ki a second, or 0 for no limit"))
 	}
 	if s.deadline() < time.Minute {
 		problems = append(problems, errors.New("a backup needs a deadline of at least a minute"))

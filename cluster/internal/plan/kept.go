@@ -61,7 +61,7 @@ func (p *planner) mayRecord() error {
 // planInherit hands the recorded volumes to the cluster, and then deletes the records.
 func (p *planner) planInherit() {
 	if p.KubeErr != nil && slices.ContainsFunc(p.Nodes, func(n *state.Node) bool { return n.At(marker.Joined) }) {
-		return // the records may be this cluster's own; the plan that follows can tell
+		return // the plan that follows can tell which volumes it lacks
 	}
 	unclaimed := p.Unclaimed()
 	if i := slices.IndexFunc(unclaimed, func(v topology.Volume) bool { return v.Region != p.file.Proxmox.Region }); i >= 0 {
@@ -71,6 +71,9 @@ func (p *planner) planInherit() {
 	}
 	for _, v := range unclaimed {
 		if p.Earlier.Gone[v.Handle] {
+			if v.PV.Annotations[topology.AnnotationEarlierCluster] == p.KubeUID {
+				continue // it was deleted with its claim
+			}
 			p.Warn("the disk %s of the earlier cluster's claim %s is gone; only a backup can bring it back", v.VolumeID(), kept.ClaimName(v.PV))
 			continue
 		}
@@ -79,7 +82,7 @@ func (p *planner) planInherit() {
 	}
 	for _, r := range p.Earlier.Records {
 		if r.Cluster == p.KubeUID {
-			p.planForget(r, "left by a destroy that was given up")
+			p.planForget(r, "left by a destroy of this cluster, which runs again")
 		} else {
 			p.planForget(r, "the earlier cluster's volumes, once this one has them")
 		}

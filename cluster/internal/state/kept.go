@@ -3,7 +3,6 @@ package state
 import (
 	"github.com/kubepve/kubepve/cluster/internal/kept"
 	"github.com/kubepve/kubepve/csi"
-	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/topology"
 )
 
@@ -15,8 +14,8 @@ type Earlier struct {
 	Gone map[csi.Handle]bool
 }
 
-// Unclaimed returns the recorded volumes that the cluster lacks. A record of its own,
-// from a destroy that was given up, has only volumes that were deleted since.
+// Unclaimed returns the recorded volumes that the cluster lacks. A record of its
+// own counts too: it may have come back from a backup of etcd that is older.
 func (o *Cluster) Unclaimed() []topology.Volume {
-	return kept.Missing(lists.Filter(o.Earlier.Records, func(r kept.Stored) bool { return r.Whole && r.Cluster != o.KubeUID }), o.Volumes)
+	return kept.Missing(o.Earlier.Records, o.Volumes)
 }
