@@ -108,7 +108,10 @@ func TestEtcdBackupsComeBackWholeAndArePrunedByCluster(t *testing.T) {
 	for _, path := range paths {
 		data, err := os.ReadFile(path)
 		check(err)
-		data[len(data)/3] ^= 1
+		// The prune has packed both clusters' blocks together, in any order.
+		for at := 1000; at < len(data); at += 1 << 19 {
+			data[at] ^= 1
+		}
 		check(os.WriteFile(path, data, 0o600))
 	}
 	if _, err := read("lab", newest.Name); !errors.Is(err, backup.ErrDamaged) {
