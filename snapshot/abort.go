@@ -45,6 +45,9 @@ func (s *survey) toAbort(ctx context.Context, claims []string) ([]*member, error
 		return s.interrupted(ctx, claims)
 	}
 	first := s.journals[claims[i]]
+	if first.Spec.Operation == journal.Move {
+		return nil, s.client.busy(first)
+	}
 	if err := s.widen(ctx, first); err != nil {
 		return nil, err
 	}

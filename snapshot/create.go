@@ -165,7 +165,7 @@ func (plan *CreatePlan) add(ctx context.Context, claims []string, opts CreateOpt
 }
 
 func (plan *CreatePlan) check(v *volume, opts CreateOptions) error {
-	if j := plan.survey.journals[v.key]; j != nil && (!j.Spec.Phase.Released() || opts.Quiesce && j.Spec.Operation == journal.Restore) {
+	if j := plan.survey.journals[v.key]; j != nil && (!j.Spec.Phase.Released() || opts.Quiesce && j.Spec.Operation != journal.Quiesce) {
 		return plan.survey.client.busy(j)
 	}
 	state, err := v.state()

@@ -27,12 +27,12 @@ func (l *lab) sabotaged(functions, prelude string) *snapshot.Client {
 
 func (l *lab) prefixed(functions, prelude string) snapshot.Hosts {
 	return hostsFunc(func(name string) host.Runner {
-		return runnerFunc(func(ctx context.Context, script string) ([]byte, error) {
-			if slices.Contains(strings.Fields(functions), functionOf(script)) {
-				script = prelude + "\n" + script
+		return around{l.hosts.Host(name), func(script *string) func() {
+			if functions == "*" || slices.Contains(strings.Fields(functions), functionOf(*script)) {
+				*script = prelude + "\n" + *script
 			}
-			return l.hosts.Host(name).Run(ctx, script)
-		})
+			return func() {}
+		}}
 	})
 }
 

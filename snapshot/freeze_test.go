@@ -2,6 +2,7 @@ package snapshot_test
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"path"
 	"slices"
@@ -25,6 +26,9 @@ type freezer struct {
 	// These are closed in turn. The last says that the step has had its effect.
 	frozen, thaw, landed chan struct{}
 
+	// beforeStep, if set, is called before each step up to that one.
+	beforeStep func()
+
 	mu    sync.Mutex
 	steps []string
 }
@@ -35,6 +39,9 @@ func (f *freezer) step(name string) (done func()) {
 	f.steps = append(f.steps, name)
 	n := len(f.steps)
 	f.mu.Unlock()
+	if n <= f.at && f.beforeStep != nil {
+		f.beforeStep()
+	}
 	if n == f.at {
 		close(f.frozen)
 	}
@@ -55,13 +62,29 @@ func (f *freezer) haltedBefore() string {
 }
 
 func (f *freezer) Host(name string) host.Runner {
-	return runnerFunc(func(ctx context.Context, script string) ([]byte, error) {
-		// Two only read, and the last comes when the restore is over.
-		if function := functionOf(script); !slices.Contains([]string{"survey", "recall", "close_restore"}, function) {
-			defer f.step(function)()
+	return around{f.hosts.Host(name), func(script *string) func() {
+		// All but the last only read, and that comes when the restore is over.
+		if function := functionOf(*script); !slices.Contains([]string{"survey", "recall", "allocated", "list_extents", "send", "close_restore"}, function) {
+			return f.step(function)
 		}
-		return f.hosts.Host(name).Run(ctx, script)
-	})
+		return func() {}
+	}}
+}
+
+// around is a host on which something happens before each script, and after it.
+type around struct {
+	next   host.Runner
+	before func(script *string) (after func())
+}
+
+func (a around) Run(ctx context.Context, script string) ([]byte, error) {
+	defer a.before(&script)()
+	return a.next.Run(ctx, script)
+}
+
+func (a around) Stream(ctx context.Context, script string, in io.Reader, out io.Writer) ([]byte, error) {
+	defer a.before(&script)()
+	return a.next.(host.Streamer).Stream(ctx, script, in, out)
 }
 
 func (f *freezer) wrap(next http.RoundTripper) http.RoundTripper {
@@ -117,7 +140,7 @@ type zombie struct {
 // and then work has succeeded.
 func (l *lab) freeze(n int, work func(*snapshot.Client) error) *zombie {
 	l.Helper()
-	f := &freezer{hosts: l.hosts, at: n, frozen: make(chan struct{}), thaw: make(chan struct{}), landed: make(chan struct{})}
+	f := &freezer{hosts: l.reach, at: n, beforeStep: l.beforeStep, frozen: make(chan struct{}), thaw: make(chan struct{}), landed: make(chan struct{})}
 	config := rest.CopyConfig(l.cluster.Config)
 	config.Wrap(f.wrap)
 	client, ended := l.connect(config, f), make(chan error, 1)

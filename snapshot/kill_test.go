@@ -14,7 +14,7 @@ import (
 	"github.com/kubepve/kubepve/test/sandbox"
 )
 
-var allFaults = flag.Bool("all-faults", false, "kill sets and restores by scaling at every step, and not every third")
+var allFaults = flag.Bool("all-faults", false, "kill at every step where a default run takes only some")
 
 var (
 	one = sandbox.Workload{Name: "app"}

@@ -38,7 +38,7 @@ const (
 const (
 	// BackupBase is what the next backup is compared with.
 	BackupBase storage.Kind = "backup-base"
-	// Staged was brought to its volume for a restore, which removes it when it is done.
+	// Staged was made for a restore or a move, which removes it when it is done.
 	Staged storage.Kind = "staged"
 )
 

@@ -75,11 +75,13 @@ func (v *volume) remembered() map[string]string {
 	return extra
 }
 
+// provisionedBy is the annotation without which the driver would never delete a disk.
+const provisionedBy = "pv.kubernetes.io/provisioned-by"
+
 // volumeLike returns a PersistentVolume like the one that the snapshot was
 // taken of. It lacks a name, a size, a place and a claim.
 func (s *survey) volumeLike(ctx context.Context, source located) (*corev1.PersistentVolume, error) {
-	// Without this annotation the driver would never delete the disk.
-	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": csi.DriverName}}}
+	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{provisionedBy: csi.DriverName}}}
 	if source.pv != nil {
 		pv.Spec = *source.pv.Spec.DeepCopy()
 		pv.Spec.VolumeAttributesClassName, pv.Spec.ClaimRef = nil, nil

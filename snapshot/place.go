@@ -65,12 +65,12 @@ func (s *survey) settle(pv *corev1.PersistentVolume, source located, to *store) 
 }
 
 func (s *survey) chooseHost(ctx context.Context, source located, name, wanted string) (*store, error) {
-	i := slices.IndexFunc(s.storages, func(found proxmox.Storage) bool { return found.Name == name })
-	if i < 0 || s.storages[i].Shared && wanted == "" {
-		return s.ready(ctx, "", name)
-	}
-	config := s.storages[i]
+	config, err := s.storageConfig(name)
 	switch {
+	case err != nil:
+		return nil, err
+	case config.Shared && wanted == "":
+		return s.ready(ctx, "", name)
 	case config.Shared:
 		return nil, fmt.Errorf("storage %s is shared, so its volumes are on no one host", name)
 	case wanted != "" && !config.OnHost(wanted):

@@ -218,7 +218,7 @@ func (r *recovery) planClaim(ctx context.Context, claim string, left []located) 
 		return err
 	}
 	for _, other := range slices.Backward(left) {
-		if other.volumeName() != source.volumeName() && existing == nil {
+		if other.lineage() != source.lineage() && existing == nil {
 			r.warn("%s had another volume before, and this one may have been made empty; for the earlier one: %s",
 				claim, r.client.command("recover", []string{claim}, "--from-volume", other.volumeName()))
 			break
@@ -281,7 +281,7 @@ func (r *recovery) explainExisting(claim string, left []located) {
 		}
 	}
 	for _, one := range slices.Backward(left) {
-		if one.volumeName() == existing.Spec.VolumeName || existing.Annotations[restoredFrom] != "" {
+		if one.lineage() == existing.Spec.VolumeName || existing.Annotations[restoredFrom] != "" {
 			continue
 		}
 		how := "restore it: " + r.client.command("restore", []string{claim}, one.flags()...)

@@ -76,8 +76,8 @@ func (c *Client) planPrune(ctx context.Context, selection Selection, keep Retent
 	copies := make([]retention.Copy, len(all))
 	for i, one := range all {
 		c := retention.Copy{
-			Volume: one.Handle, Claim: one.key(), Created: one.Created, Set: one.set(), Schedule: one.Schedule, Named: one.Named,
-			Undo: one.Kind == storage.Undo, Uncounted: one.RolledBack || one.Consistency == Mixed, Orphaned: one.Orphaned,
+			Volume: one.lineage(), Claim: one.key(), Created: one.Created, Set: one.set(), Schedule: one.Schedule, Named: one.Named,
+			Undo: one.Kind == storage.Undo, Uncounted: one.RolledBack || one.Consistency == Mixed, Orphaned: one.Orphaned && !s.isMoved(one),
 		}
 		switch whole := members[c.Set] == one.stored.SetSize; {
 		case one.Kind == storage.Legacy:
@@ -85,7 +85,7 @@ func (c *Client) planPrune(ctx context.Context, selection Selection, keep Retent
 		case one.Kind == BackupBase:
 			c.Exempt = "the next backup needs it"
 		case one.Kind == Staged:
-			c.Exempt = "staged for a restore"
+			c.Exempt = "staged for a restore or a move"
 		case one.stored.Cluster != s.clusterID:
 			c.Exempt = "another cluster's"
 		case i >= len(found.chosen):
@@ -198,7 +198,7 @@ func (s *survey) checkUnneeded(one located) error {
 		return err
 	}
 	j := s.journals[one.key()]
-	needed := j != nil && (j.Spec.Snapshot == one.Name || one.Kind == storage.Undo && one.stored.Set == j.Spec.ID)
+	needed := j != nil && (j.Spec.Snapshot == one.Name || one.Kind != storage.Regular && one.stored.Set == j.Spec.ID)
 	for _, claim := range s.claims {
 		if source, snapshot := cloneSource(claim); snapshot == one.Name && source == one.key() {
 			needed = true

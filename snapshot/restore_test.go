@@ -119,7 +119,10 @@ func TestNothingIsSwappedWhileAnythingHoldsTheVolume(t *testing.T) {
 // pathOf returns where a volume of the directory rig is on this machine.
 func (l *lab) pathOf(v sandbox.Volume) string {
 	l.Helper()
-	return l.onHost("app", "readlink -e "+l.cluster.Sandbox.Storage.Settings()["path"]+"/images/"+v.Name)
+	hosts := l.cluster.Sandbox.Storage
+	out, err := hosts.Run(l.Context(), v.Host, "readlink -e "+hosts.Settings()["path"]+"/images/"+v.Name, nil)
+	l.must(err)
+	return strings.TrimSpace(string(out))
 }
 
 func TestPodsThatStayUnreadyAreExplainedAndBlockNothing(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -29,15 +30,17 @@ type rig struct {
 }
 
 var (
-	onDir = &rig{Shared: sandbox.Shared{Options: sandbox.Options{Hosts: 2}, Existing: sandbox.ExistingOptions{Nodes: 4}}}
-	onLVM = &rig{Shared: sandbox.Shared{Options: sandbox.Options{Hosts: 1, Storage: storagehost.LVMThin}, Existing: sandbox.ExistingOptions{Nodes: 1}}}
+	onDir    = &rig{Shared: sandbox.Shared{Options: sandbox.Options{Hosts: 2}, Existing: sandbox.ExistingOptions{Nodes: 4}}}
+	onLVM    = &rig{Shared: sandbox.Shared{Options: sandbox.Options{Hosts: 1, Storage: storagehost.LVMThin}, Existing: sandbox.ExistingOptions{Nodes: 1}}}
+	onTwoLVM = &rig{Shared: sandbox.Shared{Options: sandbox.Options{Hosts: 2, Storage: storagehost.LVMThin}, Existing: sandbox.ExistingOptions{Nodes: 2}}}
 )
 
 func TestMain(m *testing.M) {
 	// These tests mostly wait, so more can run at once than there are cores.
 	_ = flag.Set("test.parallel", "8")
 	m.Run()
-	for _, r := range []*rig{onDir, onLVM} {
+	_ = os.RemoveAll(scratch)
+	for _, r := range []*rig{onDir, onLVM, onTwoLVM, lostHost} {
 		if r.hosts != nil {
 			_ = r.hosts.Close()
 		}
@@ -52,8 +55,12 @@ type lab struct {
 	hosts   *host.Connections
 	ns      string
 	client  *snapshot.Client
+	// reach is what runs that are to be killed take for the hosts.
+	reach snapshot.Hosts
 	// stride has everyStep take only each nth step.
 	stride int
+	// beforeStep is called before each step of a run that is to be killed.
+	beforeStep func()
 }
 
 func (r *rig) lab(tb testing.TB) *lab {
@@ -68,7 +75,7 @@ func (r *rig) lab(tb testing.TB) *lab {
 	})
 	l.must(r.err)
 	l.hosts, l.ns = r.hosts, l.cluster.Namespace(tb)
-	l.client = l.connect(l.cluster.Config, l.hosts)
+	l.client, l.reach = l.connect(l.cluster.Config, l.hosts), l.hosts
 	return l
 }
 

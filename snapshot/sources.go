@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -38,6 +39,20 @@ func (one located) volumeName() string {
 	default:
 		return cmp.Or(handle.PVName(), handle.Disk)
 	}
+}
+
+// moved ends the name of a disk that a move has made, and of the PersistentVolume for one that it has left.
+var moved = regexp.MustCompile(`(-(before-)?move-[a-z2-7]{6})+$`)
+
+func wasMoved(name string) bool { return moved.MatchString(name) }
+
+// lineage is the name of the PersistentVolume, on whichever disk it was.
+func (one located) lineage() string { return moved.ReplaceAllString(one.volumeName(), "") }
+
+// isMoved reports whether an orphaned snapshot's volume lives on elsewhere.
+func (s *survey) isMoved(one located) bool {
+	pv := s.volumes[one.lineage()]
+	return pv != nil && pv.Status.Phase == corev1.VolumeBound
 }
 
 // String names a source in a message.
@@ -196,13 +211,13 @@ func (s *survey) checkNotAnew(chosen located, among []located) error {
 	for _, one := range slices.Concat(s.considered, among) {
 		switch {
 		case one.key() != chosen.key() || one.Created.After(chosen.Created):
-		case one.volumeName() == chosen.volumeName():
+		case one.lineage() == chosen.lineage():
 			restored = restored || one.Kind == storage.Undo
 		case (RestoreOptions{Latest: true}).accepts(one.stored) && (earlier == nil || one.Created.After(earlier.Created)):
 			earlier = &one
 		}
 	}
-	if earlier == nil || restored || claim != nil && claim.Spec.VolumeName == chosen.volumeName() && claim.Annotations[restoredFrom] != "" {
+	if earlier == nil || restored || claim != nil && claim.Spec.VolumeName == chosen.lineage() && claim.Annotations[restoredFrom] != "" {
 		return nil
 	}
 	command := func(one located) string { return s.client.command("restore", []string{one.key()}, one.flags()...) }
@@ -244,7 +259,7 @@ func (s *survey) isReleased(pv *corev1.PersistentVolume) bool {
 func (s *survey) warnOfReleased(chosen located) {
 	for _, v := range s.released(chosen.key()) {
 		// Kubernetes keeps whole seconds.
-		if at := releasedAt(v.PV); at.IsZero() || at.Add(time.Second).After(chosen.Created) {
+		if at := releasedAt(v.PV); !wasMoved(v.PV.Name) && (at.IsZero() || at.Add(time.Second).After(chosen.Created)) {
 			first := ""
 			if s.claims[chosen.key()] != nil {
 				first = "delete the claim, and "

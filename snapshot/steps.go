@@ -37,4 +37,6 @@ const (
 	StepUpload progress.Step = "upload"
 	// StepDownload writes a backup, or a snapshot from elsewhere, to a host.
 	StepDownload progress.Step = "download"
+	// StepSend copies a volume, or what has changed in it, to where it moves.
+	StepSend progress.Step = "send"
 )

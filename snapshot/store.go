@@ -56,17 +56,16 @@ func (p *store) String() string { return p.storage + " on " + p.host }
 
 // store returns a storage in a zone, which is empty if the storage is shared.
 func (s *survey) store(zone, name, sharedHost string) (*store, error) {
-	i := slices.IndexFunc(s.storages, func(found proxmox.Storage) bool { return found.Name == name })
-	if i < 0 {
-		return nil, fmt.Errorf("the storage %q does not exist in Proxmox, or the token lacks Datastore.Audit on it", name)
+	config, err := s.storageConfig(name)
+	if err != nil {
+		return nil, err
 	}
-	config := s.storages[i]
 	k := storeKey{zone: zone, storage: name, host: cmp.Or(zone, sharedHost, s.firstHostOf(config))}
 	if p := s.stores[k]; p != nil {
 		return p, nil
 	}
 	// The name comes from Kubernetes, and is dialled only if Proxmox knows it.
-	i = slices.IndexFunc(s.hosts, func(found proxmox.Host) bool { return found.Name == k.host })
+	i := slices.IndexFunc(s.hosts, func(found proxmox.Host) bool { return found.Name == k.host })
 	if i < 0 {
 		return nil, fmt.Errorf("storage %s: this Proxmox cluster has no host %q", name, k.host)
 	}
@@ -84,6 +83,14 @@ func (s *survey) store(zone, name, sharedHost string) (*store, error) {
 	}
 	s.stores[k] = p
 	return p, nil
+}
+
+func (s *survey) storageConfig(name string) (proxmox.Storage, error) {
+	i := slices.IndexFunc(s.storages, func(found proxmox.Storage) bool { return found.Name == name })
+	if i < 0 {
+		return proxmox.Storage{}, fmt.Errorf("the storage %q does not exist in Proxmox, or the token lacks Datastore.Audit on it", name)
+	}
+	return s.storages[i], nil
 }
 
 func (s *survey) firstHostOf(config proxmox.Storage) string {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubepve/kubepve/csi"
 	"github.com/kubepve/kubepve/internal/restconfig"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
 )
@@ -23,9 +24,10 @@ type OperationKind string
 const (
 	OperationRestore OperationKind = "restore"
 	OperationQuiesce OperationKind = "quiesce"
+	OperationMove    OperationKind = "move"
 )
 
-// Operation is a restore, or a quiesced snapshot, that is running or was cut
+// Operation is a restore, a move or a quiesced snapshot that is running or was cut
 // short. From outside the two cannot be told apart, except by Updated.
 type Operation struct {
 	Namespace string        `json:"namespace"`
@@ -81,6 +83,10 @@ func (c *Client) operationOf(j *journal.Journal) Operation {
 		FinishCommand: c.command("restore", claim, "--snapshot", j.Spec.Snapshot),
 		AbortCommand:  c.command("restore", claim, "--abort"),
 	}
+	if j.Spec.Operation == journal.Move {
+		to, _ := csi.ParseHandle(j.Spec.Target.Handle) // Without it, the command says what is missing.
+		op.FinishCommand, op.AbortCommand = c.moveCommand(claim, to), c.command("move", claim, "--abort")
+	}
 	switch {
 	case j.Spec.Aborting:
 		op.FinishCommand = op.AbortCommand
@@ -99,8 +105,11 @@ func (op Operation) advice() string {
 
 func (c *Client) busy(j *journal.Journal) error {
 	op := c.operationOf(j)
-	return fmt.Errorf("claim %s: %w: a %s with snapshot %s, last run by %s, is at %s.\n%s",
-		j.Claim(), ErrBusy, op.Kind, op.Snapshot, op.Holder, op.Phase, op.advice())
+	what := string(op.Kind)
+	if op.Snapshot != "" {
+		what += " with snapshot " + op.Snapshot
+	}
+	return fmt.Errorf("claim %s: %w: a %s, last run by %s, is at %s.\n%s", j.Claim(), ErrBusy, what, op.Holder, op.Phase, op.advice())
 }
 
 // command returns a command line for sorted claims, one for each namespace.

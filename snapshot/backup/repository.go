@@ -52,7 +52,9 @@ type Options struct {
 	// OnEvent hears of checks, prunes and waits. The subject is a claim, or "repository".
 	OnEvent progress.Func
 
+	// The rest is for tests.
 	timing blobs.Timing
+	format *repo.NewRepositoryOptions
 	// around puts something between Kopia and the storage.
 	around func(blob.Storage) blob.Storage
 }
@@ -130,7 +132,7 @@ func open(ctx context.Context, opts Options, create bool) (_ *Repository, made b
 	case holds == blobs.SomethingElse:
 		err = errors.New("it holds other files, and a repository needs a place of its own")
 	default:
-		made, err = true, repo.Initialize(ctx, storage, nil, opts.Password)
+		made, err = true, repo.Initialize(ctx, storage, opts.format, opts.Password)
 	}
 	r := &Repository{opts: opts, storage: &blobs.Guard{Storage: storage, Limit: blobs.NewLimit(opts.BytesPerSecond)}}
 	if err == nil {

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kopia/kopia/repo"
 	"github.com/kopia/kopia/repo/blob"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -51,6 +52,10 @@ func newRig(tb testing.TB, opts Options) *rig {
 	}
 	if opts.Password = password; opts.Location == "" {
 		opts.Location = tb.TempDir()
+	}
+	// The usual way to derive the key takes seconds under the race detector.
+	if opts.format == nil {
+		opts.format = &repo.NewRepositoryOptions{FormatBlockKeyDerivationAlgorithm: "pbkdf2-sha256-600000"}
 	}
 	r := &rig{TB: tb, opts: opts, want: map[string][]byte{}}
 	made, err := Init(tb.Context(), opts)

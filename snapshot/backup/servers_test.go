@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kopia/kopia/repo"
+
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/host"
 	"github.com/kubepve/kubepve/test/repohost"
@@ -50,7 +52,7 @@ func (r *rig) restoredByKopia(kopia func(...string) string, b snapshot.Backup) {
 
 func TestTheKopiaProgramReadsBackupsAndLeavesThemAlone(t *testing.T) {
 	testenv.Slow(t)
-	r := newRig(t, Options{})
+	r := newRig(t, Options{format: &repo.NewRepositoryOptions{}})
 	d := newDisk("db", 65*mib+512).fill(mib, mib).fill(64*mib, mib+512)
 	r.backUp(d, "first")
 	second := r.backUp(d.fill(mib+chunk, 10), "second")

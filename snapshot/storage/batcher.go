@@ -12,7 +12,7 @@ const (
 	runsInMemory = 4
 )
 
-// blockRun is neighbouring blocks, none of which is all zeros.
+// blockRun is neighbouring blocks, none of which is all zeros, or neighbouring pieces.
 type blockRun struct {
 	offset int64
 	data   []byte
@@ -24,6 +24,8 @@ type batcher struct {
 	full, free chan *blockRun
 	err        error
 
+	// exact has runs be the pieces as they are, zeros included.
+	exact     bool
 	size, end int64
 	// Pieces go to the last block of open.
 	open *blockRun
@@ -62,12 +64,15 @@ func (b *batcher) put(ctx context.Context, offset int64, data []byte) error {
 	if offset < b.end || length > b.size-offset || offset%BlockSize+length > BlockSize {
 		return fmt.Errorf("the image's piece of %d bytes at %d is out of order, past its end, or in two blocks", length, offset)
 	}
-	if b.end = offset + length; isZeros(data) {
+	if b.end = offset + length; length == 0 || !b.exact && isZeros(data) {
 		return context.Cause(ctx)
 	}
 	block := offset - offset%BlockSize
+	if length = min(BlockSize, b.size-block); b.exact {
+		block, length = offset, int64(len(data))
+	}
 	if b.open != nil {
-		if next := b.open.offset + int64(len(b.open.data)); block > next || block == next && len(b.open.data) == longestRun {
+		if next := b.open.offset + int64(len(b.open.data)); block > next || block == next && int64(len(b.open.data))+length > longestRun {
 			b.full <- b.open
 			b.open = nil
 		}
@@ -84,7 +89,7 @@ func (b *batcher) put(ctx context.Context, offset int64, data []byte) error {
 		b.open.offset, b.open.data = block, b.open.data[:0]
 	}
 	if block == b.open.offset+int64(len(b.open.data)) {
-		b.open.data = append(b.open.data, zeroBlock[:min(BlockSize, b.size-block)]...)
+		b.open.data = append(b.open.data, zeroBlock[:length]...)
 	}
 	copy(b.open.data[offset-b.open.offset:], data)
 	return nil

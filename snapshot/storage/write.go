@@ -72,6 +72,8 @@ type framer struct {
 	sending *blockRun
 	unsent  net.Buffers
 	cutBy   error
+	// onRun, if set, sees each run before it is sent.
+	onRun func(*blockRun)
 }
 
 func newFramer(form script.Stream, from *batcher) *framer {
@@ -88,6 +90,9 @@ func (f *framer) Read(p []byte) (int, error) {
 		}
 		switch f.sending = <-f.from.full; {
 		case f.sending != nil:
+			if f.onRun != nil {
+				f.onRun(f.sending)
+			}
 			f.unsent = net.Buffers{f.record(Extent{f.sending.offset, int64(len(f.sending.data))}), f.sending.data}
 		case f.from.err != nil || f.last == nil:
 			f.cutBy = f.from.err

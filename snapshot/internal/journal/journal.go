@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,7 +20,8 @@ import (
 var Resource = schema.GroupVersionResource{Group: "kubepve.dev", Version: "v1alpha1", Resource: "restores"}
 
 const (
-	format     = 1
+	// A move has the second format, so that no release that would take it for something else reads it.
+	format     = 2
 	fenceLabel = "kubepve.dev/fence"
 )
 
@@ -30,6 +32,7 @@ type Operation string
 const (
 	Restore Operation = "Restore"
 	Quiesce Operation = "Quiesce"
+	Move    Operation = "Move"
 )
 
 // Phase is written before the work that it names begins, so it is the furthest
@@ -95,6 +98,11 @@ type Spec struct {
 	// Identity is that of the volume before the restore. The host swaps no other.
 	Identity string `json:"identity,omitempty"`
 
+	// Target is there for a move.
+	Target *Target `json:"target,omitempty"`
+	// Copied numbers the snapshot of a move that its target is known to hold, from 1.
+	Copied int `json:"copied,omitempty"`
+
 	// Aborting says that the operation is being rolled back.
 	Aborting bool `json:"aborting,omitempty"`
 	// SwapBack says that the abort came after the volume had been released, and
@@ -106,6 +114,15 @@ type Spec struct {
 	Pods      int     `json:"pods"`
 	ReadyPods int     `json:"readyPods"`
 	Owners    []Owner `json:"owners,omitempty"`
+}
+
+// Target is where a move goes.
+type Target struct {
+	Handle string `json:"handle"`
+	// Host is where the commands for the new disk run.
+	Host string `json:"host"`
+	// Volume is the PersistentVolume as it was, which for a moment exists nowhere else.
+	Volume corev1.PersistentVolume `json:"volume"`
 }
 
 // Owner is a controller of pods that use the claim.
@@ -151,12 +168,17 @@ func decode(object *unstructured.Unstructured) (*Journal, error) {
 	if !j.Spec.Phase.Reached(Preparing) || !slices.Contains(j.Spec.Claims, name) {
 		return nil, fmt.Errorf("the restore journal of %s is damaged: it needs a known phase, and its own claim among its claims", name)
 	}
+	if (j.Spec.Operation == Move) != (j.Spec.Target != nil) {
+		return nil, fmt.Errorf("the restore journal of %s is damaged: a move has a target, and nothing else has", name)
+	}
 	return j, nil
 }
 
 func encode(j *Journal) (*unstructured.Unstructured, error) {
 	j.APIVersion, j.Kind = Resource.GroupVersion().String(), "Restore"
-	j.Spec.Format = format
+	if j.Spec.Format = 1; j.Spec.Operation == Move {
+		j.Spec.Format = format
+	}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(j)
 	return &unstructured.Unstructured{Object: fields}, err
 }

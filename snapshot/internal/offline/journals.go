@@ -132,6 +132,11 @@ func (r *Run) enter(ctx context.Context, members []*Member, phase journal.Phase)
 	return r.update(ctx, behind, func(j *journal.Journal) { j.Enter(phase) })
 }
 
+// Note changes a member's journal. It fails in a run that has been taken over.
+func (r *Run) Note(ctx context.Context, m *Member, change func(*journal.Journal)) error {
+	return r.update(ctx, []*Member{m}, change)
+}
+
 func (r *Run) update(ctx context.Context, members []*Member, change func(*journal.Journal)) error {
 	for _, m := range members {
 		if err := r.engine.journals().Update(ctx, m.Journal, change); err != nil {

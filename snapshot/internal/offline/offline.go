@@ -140,7 +140,7 @@ var (
 	ErrCannotStop    = errors.New("the volume cannot be taken from its pods safely")
 	ErrNotInstalled  = errors.New("the restore journal's resource type is not installed")
 	ErrNoFence       = errors.New("the API server does not enforce the fence")
-	ErrRolledBack    = errors.New("nothing was restored, and the workload was put back")
+	ErrRolledBack    = errors.New("no volume was changed, and the workload was put back")
 
 	errTimeout = errors.New("timed out")
 )

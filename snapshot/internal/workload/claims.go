@@ -29,7 +29,7 @@ func (n Namespace) Claims(ctx context.Context, workload string, existing []strin
 	template.Volumes = slices.DeleteFunc(template.Volumes, func(v corev1.Volume) bool {
 		return slices.ContainsFunc(perReplica, func(c corev1.PersistentVolumeClaim) bool { return c.Name == v.Name })
 	})
-	claims := claimsOf(template)
+	claims := ClaimsOf(template)
 	for _, replica := range replicaClaims(name, perReplica, existing) {
 		claims = append(claims, replica...)
 	}
@@ -61,7 +61,7 @@ func (n Namespace) templates(ctx context.Context, kind, name string) (corev1.Pod
 // DeletedClaim returns a claim of the pod that is being deleted, or "".
 // Kubernetes holds that off only for as long as the pod is there.
 func (n Namespace) DeletedClaim(ctx context.Context, pod *corev1.Pod) (string, error) {
-	for _, name := range claimsOf(pod.Spec) {
+	for _, name := range ClaimsOf(pod.Spec) {
 		claim, err := n.Kube.CoreV1().PersistentVolumeClaims(n.Name).Get(ctx, name, metav1.GetOptions{})
 		switch {
 		case apierrors.IsNotFound(err):
@@ -82,12 +82,12 @@ func (n Namespace) MountedTogether(ctx context.Context, existing []string) ([][]
 	var groups [][]string
 	for _, pod := range pods {
 		if !ended(pod) {
-			groups = append(groups, claimsOf(pod.Spec))
+			groups = append(groups, ClaimsOf(pod.Spec))
 		}
 	}
 	if deployments, err := n.Kube.AppsV1().Deployments(n.Name).List(ctx, metav1.ListOptions{}); err == nil {
 		for _, deployment := range deployments.Items {
-			groups = append(groups, claimsOf(deployment.Spec.Template.Spec))
+			groups = append(groups, ClaimsOf(deployment.Spec.Template.Spec))
 		}
 	}
 	if sets, err := n.Kube.AppsV1().StatefulSets(n.Name).List(ctx, metav1.ListOptions{}); err == nil {

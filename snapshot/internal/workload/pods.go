@@ -65,7 +65,7 @@ func (n Namespace) Delete(ctx context.Context, pod *corev1.Pod) error {
 func Using(pods []*corev1.Pod, claim string) []*corev1.Pod {
 	var using []*corev1.Pod
 	for _, pod := range pods {
-		if !ended(pod) && slices.Contains(claimsOf(pod.Spec), claim) {
+		if !ended(pod) && slices.Contains(ClaimsOf(pod.Spec), claim) {
 			using = append(using, pod)
 		}
 	}
@@ -76,7 +76,8 @@ func ended(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-func claimsOf(spec corev1.PodSpec) []string {
+// ClaimsOf returns the names of the claims that a pod mounts.
+func ClaimsOf(spec corev1.PodSpec) []string {
 	var claims []string
 	for _, volume := range spec.Volumes {
 		if volume.PersistentVolumeClaim != nil {

@@ -1,4 +1,4 @@
-// Package snapshotcmd holds the commands snapshot, backup, restore and recover.
+// Package snapshotcmd holds the commands snapshot, backup, restore, recover and move.
 package snapshotcmd
 
 import (
@@ -7,7 +7,7 @@ import (
 	"github.com/kubepve/kubepve/internal/shell"
 )
 
-// Commands returns snapshot and backup, with their subcommands, and restore and recover.
+// Commands returns snapshot and backup, with their subcommands, and restore, recover and move.
 func Commands(sh *shell.Shell) []*cobra.Command {
 	snapshot := shell.Parent("snapshot", "Take, list and prune snapshots of volumes", shell.GroupVolumes,
 		createCommand(sh), listCommand(sh), exportCommand(sh), deleteCommand(sh), pruneCommand(sh), manifestsCommand(sh))
@@ -18,5 +18,5 @@ Proxmox has no call that snapshots one volume, so these commands run the
 storage's own tools on the host, through your ssh or, with --local, directly.`
 	snapshot.Example = `  kubectl pve snapshot create data-db-1 --name before-upgrade
   kubectl pve snapshot list`
-	return []*cobra.Command{snapshot, backupCommand(sh), restoreCommand(sh), recoverCommand(sh)}
+	return []*cobra.Command{snapshot, backupCommand(sh), restoreCommand(sh), recoverCommand(sh), moveCommand(sh)}
 }

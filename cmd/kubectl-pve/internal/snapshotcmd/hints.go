@@ -17,6 +17,7 @@ var hints = []struct {
 	{storage.ErrNeedsQuiesce, "To stop the pods for the moment of the snapshot, add --quiesce."},
 	{snapshot.ErrCannotStop, "A snapshot without --quiesce, and a restore with --to, stop no pod."},
 	{snapshot.ErrSeveralClusters, "Give its ID with --from-cluster."},
+	{snapshot.ErrNoTarget, "Give --to-host, --to-storage or both."},
 	{snapshot.ErrNoFence, "To scale the workloads down instead, add --scale."},
 	{snapshot.ErrNoChoice, "Give one of --snapshot, --backup, --latest, --before and --undo."},
 	{snapshot.ErrNotInstalled, "To install it, leave out --install-fence=false."},

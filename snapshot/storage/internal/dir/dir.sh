@@ -351,3 +351,20 @@ list_staged() {
 		printf 'staged %s %s %s %s\n' "${object%/*}" "${purpose#new+}" "$out" "$file"
 	done
 }
+
+# Reads: images present_identity volume. Sets: device direct.
+open_volume() {
+	[ "${volume##*.}" = raw ] || fail unsupported "only a raw file can be written in place"
+	scan
+	examine
+	[ -n "$present_identity" ] || no_volume
+	check_closed
+	device=$images/$volume direct=
+}
+
+# Reads: images volume.
+allocated() {
+	run stat -c '%b * %B' "$images/$volume"
+	# shellcheck disable=SC2004 # It is an expression.
+	ok $(($out))
+}

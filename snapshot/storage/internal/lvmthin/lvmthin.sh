@@ -307,10 +307,7 @@ allocate() {
 	list
 	! row "${object:-$volume}" || fail exists "$group/${object:-$volume} is there already"
 	check_not_full
-	run lvs --noheadings --units b --nosuffix --binary -o zero,chunk_size "$group/$pool"
-	# shellcheck disable=SC2086 # Two numbers.
-	set -- $out
-	[ "$1" = 1 ] || [ $((1048576 % $2)) = 0 ] || fail unsupported "the pool does not zero its chunks of $2 bytes, so holes would show old data; run: lvchange -Zy $group/$pool"
+	check_zeroing 1048576
 	device=/dev/$group/$staged direct=,direct
 	run lvcreate -qq -V "${wanted_size}b" -T "$group/$pool" -n "$staged"
 }
@@ -323,6 +320,35 @@ place() {
 }
 
 drop_staged() { list && unstage; }
+
+# check_zeroing BYTES fails if a write of that size could bring old data to light around it.
+# Reads: group pool.
+check_zeroing() {
+	in_table '$2 == pool && $6 ~ /^.......z/'
+	[ -z "$out" ] || return 0
+	run lvs --noheadings --units b --nosuffix -o chunk_size "$group/$pool"
+	[ $(($1 % out)) = 0 ] || fail unsupported "the pool does not zero its chunks of $((out)) bytes, so holes would show old data; run: lvchange -Zy $group/$pool"
+}
+
+# Reads: group lv_attr volume. Sets: device direct.
+open_volume() {
+	list
+	row "$volume" || no_volume
+	name_holder "$lv_attr"
+	check_closed
+	check_not_full
+	check_zeroing 512
+	device=/dev/$group/$volume direct=,direct
+	case $lv_attr in ????a*) ;; *) run lvchange -ay -K "$group/$volume" ;; esac
+}
+
+# LVM can tell only of a volume that is active.
+# Reads: volume.
+allocated() {
+	list
+	in_table -v name="$volume" '$2 == name && $5 == pool { printf "%.0f", $4 * $10 / 100 }'
+	ok "${out:-0}"
+}
 
 # Reads: group metadata_device. Sets: exclusive table.
 start_measuring() {

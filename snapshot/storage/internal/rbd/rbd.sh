@@ -431,3 +431,29 @@ list_staged() {
 		echo "staged ${staged#*.} write+ $out $created $images/$staged"
 	done
 }
+
+# Ceph reads no single ranges, so what was written is read back as the change since a snapshot.
+# Reads: images present_identity volume. Sets: base staged.
+open_volume() {
+	examine
+	[ -n "$present_identity" ] || no_volume
+	check_closed
+	staged=$volume base=$volume@kubepve-patch
+	! snapshot_size "$base" || run rbd snap rm --no-progress "$images/$base"
+	run rbd snap create --no-progress "$images/$base"
+	trap 'rbd snap rm --no-progress "$images/$base" >/dev/null 2>&1' EXIT
+}
+
+# Reads: images volume. Sets: spec.
+read_back() {
+	cat <&4 >/dev/null
+	spec=$images/$volume
+	run export_diff
+}
+
+# Reads: images volume.
+allocated() {
+	run rbd diff --whole-object --format json "$images/$volume"
+	in_json 'field("exists") == "true" { sum += field("length") } END { printf "%.0f", sum }'
+	ok "$out"
+}

@@ -498,3 +498,24 @@ list_staged() {
 		{ n = split(substr($1, length(parent) + 2), label, ":"); print "staged", label[2], label[3] (n > 3 ? "+" : ""), used[$1], $2, $1 }'
 	printf '%s\n' "$out"
 }
+
+# Reads: holder volume zfs_path.
+open_volume() {
+	list
+	row "$volume" || no_volume
+	await_device "/dev/zvol/$zfs_path"
+	# Nothing but udev knows of the volume yet, and that lets go.
+	for _ in 1 2 3 4 5; do
+		examine
+		[ -n "$holder" ] || return 0
+		sleep 1
+	done
+	check_closed
+}
+
+# Elsewhere the data may not be compressed. Old releases of ZFS lack the first property.
+# Reads: parent volume.
+allocated() {
+	try zfs get -Hp -o value logicalreferenced "$parent/$volume" || run zfs get -Hp -o value referenced "$parent/$volume"
+	ok "$out"
+}
