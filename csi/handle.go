@@ -108,8 +108,14 @@ func (h Handle) Owner() int {
 // disk for, or "" if the disk is not named as the driver names them.
 func (h Handle) PVName() string {
 	_, name := h.nameParts()
-	return name
+	return BeforeMoves(name)
 }
+
+var moveSuffixes = regexp.MustCompile(`(-(before-)?move-[a-z2-7]{6})+$`)
+
+// BeforeMoves returns the name of a PersistentVolume without what kubepve's moves have added:
+// "-move-ID" to name its new disk, and "-before-move-ID" for a volume that keeps the old one.
+func BeforeMoves(name string) string { return moveSuffixes.ReplaceAllString(name, "") }
 
 func (h Handle) nameParts() (owner int, pvName string) {
 	name := path.Base(h.Disk)

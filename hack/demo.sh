@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Brings a cluster up in the sandbox, spoils a volume and restores it.
+# Brings a cluster up in the sandbox, spoils a volume and restores it. Then it
+# loses the cluster and the storage, and recovers the volume from a backup.
 # "make demo" builds what this needs. STORAGE=lvmthin uses real LVM.
 set -euo pipefail
 
@@ -115,8 +116,23 @@ run 'kubectl pve restore data-db-0 --snapshot before-upgrade --yes'
 run "$peek"
 run "$compare && echo 'all 4 MiB match'" || fail 'the restored volume differs'
 
-say 'Take the cluster down'
-run 'kubectl pve destroy -f cluster.yaml --yes'
+say 'Back it up'
+run 'export KUBEPVE_REPOSITORY=backups KUBEPVE_REPOSITORY_PASSWORD=only-for-this-demo'
+run 'kubectl pve backup init'
+run "kubectl pve backup create -A$flags"
 
-printf '\n%sA cluster from one file, and a volume back byte for byte, in %d s.%s\n' "$bold" "$SECONDS" "$plain"
+say 'Lose the cluster, and every disk'
+run 'kubectl pve destroy -f cluster.yaml --yes'
+run 'sandbox wipe --dir .'
+
+say 'Build it again, and recover'
+run 'kubectl pve apply -f cluster.yaml --yes >/dev/null 2>&1'
+# shellcheck disable=SC2016 # run expands it
+run 'kubectl pve kubeconfig -f cluster.yaml >"$KUBECONFIG"'
+run 'kubectl pve recover -A --yes'
+run 'kubectl apply -f database.yaml'
+run 'kubectl rollout status statefulset/db --timeout 2m'
+run "$compare && echo 'all 4 MiB match'" || fail 'the recovered volume differs'
+
+printf '\n%sA cluster from one file, and a volume back byte for byte, twice, in %d s.%s\n' "$bold" "$SECONDS" "$plain"
 echo 'Kubernetes, SSH and the storage were real; Proxmox and Talos were simulated. See docs/sandbox.md.'

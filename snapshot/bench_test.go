@@ -49,15 +49,10 @@ func BenchmarkDowntime(b *testing.B) {
 }
 
 func (l *lab) bounce() time.Duration {
-	scale := func(replicas string) {
-		_, err := l.cluster.Client.AppsV1().Deployments(l.ns).Patch(l.Context(), "app", "application/merge-patch+json",
-			[]byte(`{"spec":{"replicas":`+replicas+`}}`), metav1.PatchOptions{})
-		l.must(err)
-	}
 	start := time.Now()
-	scale("0")
+	l.scale("0")
 	l.must(l.cluster.WaitDetached(l.Context(), l.ns, "app"))
-	scale("1")
+	l.scale("1")
 	l.awaitServing("app")
 	return time.Since(start)
 }

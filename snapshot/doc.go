@@ -22,4 +22,11 @@
 // planning and running the same restore again from any machine, or is rolled
 // back with [Client.PlanAbort]. Either takes over at once, and the earlier run
 // can then change neither the journal nor the volume.
+//
+// # Backups, recovery and moves
+//
+// [Client.PlanBackup] copies snapshots to an [Archive], such as the repository of package
+// backup, and RestoreOptions.From brings them back. [Client.PlanRecover] makes lost claims
+// again from their disks, snapshots or backups. [Client.PlanMove] takes volumes to another
+// host or storage, with the journal and the fence of a restore.
 package snapshot

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -319,11 +320,11 @@ func (s *survey) moveOf(j *journal.Journal) (*move, error) {
 	target, errTarget := csi.ParseHandle(j.Spec.Target.Handle)
 	ref := before.Spec.ClaimRef
 	if errSource != nil || errTarget != nil || source.String() != j.Spec.Handle || before.Name != j.Spec.PersistentVolume ||
-		ref == nil || key(ref.Namespace, ref.Name) != j.Claim() || target.PVName() != before.Name+moveSuffix(j.Spec.ID) {
+		ref == nil || key(ref.Namespace, ref.Name) != j.Claim() || !strings.Contains(target.Disk, "-"+before.Name+moveSuffix(j.Spec.ID)) {
 		return nil, s.client.strayJournal(j)
 	}
 	for _, v := range s.disks {
-		ownDisk, ownName := v.Handle == source || v.Handle == target, moved.ReplaceAllString(v.PV.Name, "") == before.Name
+		ownDisk, ownName := v.Handle == source || v.Handle == target, csi.BeforeMoves(v.PV.Name) == csi.BeforeMoves(before.Name)
 		if ownDisk && !ownName || v.PV.Name == before.Name && (!ownDisk || v.PV.Spec.ClaimRef == nil || v.PV.Spec.ClaimRef.UID != ref.UID) {
 			return nil, s.client.strayJournal(j)
 		}

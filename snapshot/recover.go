@@ -281,7 +281,7 @@ func (r *recovery) explainExisting(claim string, left []located) {
 		}
 	}
 	for _, one := range slices.Backward(left) {
-		if one.lineage() == existing.Spec.VolumeName || existing.Annotations[restoredFrom] != "" {
+		if one.lineage() == csi.BeforeMoves(existing.Spec.VolumeName) || existing.Annotations[restoredFrom] != "" {
 			continue
 		}
 		how := "restore it: " + r.client.command("restore", []string{claim}, one.flags()...)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -41,13 +40,10 @@ func (one located) volumeName() string {
 	}
 }
 
-// moved ends the name of a disk that a move has made, and of the PersistentVolume for one that it has left.
-var moved = regexp.MustCompile(`(-(before-)?move-[a-z2-7]{6})+$`)
-
-func wasMoved(name string) bool { return moved.MatchString(name) }
+func wasMoved(name string) bool { return csi.BeforeMoves(name) != name }
 
 // lineage is the name of the PersistentVolume, on whichever disk it was.
-func (one located) lineage() string { return moved.ReplaceAllString(one.volumeName(), "") }
+func (one located) lineage() string { return csi.BeforeMoves(one.volumeName()) }
 
 // isMoved reports whether an orphaned snapshot's volume lives on elsewhere.
 func (s *survey) isMoved(one located) bool {
@@ -217,7 +213,7 @@ func (s *survey) checkNotAnew(chosen located, among []located) error {
 			earlier = &one
 		}
 	}
-	if earlier == nil || restored || claim != nil && claim.Spec.VolumeName == chosen.lineage() && claim.Annotations[restoredFrom] != "" {
+	if earlier == nil || restored || claim != nil && csi.BeforeMoves(claim.Spec.VolumeName) == chosen.lineage() && claim.Annotations[restoredFrom] != "" {
 		return nil
 	}
 	command := func(one located) string { return s.client.command("restore", []string{one.key()}, one.flags()...) }

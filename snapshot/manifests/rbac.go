@@ -35,12 +35,14 @@ const (
 	RoleClone Role = "clone"
 	// RoleRecover is RoleClone, and may also bind a Released volume to a new claim.
 	RoleRecover Role = "recover"
+	// RoleMove is RoleRestore, and may also replace PersistentVolumes. Grant it as RoleClone.
+	RoleMove Role = "move"
 	// RoleAudit runs volumes and doctor, and only reads. It may read no Secret
 	// but the driver's, so doctor says that it has not checked the others.
 	RoleAudit Role = "audit"
 )
 
-var allRoles = []Role{RoleSnapshot, RoleBackup, RoleRestore, RoleRestoreScale, RoleClone, RoleRecover, RoleAudit}
+var allRoles = []Role{RoleSnapshot, RoleBackup, RoleRestore, RoleRestoreScale, RoleClone, RoleRecover, RoleMove, RoleAudit}
 
 // RBACOptions describes a ServiceAccount and its rights.
 type RBACOptions struct {
@@ -126,7 +128,8 @@ func rules(roles []Role) []rbacv1.PolicyRule {
 		may("storage.k8s.io", []string{"volumeattachments"}, "list"),
 	}
 	scales := slices.Contains(roles, RoleRestoreScale)
-	if scales || slices.Contains(roles, RoleRestore) {
+	moves := slices.Contains(roles, RoleMove)
+	if scales || moves || slices.Contains(roles, RoleRestore) {
 		granted = append(granted,
 			may("kubepve.dev", []string{"restores"}, "get", "watch", "create", "update", "patch", "delete"),
 			mayGet("apiextensions.k8s.io", journalType, "customresourcedefinitions"),
@@ -160,6 +163,9 @@ func rules(roles []Role) []rbacv1.PolicyRule {
 	}
 	if recovers {
 		granted = append(granted, may("", []string{"persistentvolumes"}, "update", "patch"))
+	}
+	if moves {
+		granted = append(granted, may("", []string{"persistentvolumes"}, "create", "update", "patch", "delete"), may("", []string{"nodes"}, "list"))
 	}
 	if slices.Contains(roles, RoleAudit) {
 		granted = append(granted,

@@ -51,7 +51,7 @@ func TestOneFileGivesAClusterAndAVolumeComesBack(t *testing.T) {
 	for _, j := range []journey{{storage: "lvmthin", version: "8"}, {storage: "dir", version: "9"}} {
 		t.Run(j.storage+" on Proxmox "+j.version, func(t *testing.T) {
 			t.Parallel()
-			j.user = newUser(t, "talosctl", "helm", "ssh")
+			j.user = newUser(t, "talosctl", "helm", "ssh", "mke2fs")
 			stop := j.serve(t, "--storage", j.storage, "--proxmox", j.version)
 			j.plantSecrets(t)
 			for _, step := range []struct {
@@ -65,7 +65,9 @@ func TestOneFileGivesAClusterAndAVolumeComesBack(t *testing.T) {
 				{"a spoilt volume is restored", j.restore},
 				{"volumes shows it and doctor finds nothing", j.audit},
 				{"every other command runs", j.otherCommands},
-				{"destroy keeps only the claim's disk", j.destroy},
+				{"a volume moves, and is backed up", j.backUp},
+				{"destroy keeps only the claims' disks", j.destroy},
+				{"after the storage is wiped, recover brings every byte back", j.recover},
 				{"the sandbox ends all that it started", stop},
 				{"no secret was printed or sent", j.secretsStayed},
 				{"every request fits the API's schema", j.requestsFit},
@@ -99,9 +101,7 @@ func (j journey) apply(t *testing.T) {
 	if strings.Contains(progress, "\x1b") {
 		t.Error("a pipe got terminal escapes")
 	}
-	// The endpoint's name is known only to the test's own zone.
-	vip := find(t, j.read(t, "cluster.yaml"), `vip: ([\d.]+)`, 1)[0]
-	j.run(t, `kubectl pve kubeconfig -f cluster.yaml -v | sed 's|//k8s.example.com:|//`+vip+`:|' >"$KUBECONFIG"`)
+	j.fetchKubeconfig(t)
 	j.run(t, `kubectl create secret generic passphrase -n csi-proxmox --from-literal encryption-passphrase="$PASSPHRASE"`)
 
 	got := j.run(t, `kubectl get nodes -o jsonpath='{range .items[*]}{.spec.providerID} `+
@@ -114,6 +114,12 @@ func (j journey) apply(t *testing.T) {
 	}
 	contains(t, j.run(t, "kubectl pve status -f cluster.yaml -v"), nodes...)
 	maps.Copy(j.secrets, j.secretsOfCluster(t, j.identity))
+}
+
+func (j journey) fetchKubeconfig(t *testing.T) {
+	// The endpoint's name is known only to the test's own zone.
+	vip := find(t, j.read(t, "cluster.yaml"), `vip: ([\d.]+)`, 1)[0]
+	j.run(t, `kubectl pve kubeconfig -f cluster.yaml -v | sed 's|//k8s.example.com:|//`+vip+`:|' >"$KUBECONFIG"`)
 }
 
 func (j journey) otherTools(t *testing.T) {
@@ -200,6 +206,9 @@ func (j journey) otherCommands(t *testing.T) {
 		"snapshot delete data-db-0 --name before-upgrade --yes",
 		"snapshot manifests cronjob --image registry.example.com/kubepve --ssh-secret ssh",
 		"snapshot manifests fence",
+		"backup manifests rbac --role backup",
+		"backup manifests cronjob --image registry.example.com/kubepve --ssh-secret ssh --repository s3://backups --repository-secret keys",
+		"backup manifests systemd --repository /srv/backups",
 		"snapshot manifests rbac --role restore",
 		"snapshot manifests systemd --keep-last 1",
 	} {
@@ -242,7 +251,8 @@ func (j journey) destroy(t *testing.T) {
 			}
 		}
 	}
-	if len(left) != 1 || !strings.Contains(left[0], volume) {
+	// Where there was a drill, a second volume and its disk from before the move are left too.
+	if want := map[string]int{"lvmthin": 1, "dir": 3}[j.storage]; len(left) != want || !strings.Contains(strings.Join(left, " "), volume) {
 		t.Errorf("volumes after destroy: %q", left)
 	}
 }

@@ -73,7 +73,7 @@ func (j *journey) plantSecrets(t *testing.T) {
 	identity, err := age.GenerateX25519Identity()
 	check(t, err)
 	j.identity, j.secrets = identity, map[string]string{"AGE_KEY": identity.String()}
-	for _, variable := range []string{"TS_AUTHKEY", "TS_STATE", "DNS_KEY", "CHARTS_PASSWORD", "PASSPHRASE"} {
+	for _, variable := range []string{"TS_AUTHKEY", "TS_STATE", "DNS_KEY", "CHARTS_PASSWORD", "PASSPHRASE", "KUBEPVE_REPOSITORY_PASSWORD"} {
 		j.secrets[variable] = rand.Text()[:24] // which is base64 too, as a TSIG key must be
 	}
 	for variable, secret := range j.secrets {

@@ -104,6 +104,15 @@ func OpenDisk(ctx context.Context, dir, namespace, claim string) (Disk, error) {
 	return Disk{}, missing
 }
 
+// Wipe deletes all that DataStorage holds, in the sandbox that another process runs in dir.
+func Wipe(ctx context.Context, dir string) error {
+	hosts, err := storagehost.Attach(filepath.Join(dir, hostsDir))
+	if err != nil {
+		return err
+	}
+	return errors.Join(hosts.Wipe(ctx), hosts.Close())
+}
+
 func awaitVolume(ctx context.Context, kubeconfig, namespace, claim string) (Volume, error) {
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	if err != nil {

@@ -140,10 +140,16 @@ var (
 	ErrCannotStop    = errors.New("the volume cannot be taken from its pods safely")
 	ErrNotInstalled  = errors.New("the restore journal's resource type is not installed")
 	ErrNoFence       = errors.New("the API server does not enforce the fence")
-	ErrRolledBack    = errors.New("no volume was changed, and the workload was put back")
+	ErrRolledBack    = errors.New("nothing was restored, and the workload was put back")
 
 	errTimeout = errors.New("timed out")
 )
+
+// notMoved is [ErrRolledBack] in the words of a move.
+type notMoved struct{}
+
+func (notMoved) Error() string { return "nothing was moved, and the workload was put back" }
+func (notMoved) Unwrap() error { return ErrRolledBack }
 
 // InUseError says who still had a volume when the wait for it ran out.
 type InUseError struct {

@@ -36,6 +36,9 @@ func (r *Run) giveUp(ctx context.Context, cause error) error {
 	if err := r.removeJournals(ctx); err != nil {
 		return errors.Join(cause, err)
 	}
+	if r.Members[0].Journal.Spec.Operation == journal.Move {
+		return errors.Join(cause, notMoved{})
+	}
 	return errors.Join(cause, ErrRolledBack)
 }
 

@@ -36,7 +36,7 @@ func Main() int {
 		},
 	}
 	root.PersistentFlags().StringVar(&dir, "dir", "", "the sandbox's directory")
-	root.AddCommand(serveCommand(&dir), writeCommand(&dir), readCommand(&dir), countCommand(&dir))
+	root.AddCommand(serveCommand(&dir), writeCommand(&dir), readCommand(&dir), countCommand(&dir), wipeCommand(&dir))
 	if root.ExecuteContext(ctx) != nil {
 		return 1
 	}
@@ -110,13 +110,34 @@ Like a pod, it stands still while their VM is paused.`,
 	}
 }
 
+func wipeCommand(dir *string) *cobra.Command {
+	return &cobra.Command{
+		Use:   "wipe --dir DIR",
+		Short: "Delete every claim's disk and every snapshot, as a disaster would",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := checkServing(*dir); err != nil {
+				return err
+			}
+			return sandbox.Wipe(cmd.Context(), stateDir(*dir))
+		},
+	}
+}
+
 func openDisk(ctx context.Context, dir, claim string) (sandbox.Disk, error) {
 	namespace, name, _ := strings.Cut(claim, "/")
 	if namespace == "" || name == "" {
 		return sandbox.Disk{}, fmt.Errorf("%q is not NAMESPACE/PVC, such as default/notes", claim)
 	}
-	if !serving(dir) {
-		return sandbox.Disk{}, fmt.Errorf(`no sandbox runs in %s: start one with "sandbox serve --dir %s"`, dir, dir)
+	if err := checkServing(dir); err != nil {
+		return sandbox.Disk{}, err
 	}
 	return sandbox.OpenDisk(ctx, stateDir(dir), namespace, name)
+}
+
+func checkServing(dir string) error {
+	if !serving(dir) {
+		return fmt.Errorf(`no sandbox runs in %s: start one with "sandbox serve --dir %s"`, dir, dir)
+	}
+	return nil
 }

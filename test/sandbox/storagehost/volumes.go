@@ -105,6 +105,19 @@ func (h *Hosts) Free(ctx context.Context, host, volume string) error {
 	return err
 }
 
+// Wipe deletes every volume and snapshot of every host, as a new disk would.
+func (h *Hosts) Wipe(ctx context.Context) (err error) {
+	script := `find storage/images -mindepth 1 -delete`
+	if h.kind == LVMThin {
+		script = `lvremove -f -S pool_lv=data pve`
+	}
+	for host := range h.hosts {
+		_, failure := h.Run(ctx, host, script, nil)
+		err = errors.Join(err, failure)
+	}
+	return err
+}
+
 // Write copies data to the start of a volume, and flushes it. It waits while
 // writes to the volume are blocked.
 func (h *Hosts) Write(ctx context.Context, host, volume string, data io.Reader) error {

@@ -72,6 +72,7 @@ func rbacCommand(sh *shell.Shell) *cobra.Command {
   restore-scale   the same with --scale, or where the cluster has no fence
   clone           restore --to, which creates namespaces, claims and PersistentVolumes
   recover         also recover, which binds Released volumes again
+  move            restore, and move, which replaces PersistentVolumes
   audit           volumes and doctor; only reads`,
 		Example: `  kubectl pve snapshot manifests rbac --role snapshot --driver-secret csi-proxmox/proxmox-csi-plugin
   kubectl pve snapshot manifests rbac --role restore,clone --token`,
