@@ -8,10 +8,13 @@
 //     cluster/spec, and the steps of its plans are cluster/change.
 //   - cluster/existing installs the CSI driver on a cluster that something else made.
 //   - cluster/starter writes a first file, and cluster/addons works out the add-ons' values.
-//   - snapshot takes, prunes and restores snapshots of claims. It reaches hosts
+//   - snapshot takes, prunes and restores snapshots of claims, recovers lost
+//     claims, and moves volumes. It reaches hosts
 //     through snapshot/host and their volumes through snapshot/storage, and
 //     snapshot/retention decides what a prune keeps. What it
 //     needs in a cluster is installed by snapshot/fence, or written by snapshot/manifests.
+//   - snapshot/backup keeps backups in a Kopia repository, whose address
+//     snapshot/backup/location reads.
 //   - audit follows each claim to its disk, and finds what is wrong.
 //   - topology is the join that they share: Node to VM, and claim to disk to host.
 //

@@ -44,6 +44,10 @@ func TestTheImportGraph(t *testing.T) {
 			rules[name] = slices.Concat(above, simulators)
 		}
 	}
+	// Between them, these import every other package that is shipped.
+	for _, name := range []string{"snapshot/manifests", "cluster", "cluster/existing", "audit", "cmd/kustomize-fn"} {
+		rules[name] = append(rules[name], "github.com/kopia")
+	}
 	for name, forbidden := range rules {
 		if _, found := imports[name]; !found {
 			t.Errorf("there is no package %s", name)

@@ -54,7 +54,7 @@ func TestWhatADeletedClaimLeavesCanBeFoundRestoredAndFreed(t *testing.T) {
 	u.refused("snapshot export a b -n $NS --snapshot s", "name one claim")
 	u.refused("snapshot export a -n $NS", "--snapshot")
 	u.start(claim)
-	u.refused("restore a -n $NS --snapshot s --yes", "has no snapshots", "--to restores to a new claim")
+	u.run("restore a -n $NS --snapshot s --dry-run", "of an earlier volume of the claim")
 	u.run("snapshot delete a -n $NS --yes --name "+restored.Volumes[0].UndoCopy, "Deleted 1 snapshot, and kept 1")
 }
 

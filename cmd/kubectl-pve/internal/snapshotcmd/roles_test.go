@@ -1,7 +1,6 @@
-package snapshotcmd_test
+package snapshotcmd
 
 import (
-	"context"
 	"os"
 	"path/filepath"
 	"testing"
@@ -12,6 +11,7 @@ import (
 )
 
 func TestTheRolesAreEnoughToBackUpMoveAndRecover(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.start(sandbox.Workload{Name: "kept", Kind: sandbox.Unused, Class: "data-retain"})
 	u.start(sandbox.Workload{Name: "lost", Kind: sandbox.Unused})
@@ -32,7 +32,7 @@ func TestTheRolesAreEnoughToBackUpMoveAndRecover(t *testing.T) {
 	u.write("kept", "news")
 
 	claims := u.Client.CoreV1().PersistentVolumeClaims(u.namespace)
-	u.must(claims.DeleteCollection(context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	u.must(claims.DeleteCollection(u.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 	u.eventually("the claims to go", func() bool {
 		left, err := claims.List(u.Context(), metav1.ListOptions{})
 		return err == nil && len(left.Items) == 0
