@@ -112,6 +112,8 @@ func (e *examination) unreachable(v *volume) (f Finding, found bool) {
 		switch {
 		case !admits(n.Node):
 			reason = "its labels do not match the volume's node affinity"
+		case n.maintenance() != "":
+			return f, false
 		case reason != "":
 		case e.blind(n.unknown), n.isReady() && (runsThere || !n.Spec.Unschedulable):
 			return f, false

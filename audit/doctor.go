@@ -63,6 +63,7 @@ var checkers = slices.Concat(linkCheckers, []checker{
 	{DrainLacksSlots, checkDrainSlots},
 	{DrainLacksNode, checkDrainNodes},
 	{ControlPlanesTogether, checkControlPlanes},
+	{HostMaintenance, checkMaintenance},
 	{TokenPrivileges, checkPrivileges},
 	{TokenExpiry, checkExpiry},
 	{CertificateExpiry, checkCertificates},

@@ -49,6 +49,7 @@ const (
 	BackupDamaged         Check = "backup-damaged"
 	RestoreUnfinished     Check = "restore-unfinished"
 	FenceUp               Check = "fence-up"
+	HostMaintenance       Check = "host-maintenance"
 )
 
 // Severity says how much a finding matters.

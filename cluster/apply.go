@@ -211,7 +211,7 @@ func (r *run) do(ctx context.Context, task plan.Task) error {
 	case plan.ConfirmDestroyed:
 		return ops.Life.ConfirmDestroyed(ctx)
 	}
-	return fmt.Errorf("there is no way to %s", task.Op)
+	return r.doMaintenance(ctx, task)
 }
 
 func (r *run) nodesOf(steps []change.Step) (nodes []*state.Node) {

@@ -59,6 +59,8 @@ type request struct {
 	// backup and backupSum are those of an etcd restore.
 	backup    string
 	backupSum [sha256.Size]byte
+	// host is the one that is drained, resumed or evacuated.
+	host string
 }
 
 // made is what a plan was made by and from.
@@ -89,6 +91,7 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 			return nil, err
 		}
 		s.ReadManifests(ctx, s.seen)
+		s.ReadForDrains(ctx, s.seen)
 		s.ReadDNS(ctx, s.seen, false)
 		s.seen.Found.Add(s.planServices(ctx))
 		s.seen.Found.Add(s.ReadEarlier(ctx, s.seen))
@@ -103,7 +106,7 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 func (c *Cluster) PlanReplace(ctx context.Context, name string) (*Plan, error) {
 	return c.newPlan(ctx, request{decide: func(ctx context.Context, s *session, in plan.Input) (*plan.Plan, error) {
 		if n := s.seen.Node(name); n != nil && n.Want != nil && s.seen.Bootstrapped() {
-			if err := errors.Join(s.Compare(ctx, s.seen, []*state.Node{n}), s.ReadNeeds(ctx, s.seen, []*state.Node{n})); err != nil {
+			if err := errors.Join(s.Compare(ctx, s.seen, []*state.Node{n}), s.ReadNeeds(ctx, s.seen, []*state.Node{n}), s.ReadWorkloads(ctx, s.seen)); err != nil {
 				return nil, err
 			}
 			s.ReadDNS(ctx, s.seen, false)

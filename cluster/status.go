@@ -27,6 +27,12 @@ type Status struct {
 	Addons   []addons.Status `json:"addons,omitempty"`
 	Problems []string        `json:"problems,omitempty"`
 	Warnings []string        `json:"warnings,omitempty"`
+	// Maintenance lists the drained hosts, whose nodes being off is no problem.
+	Maintenance []string `json:"maintenance,omitempty"`
+	// Evacuated lists the hosts that get no new VM.
+	Evacuated []string `json:"evacuated,omitempty"`
+	// Stopped is set for a cluster that was switched off.
+	Stopped bool `json:"stopped,omitempty"`
 }
 
 // NodeStatus is how one node stands. What could not be read is left empty.
@@ -45,6 +51,9 @@ type NodeStatus struct {
 	Ready     bool         `json:"ready"`
 	// Cordoned means that the Node takes no new pods. It may be Ready all the same.
 	Cordoned bool `json:"cordoned,omitempty"`
+	// Maintenance is the drained host for which the node is off, and Stopped is set if the cluster is.
+	Maintenance string `json:"maintenance,omitempty"`
+	Stopped     bool   `json:"stopped,omitempty"`
 	// Problem says why the node is not ready, and what else is wrong with it.
 	Problem string `json:"problem,omitempty"`
 }
@@ -80,6 +89,7 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 		}
 	}
 	status.Problems = append(status.Problems, clusterProblems(o)...)
+	status.noteMaintenance(o, c.opts.Commands)
 	status.Healthy = len(status.Problems) == 0 &&
 		!slices.ContainsFunc(status.Nodes, func(n NodeStatus) bool { return n.Problem != "" }) &&
 		!slices.ContainsFunc(status.Addons, func(a addons.Status) bool { return !a.Ready })
@@ -105,6 +115,9 @@ func (c *session) nodeStatus(ctx context.Context, o *state.Cluster, n *state.Nod
 	}
 	if n.Running {
 		s.Addresses, _ = c.Addresses(ctx, n)
+	}
+	if n.KeptOff() {
+		return s.keptOff(n)
 	}
 	problems := nodeProblems(o, n)
 	err := whyNotReady(o, n)

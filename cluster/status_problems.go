@@ -56,6 +56,9 @@ func (c *session) systemProblems(ctx context.Context) (problems []string) {
 	check("coredns", dns.Status.ReadyReplicas, max(dns.Status.Replicas, 1), err)
 	for _, name := range []string{"kube-proxy", "kube-flannel"} {
 		set, err := c.Kube.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, name, metav1.GetOptions{})
+		if set.Status.NumberReady < set.Status.DesiredNumberScheduled {
+			set.Status.DesiredNumberScheduled -= int32(kube.DownForMaintenance(ctx, c.Kube, set)) //nolint:gosec // a number of nodes
+		}
 		check(name, set.Status.NumberReady, set.Status.DesiredNumberScheduled, err)
 	}
 	return problems

@@ -23,6 +23,7 @@ const (
 	Secrets    Kind = "secrets"
 	Image      Kind = "image"
 	Node       Kind = "node"
+	Host       Kind = "host"
 	DNS        Kind = "dns"
 	Etcd       Kind = "etcd"
 	Kubernetes Kind = "kubernetes"

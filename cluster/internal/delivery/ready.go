@@ -61,7 +61,7 @@ func (c *Client) unready(ctx context.Context, objects []*unstructured.Unstructur
 			problems = append(problems, describe(object)+" does not exist")
 			continue
 		}
-		result, err := kstatus.Compute(rolledOutByHand(live))
+		result, err := kstatus.Compute(rolledOutByHand(c.excuseMaintenance(ctx, live)))
 		if err != nil {
 			return nil, fmt.Errorf("reading %s: %w", describe(live), err)
 		}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/kubectl/pkg/drain"
 
 	"github.com/kubepve/kubepve/internal/wait"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // cordonedBy marks a Node that a run took out of service, so that the next run
@@ -39,6 +40,7 @@ func (c *Client) Uncordon(ctx context.Context, name string) error {
 			node.Spec.Unschedulable = node.Annotations[cordonedBy] == "true"
 			delete(node.Annotations, cordonedBy)
 		}
+		delete(node.Annotations, topology.AnnotationMaintenance)
 	}))
 }
 

@@ -68,6 +68,13 @@ type Marker struct {
 	// the VM is stopped. A marker without an Endpoint does not record either.
 	Endpoint  string   `json:"endpoint,omitempty"`
 	Addresses []string `json:"addresses,omitempty"`
+
+	// Maintenance is the host for whose maintenance the VM is to stay off, and
+	// Stopped is set while the whole cluster is to.
+	Maintenance string `json:"maintenance,omitempty"`
+	Stopped     bool   `json:"stopped,omitempty"`
+	// Evacuated lists the hosts that get no new VM. Every node has the list, so that it outlasts any one.
+	Evacuated []string `json:"evacuated,omitempty"`
 }
 
 // Describe returns a VM description of the user's text followed by the marker.

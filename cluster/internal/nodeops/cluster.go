@@ -35,6 +35,8 @@ type Cluster struct {
 	// Networked is set once there is a pod network, without which no Node is Ready.
 	Networked bool
 	Record    Record
+	// Evacuated lists the hosts that get no new VM, which each new VM records.
+	Evacuated []string
 
 	Lease   *Lease
 	VMs     VMs
@@ -108,7 +110,7 @@ func New(clients *observe.Clients, opts Options) *Cluster {
 
 // Use starts from an observation.
 func (o *Cluster) Use(seen *state.Cluster) {
-	o.Seen, o.Nodes = seen, nil
+	o.Seen, o.Nodes, o.Evacuated = seen, nil, state.Evacuated(seen.Nodes)
 	for _, n := range seen.Nodes {
 		o.Nodes = append(o.Nodes, new(*n))
 	}

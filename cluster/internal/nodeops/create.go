@@ -180,8 +180,10 @@ func (o VMs) createOne(ctx context.Context, n *state.Node, ref proxmox.VMRef) er
 	}
 	ctx, cancel := o.taskContext(ctx)
 	defer cancel()
+	m := o.Want.NewMarker(n.Want, ref.VMID, id)
+	m.Evacuated = o.Evacuated
 	err := o.PVE.CreateVM(ctx, ref, proxmox.VMSpec{
-		UUID: id, Description: o.Want.NewMarker(n.Want, ref.VMID, id).Describe(n.Want.Description), Extra: settings,
+		UUID: id, Description: m.Describe(n.Want.Description), Extra: settings,
 	}, proxmox.CreateOptions{Pool: cmp.Or(n.Want.ResourcePool, n.Extras.Pool)})
 	if err != nil {
 		return fmt.Errorf("%s: %w", n.Name(), err)

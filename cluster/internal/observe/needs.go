@@ -34,16 +34,8 @@ func (c *Clients) ReadNeeds(ctx context.Context, o *state.Cluster, made []*state
 			return err
 		}
 	}
-	for _, kind := range kinds {
-		mappings, err := c.PVE.Mappings(ctx, kind)
-		if o.Mappings = append(o.Mappings, mappings...); err != nil {
-			return err
-		}
-	}
-	if slices.Contains(kinds, "pci") {
-		if err := c.readDeviceUsers(ctx, o); err != nil {
-			return err
-		}
+	if err := c.readMappings(ctx, o, kinds); err != nil {
+		return err
 	}
 	if pools {
 		var err error
@@ -74,5 +66,29 @@ func (c *Clients) readDeviceUsers(ctx context.Context, o *state.Cluster) error {
 	o.DeviceUsers = lists.Filter(all.Foreign, func(vm *proxmox.VM) bool {
 		return !vm.Template && len(desired.WholePCIDevices(vm.Options))+len(desired.WholePCIDevices(vm.Next().Options)) > 0
 	})
+	return nil
+}
+
+// ReadMappings reads the device mappings of every kind that the file gives a node.
+func (c *Clients) ReadMappings(ctx context.Context, o *state.Cluster) error {
+	var kinds []string
+	for _, n := range c.File.Nodes {
+		for _, device := range desired.Devices(n.VMOptions) {
+			kinds = lists.AppendNew(kinds, device.Kind)
+		}
+	}
+	return c.readMappings(ctx, o, kinds)
+}
+
+func (c *Clients) readMappings(ctx context.Context, o *state.Cluster, kinds []string) error {
+	for _, kind := range kinds {
+		mappings, err := c.PVE.Mappings(ctx, kind)
+		if o.Mappings = append(o.Mappings, mappings...); err != nil {
+			return err
+		}
+	}
+	if slices.Contains(kinds, "pci") {
+		return c.readDeviceUsers(ctx, o)
+	}
 	return nil
 }

@@ -61,6 +61,8 @@ func (p *planner) planPlaneRestore(n *state.Node, made bool) {
 	switch {
 	case n.Unread != nil:
 		p.Refuse("", "%s would come back with the old etcd data, since its host %s is offline: bring the host back, or remove it and its VMs from Proxmox", n.Name(), n.Host)
+	case n.KeptOff():
+		p.Add(p.errKeptOff(n))
 	case n.Want == nil:
 		p.planDelete(n)
 	case n.VM == nil:

@@ -25,6 +25,8 @@ func (p *planner) planNode(n *state.Node, d state.Diff) {
 		p.Refuse("spec.proxmox.region", "the cluster was made in region %s, which its provider IDs and volumes name: it cannot change", n.VM.Marker.Region)
 	}
 	switch {
+	case n.KeptOff():
+		p.warnOfMaintenance(n, d)
 	case n.Unread != nil:
 		p.Warn("%s is left as it is, because its host %s is offline", n.Name(), n.Host)
 	case n.VM == nil:
@@ -196,7 +198,7 @@ func (p *planner) planUpdate(n *state.Node, d state.Diff) {
 	step := change.Step{Action: change.Update, Kind: change.Node, Name: n.Name(), Fields: d.Fields, Reboots: d.Reboots() || d.Unseen}
 	switch {
 	case !n.Running:
-		step.Fields = append(step.Fields, change.Field{Path: "vm.power", From: "stopped", To: "running"})
+		step.Fields = append(step.Fields, powersOn)
 		// Its machine config can be read only once it runs.
 		step.Summary, step.Reboots = "start it, then bring it in line with the file", d.Unseen
 	case n.Talos.State == talos.Maintenance:

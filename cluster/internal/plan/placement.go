@@ -26,7 +26,7 @@ func (p *planner) place(ctx context.Context, made []*state.Node) {
 	for _, h := range lists.Filter(p.Hosts, (*state.Host).Hidden) {
 		p.Warn("host %s gets no new VM, because token %s lacks Sys.Audit on /nodes/%[1]s and cannot see how large it is", h.Name, p.TokenID)
 	}
-	problem := p.placementProblem(made)
+	problem := p.placementProblem(made, len(made) > 0)
 	plan, err := placement.Solve(ctx, p.pinToVolumes(problem, made), placement.Options{})
 	if err != nil {
 		plan, err = placement.Solve(ctx, problem, placement.Options{})
@@ -38,6 +38,9 @@ func (p *planner) place(ctx context.Context, made []*state.Node) {
 		}
 		p.Add(err)
 		if refusal, ok := errors.AsType[*placement.Refusal](err); ok {
+			for _, h := range lists.Filter(p.Hosts, func(h *state.Host) bool { return p.whyClosed(h.Name) != "" }) {
+				p.Refuse("", "%s", p.whyClosed(h.Name))
+			}
 			for _, short := range refusal.Short {
 				pool := p.file.Pools[slices.IndexFunc(p.file.Pools, func(pool spec.ResolvedPool) bool { return pool.Name == short.Group })]
 				p.Refuse(pool.Field, "there is room for %d of the %s of %s", short.Fit, words.Count(short.Wanted, "node"), pool.Name)
@@ -70,7 +73,16 @@ func (p *planner) pinToVolumes(problem placement.Problem, made []*state.Node) pl
 	return problem
 }
 
-func (p *planner) placementProblem(made []*state.Node) placement.Problem {
+// PlacementProblem returns the problem of placing the file's nodes, and what limits the hosts.
+func PlacementProblem(in Input) (problem placement.Problem, warnings []string, err error) {
+	p := newPlanner(in)
+	p.checkResources()
+	problem = p.placementProblem(nil, true)
+	return problem, p.Warnings, p.Err()
+}
+
+// placementProblem excludes the hosts that can get no new VM only if making is set.
+func (p *planner) placementProblem(made []*state.Node, making bool) placement.Problem {
 	settings := p.file.Placement
 	problem := placement.Problem{
 		Current:              map[string]string{},
@@ -87,12 +99,12 @@ func (p *planner) placementProblem(made []*state.Node) placement.Problem {
 			continue
 		}
 		counted[n.VMID()] = n
-		if moves := slices.Contains(made, n) && (n.Want.Host != "" || p.hostSettings(n.Host).Excluded); !moves {
+		if moves := slices.Contains(made, n) && (n.Want.Host != "" || p.hostSettings(n.Host).Excluded || p.isEvacuated(n.Host)); !moves {
 			problem.Current[n.Want.Name] = n.Host
 		}
 	}
 	for _, h := range p.Hosts {
-		host := p.placementHost(h, counted, &problem, len(made) > 0)
+		host := p.placementHost(h, counted, &problem, making)
 		host.Capacity.Devices, host.Used.Devices = p.hostDevices(h.Name, counted, made)
 		problem.Hosts = append(problem.Hosts, host)
 	}
@@ -118,6 +130,10 @@ func (p *planner) placementHost(h *state.Host, counted map[int]*state.Node, prob
 		Capacity:    placement.Resources{CPU: h.CPUs, Memory: h.Memory, Storage: map[string]int64{}},
 		Used:        placement.Resources{Storage: map[string]int64{}},
 		Reserve:     placement.Resources{CPU: *reserve.CPU, Memory: int64(*reserve.Memory), Storage: map[string]int64{}},
+	}
+	if why := p.whyClosed(h.Name); why != "" && !out.Excluded && making {
+		out.Excluded = true
+		p.Warn("%s", why)
 	}
 	if lacks := p.lacksMedia(h); h.Online && lacks != "" && !out.Excluded && making {
 		out.Excluded = true

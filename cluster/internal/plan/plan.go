@@ -55,6 +55,8 @@ type planner struct {
 	plan Plan
 	// downloads lists the hosts that are to fetch the boot image.
 	downloads []string
+	// evacuating is the host that the plan empties, if any.
+	evacuating string
 }
 
 func newPlanner(in Input) *planner {
@@ -98,6 +100,9 @@ func Usable(in Input) error {
 // Apply plans to bring the cluster in line with its file. Only the search for a placement uses ctx.
 func Apply(ctx context.Context, in Input) (*Plan, error) {
 	p := newPlanner(in)
+	if err := p.checkSwitchedOn(); err != nil {
+		return nil, err
+	}
 	if in.NewSecrets {
 		p.step(change.Step{Action: change.Create, Kind: change.Secrets, Name: p.want.SecretsPath(), Summary: "the keys to the cluster; back this file up"})
 	}
@@ -125,6 +130,8 @@ func Apply(ctx context.Context, in Input) (*Plan, error) {
 	p.planManifests()
 	p.planInherit()
 	p.warnOfMissingNetwork()
+	p.checkMaintenance()
+	p.warnOfDrains()
 	p.plan.Partial = slices.ContainsFunc(p.Nodes, p.needsSecondPlan)
 	if p.plan.Partial && len(p.plan.Steps) == 0 {
 		p.Add(fmt.Errorf("the cluster cannot be compared with its file: %w; see: %s", p.KubeErr, p.want.Commands.Plugin("status")))
@@ -134,7 +141,7 @@ func Apply(ctx context.Context, in Input) (*Plan, error) {
 
 func (p *planner) needsSecondPlan(n *state.Node) bool {
 	switch {
-	case n.Want == nil:
+	case n.Want == nil, n.KeptOff():
 		return false
 	case n.At(marker.New):
 		// An earlier run may have installed an older file's Talos, which is upgraded once the node has joined.
@@ -156,6 +163,8 @@ func Replace(ctx context.Context, in Input, name string) (*Plan, error) {
 	case n.Unread != nil:
 		return nil, fmt.Errorf("%s cannot be replaced while its host %s is offline, because its VM would come back with the same name and address: "+
 			"bring the host back, or remove it and its VMs from Proxmox", name, n.Host)
+	case n.KeptOff():
+		return nil, p.errKeptOff(n)
 	case !p.Bootstrapped():
 		return nil, fmt.Errorf("cluster %s is not up yet: run apply", p.file.Name)
 	}
@@ -172,6 +181,8 @@ func Replace(ctx context.Context, in Input, name string) (*Plan, error) {
 	p.checkRemovals()
 	p.planEtcd()
 	p.planDNS()
+	p.checkMaintenance()
+	p.warnOfDrains()
 	return p.finish(p.orderApply)
 }
 

@@ -147,7 +147,7 @@ func (p *planner) orderApply() {
 // downThoughRunning reports whether Kubernetes is down for no reason that starting a VM could fix.
 func (p *planner) downThoughRunning() bool {
 	return p.KubeErr != nil && p.Bootstrapped() &&
-		!slices.ContainsFunc(state.ControlPlanes(p.Nodes), func(n *state.Node) bool { return n.VM != nil && !n.Running })
+		!slices.ContainsFunc(state.ControlPlanes(p.Nodes), func(n *state.Node) bool { return n.VM != nil && !n.Running && !n.KeptOff() })
 }
 
 // imagesFor returns the downloads that the nodes of steps boot from.

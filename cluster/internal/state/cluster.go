@@ -8,6 +8,7 @@ import (
 
 	"github.com/blang/semver/v4"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/addresses"
@@ -44,6 +45,9 @@ type Cluster struct {
 
 	// Diffs says how each of the file's nodes differs from it.
 	Diffs map[ID]Diff
+	// Pods has those that have not ended, and Budgets their disruption budgets.
+	Pods    []corev1.Pod
+	Budgets []policyv1.PodDisruptionBudget
 	// Addresses are those that other VMs use.
 	Addresses []addresses.Use
 	// OutdatedManifests is how the cluster differs from Talos's own manifests.
@@ -88,7 +92,7 @@ func (o *Cluster) ManifestsWillChange() bool {
 
 // NeedsVM reports whether the file asks for a node to be made, or made again.
 func (o *Cluster) NeedsVM(n *Node) bool {
-	return n.Want != nil && (!n.Exists() || o.Diffs[n.ID].Replace != "")
+	return n.Want != nil && !n.KeptOff() && (!n.Exists() || o.Diffs[n.ID].Replace != "")
 }
 
 // Node returns the node with a name, or nil.

@@ -107,5 +107,5 @@ The node's own disks are erased. The volumes of claims are kept.`,
 	replace.RunE = func(cmd *cobra.Command, args []string) error {
 		return file.run(cmd.Context(), "Replace it?", func(c *cluster.Cluster) (*cluster.Plan, error) { return c.PlanReplace(cmd.Context(), args[0]) })
 	}
-	return shell.Parent("node", "Replace a node", shell.GroupCluster, replace)
+	return shell.Parent("node", "Reboot or replace a node", shell.GroupCluster, rebootCommand(sh), replace)
 }

@@ -21,7 +21,7 @@ import (
 func Commands(sh *shell.Shell) []*cobra.Command {
 	return []*cobra.Command{
 		planCommand(sh), applyCommand(sh), statusCommand(sh), kubeconfigCommand(sh), talosconfigCommand(sh),
-		inventoryCommand(sh), nodeCommand(sh), etcdCommand(sh), destroyCommand(sh), renderCommand(sh),
+		inventoryCommand(sh), nodeCommand(sh), hostCommand(sh), stopCommand(sh), startCommand(sh), etcdCommand(sh), destroyCommand(sh), renderCommand(sh),
 	}
 }
 

@@ -60,8 +60,13 @@ func printStatus(sh *shell.Shell, w io.Writer, status *cluster.Status) error {
 			address = n.Address.String()
 		}
 		state := cmp.Or(n.Problem, "Ready")
-		if n.Ready && n.Problem != "" {
+		switch {
+		case n.Ready && n.Problem != "":
 			state = "Ready, but " + n.Problem
+		case n.Maintenance != "":
+			state = cmp.Or(n.Problem, "In maintenance")
+		case n.Stopped:
+			state = cmp.Or(n.Problem, "Stopped")
 		}
 		table.Row(n.Name, string(n.Role), n.Host, vmid, address, n.Talos, n.Kubernetes, state)
 	}
@@ -106,7 +111,7 @@ func inventoryCommand(sh *shell.Shell) *cobra.Command {
 		}
 		for _, n := range status.Nodes {
 			if !n.Address.IsValid() || n.VMID == 0 {
-				sh.Warn("the inventory has no address for %s: %s", n.Name, n.Problem)
+				sh.Warn("the inventory has no address for %s: %s", n.Name, cmp.Or(n.Problem, "it is switched off"))
 			}
 		}
 		inventory := status.Inventory()

@@ -10,6 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/clustercmd"
 	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/placecmd/placefile"
 	"github.com/kubepve/kubepve/internal/shell"
 	"github.com/kubepve/kubepve/internal/yamlfile"
@@ -17,7 +19,7 @@ import (
 )
 
 type flags struct {
-	file              string
+	file              clustercmd.PlacementSource
 	output            *shell.Output
 	strategy          string
 	tolerate          int
@@ -33,22 +35,26 @@ func Commands(sh *shell.Shell) []*cobra.Command {
 		Use:     "place -f FILE",
 		GroupID: shell.GroupFiles,
 		Short:   "Work out which host each VM goes on",
-		Long: `Work out which host each VM of a Placement file goes on, or why there is no room.
+		Long: `Work out which host each VM goes on, or why there is no room.
 
-It needs no Proxmox and changes nothing. VMs listed under "current" stay where
-they are, unless you ask for moves. The exit code is 1 if there is no plan.`,
+A Placement file needs no Proxmox. For a Cluster file the hosts and VMs are read
+from Proxmox, and its pools are the groups. It changes nothing. VMs that exist
+stay where they are, unless you ask for moves. The exit code is 1 if there is no plan.`,
 		Example: `  # Place the VMs, and see what the loss of each host would cost
   kubectl pve place -f placement.yaml
 
   # How many more workers fit, if any one host may fail?
   kubectl pve place -f placement.yaml --headroom worker --tolerate-host-failures 1
 
+  # Could the live cluster do without pve2?
+  kubectl pve place -f cluster.yaml --without pve2
+
   # Which moves empty pve2?
   kubectl pve place -f placement.yaml --without pve2 --repair`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd, sh) },
 	}
-	shell.AddFileFlag(cmd, &f.file)
+	f.file = clustercmd.AddPlacementSource(sh, cmd)
 	f.output = shell.AddOutputFlag(cmd)
 	set := cmd.Flags()
 	set.StringVar(&f.strategy, "strategy", "", "replace the file's strategy: spread, pack or balance")
@@ -65,7 +71,7 @@ they are, unless you ask for moves. The exit code is 1 if there is no plan.`,
 }
 
 func (f *flags) run(cmd *cobra.Command, sh *shell.Shell) error {
-	problem, err := read(sh, f.file)
+	problem, err := f.read(cmd, sh)
 	if err != nil {
 		return err
 	}
@@ -92,8 +98,8 @@ func (f *flags) run(cmd *cobra.Command, sh *shell.Shell) error {
 	return err
 }
 
-func read(sh *shell.Shell, path string) (placement.Problem, error) {
-	r, name, err := sh.Open(path)
+func (f *flags) read(cmd *cobra.Command, sh *shell.Shell) (placement.Problem, error) {
+	r, name, err := sh.Open(f.file.Path())
 	if err != nil {
 		return placement.Problem{}, err
 	}
@@ -101,6 +107,16 @@ func read(sh *shell.Shell, path string) (placement.Problem, error) {
 	data, err := yamlfile.ReadAll(r)
 	if err != nil {
 		return placement.Problem{}, fmt.Errorf("reading %s: %w", name, err)
+	}
+	docs, _ := yamlfile.Read(name, data) // what is wrong with it is told below
+	has := func(kind string) bool {
+		return slices.ContainsFunc(docs, func(doc *yamlfile.Document) bool { return doc.Kind == kind })
+	}
+	if has(spec.KindCluster) && !has(placefile.Kind) {
+		return f.file.Live(cmd.Context(), name, data)
+	}
+	if err := shell.Unused(cmd, "with a Placement file", "proxmox-endpoint", "proxmox-token-file", "proxmox-ca", "proxmox-insecure"); err != nil {
+		return placement.Problem{}, err
 	}
 	return placefile.Parse(name, data)
 }
