@@ -61,9 +61,9 @@ func TestANewerJournalHoldsUpItsOwnClaimAndNoOther(t *testing.T) {
 	l.spoilt(sandbox.Workload{Name: "app", Kind: sandbox.Unused})
 	l.spoilt(sandbox.Workload{Name: "other", Kind: sandbox.Unused})
 	l.snap("later", "app")
-	l.apply(strings.Replace(frozenJournal, "format: 1", "format: 3", 1))
+	l.apply(strings.Replace(frozenJournal, "format: 1", "format: 2", 1))
 
-	l.refused(l.try(l.to("s", "app")), storage.ErrNewerFormat, l.ns+"/app", "format 3")
+	l.refused(l.try(l.to("s", "app")), storage.ErrNewerFormat, l.ns+"/app", "format 2")
 	l.refused(l.abort("app"), storage.ErrNewerFormat)
 	prune, err := l.client.PlanPrune(l.Context(), l.choose(), keepOne)
 	l.must(err)

@@ -48,7 +48,7 @@ func (j journey) backUp(t *testing.T) {
 	j.run(t, applyBoth)
 	j.run(t, fmt.Sprintf("mkdir pages && cp good bad pages/ && mke2fs -q -t ext4 -d pages ext4.img %dk && sandbox write --dir . %s <ext4.img", ext4Size>>10, wikiVolume))
 
-	host := find(t, j.run(t, "kubectl pve volumes -n wiki -o json"), `sandbox/(pve\d)/`, 1)[0]
+	host := find(t, j.run(t, "kubectl pve volumes -n wiki"), `(pve\d)`, 1)[0]
 	to := map[string]string{"pve1": "pve2", "pve2": "pve3", "pve3": "pve1"}[host]
 	contains(t, j.run(t, "kubectl pve move deployment/wiki -n wiki --to-host "+to+" --yes -v"), "wiki/pages is on "+to+"/data", "-before-move-")
 

@@ -19,11 +19,15 @@ import (
 // Resource is the journal's type in the Kubernetes API.
 var Resource = schema.GroupVersionResource{Group: "kubepve.dev", Version: "v1alpha1", Resource: "restores"}
 
-const (
-	// A move has the second format, so that no release that would take it for something else reads it.
-	format     = 2
-	fenceLabel = "kubepve.dev/fence"
-)
+const fenceLabel = "kubepve.dev/fence"
+
+// formatOf gives a move a format of its own, so that no release reads it that would take it for something else.
+func formatOf(operation Operation) int {
+	if operation == Move {
+		return 2
+	}
+	return 1
+}
 
 // Operation is what the pods were stopped for.
 type Operation string
@@ -155,7 +159,8 @@ func (j *Journal) Enter(phase Phase) {
 
 func decode(object *unstructured.Unstructured) (*Journal, error) {
 	name := object.GetNamespace() + "/" + object.GetName()
-	if found, _, _ := unstructured.NestedInt64(object.Object, "spec", "format"); found > format {
+	operation, _, _ := unstructured.NestedString(object.Object, "spec", "operation")
+	if found, _, _ := unstructured.NestedInt64(object.Object, "spec", "format"); found > int64(formatOf(Operation(operation))) {
 		return nil, fmt.Errorf("the restore journal of %s has format %d: %w", name, found, storage.ErrNewerFormat)
 	}
 	j := &Journal{}
@@ -176,9 +181,7 @@ func decode(object *unstructured.Unstructured) (*Journal, error) {
 
 func encode(j *Journal) (*unstructured.Unstructured, error) {
 	j.APIVersion, j.Kind = Resource.GroupVersion().String(), "Restore"
-	if j.Spec.Format = 1; j.Spec.Operation == Move {
-		j.Spec.Format = format
-	}
+	j.Spec.Format = formatOf(j.Spec.Operation)
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(j)
 	return &unstructured.Unstructured{Object: fields}, err
 }
