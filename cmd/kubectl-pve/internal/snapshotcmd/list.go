@@ -24,10 +24,14 @@ another volume by now. "restore" and "recover" bring it back.`,
 		Example: `  kubectl pve snapshot list data-db-1
   kubectl pve snapshot list -A -o wide`,
 	}
+	space := cmd.Flags().Bool("space", false, "show the room that the snapshots take, which is slower")
 	output := shell.AddOutputFlag(cmd, "wide")
 	t := addTarget(sh, cmd)
 	t.addClusterFlag(cmd, "list the snapshots that the cluster of this `ID` took, or with \"all\" those of every cluster")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *space {
+			return t.listSpace(cmd.Context(), args, output)
+		}
 		snapshots, err := t.list(cmd.Context(), args)
 		if err != nil && len(snapshots) == 0 {
 			return err
