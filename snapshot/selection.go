@@ -189,7 +189,7 @@ func (s *survey) match(ctx context.Context) ([]string, error) {
 	var keys, existing []string
 	for k, claim := range s.claims {
 		existing = append(existing, claim.Name)
-		if !s.selection.named() && selector.Matches(labels.Set(claim.Labels)) && s.volumeOf(claim) != nil && !s.otherDriver(k) {
+		if !s.selection.named() && selector.Matches(labels.Set(claim.Labels)) && s.volumeOf(claim) != nil && !s.otherDriver(k) && claim.Labels[LabelBrowse] == "" {
 			keys = append(keys, k)
 		}
 	}

@@ -91,6 +91,8 @@ func arguments(call *ast.CallExpr) (args []string) {
 	switch {
 	case *last == "x" && (args[0] == "annotate" || args[0] == "label"):
 		*last = "x=x"
+	case args[0] == "cp":
+		args[len(args)-2] = "x:/x"
 	case args[0] == "snapshot prune":
 		args[slices.Index(args, "x")] = "1"
 	}
@@ -136,6 +138,8 @@ func TestEveryKindOfPrintedCommandReachesItsClusterThroughKubectl(t *testing.T) 
 		command := builder.Kubectl(p.args...)
 		if p.plugin {
 			command = builder.Plugin(p.args[0], p.args[1:]...)
+		} else if p.args[0] == "exec" {
+			command += " -- sh"
 		}
 		right.Store(0)
 		sh := exec.CommandContext(t.Context(), "sh", "-c", command)
