@@ -10,7 +10,7 @@ import (
 // Commands returns snapshot and backup, with their subcommands, and restore, recover and move.
 func Commands(sh *shell.Shell) []*cobra.Command {
 	snapshot := shell.Parent("snapshot", "Take, list and prune snapshots of volumes", shell.GroupVolumes,
-		createCommand(sh), listCommand(sh), exportCommand(sh), deleteCommand(sh), pruneCommand(sh), manifestsCommand(sh))
+		createCommand(sh), listCommand(sh), browseCommand(sh), exportCommand(sh), deleteCommand(sh), pruneCommand(sh), cleanCommand(sh), manifestsCommand(sh))
 	snapshot.Aliases = []string{"snapshots"}
 	snapshot.Long = `Take, list and prune snapshots of the Proxmox CSI driver's volumes, on any cluster.
 
