@@ -151,6 +151,12 @@ func TestAWrittenSnapshotIsRestoredLikeAnyOther(t *testing.T) {
 		wantError(t, errorOf(d.Create(d.ctx, storage.Request{Volume: d.name, Name: "larger"})), storage.ErrExists)
 		d.swap(d.plan("first", "larger"))
 		d.wantImage(larger)
+		// A guest is slow, and from here on it runs the same commands as for any snapshot.
+		if kind := r.config.Type; !*allFaults && (kind == "lvmthin" || kind == "zfspool") {
+			must(t, errorOf(d.Delete(d.ctx, storage.Snapshot{Volume: d.name, Name: "larger"})))
+			d.wantSnapshots("monday", "undo-first")
+			return
+		}
 
 		// Nothing of the old contents may show through a hole, or past the end.
 		smaller := slices.Concat(make([]byte, mib), block("smaller"), make([]byte, 16*mib))[:16*mib]
