@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/siderolabs/talos/pkg/machinery/role"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -64,7 +65,7 @@ func New(s *Secrets, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the Talos CA: %w", err)
 	}
-	admin, err := s.talosAdmin(defaultLifetime)
+	admin, err := s.talosClient(DefaultLifetime, role.MakeSet(role.Admin))
 	if err != nil {
 		return nil, err
 	}

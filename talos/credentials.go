@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/siderolabs/crypto/x509"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
@@ -15,7 +17,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-const defaultLifetime = 365 * 24 * time.Hour
+// DefaultLifetime is how long a client certificate is valid, unless its options say otherwise.
+const DefaultLifetime = 365 * 24 * time.Hour
 
 // TalosconfigOptions says what goes into a talosconfig.
 type TalosconfigOptions struct {
@@ -28,17 +31,45 @@ type TalosconfigOptions struct {
 	Nodes []string
 	// Lifetime is how long the certificate is valid. The default is a year.
 	Lifetime time.Duration
+	// Roles are some of [Roles], whose "os:" may be left out. The default is os:admin.
+	// With any others the context is ROLE@Cluster, so that it can stand beside the administrator's.
+	Roles []string
 }
 
-// Talosconfig returns a client config for talosctl, with a new administrator's
-// certificate.
+// Roles returns the roles that Talos knows.
+func Roles() []string { return role.All.Strings() }
+
+func parseRoles(names []string) (role.Set, error) {
+	if len(names) == 0 {
+		return role.MakeSet(role.Admin), nil
+	}
+	var roles []role.Role
+	for _, name := range names {
+		r := role.Role(role.Prefix + strings.TrimPrefix(name, role.Prefix))
+		if !role.All.Includes(r) {
+			return role.Zero, fmt.Errorf("there is no Talos role %q; there are %s", name, strings.Join(Roles(), ", "))
+		}
+		roles = append(roles, r)
+	}
+	return role.MakeSet(roles...), nil
+}
+
+// Talosconfig returns a client config for talosctl, with a new certificate.
 func (s *Secrets) Talosconfig(opts TalosconfigOptions) ([]byte, error) {
 	if opts.Cluster == "" {
 		return nil, errors.New("a talosconfig needs the cluster's name")
 	}
-	admin, err := s.talosAdmin(cmp.Or(opts.Lifetime, defaultLifetime))
+	roles, err := parseRoles(opts.Roles)
 	if err != nil {
 		return nil, err
+	}
+	client, err := s.talosClient(cmp.Or(opts.Lifetime, DefaultLifetime), roles)
+	if err != nil {
+		return nil, err
+	}
+	name := opts.Cluster
+	if all := strings.Join(roles.Strings(), "+"); all != string(role.Admin) {
+		name = strings.NewReplacer(role.Prefix, "", ":", "-").Replace(all) + "@" + name
 	}
 	type context struct {
 		Endpoints []string `yaml:"endpoints"`
@@ -50,28 +81,51 @@ func (s *Secrets) Talosconfig(opts TalosconfigOptions) ([]byte, error) {
 	return yaml.Marshal(struct {
 		Context  string             `yaml:"context"`
 		Contexts map[string]context `yaml:"contexts"`
-	}{opts.Cluster, map[string]context{opts.Cluster: {
+	}{name, map[string]context{name: {
 		Endpoints: opts.Endpoints,
 		Nodes:     opts.Nodes,
 		CA:        encode(s.bundle.Certs.OS.Crt),
-		Crt:       encode(admin.CrtPEM),
-		Key:       encode(admin.KeyPEM),
+		Crt:       encode(client.CrtPEM),
+		Key:       encode(client.KeyPEM),
 	}}})
 }
 
 // KubeconfigOptions says what goes into a kubeconfig.
 type KubeconfigOptions struct {
-	// Cluster names the cluster. The user and the context are admin@Cluster.
+	// Cluster names the cluster. The user and the context are User@Cluster, or admin@Cluster.
 	Cluster string
 	// Server is the URL of the Kubernetes API, such as https://192.0.2.10:6443.
 	Server string
 	// Lifetime is how long the certificate is valid. The default is a year.
 	// Kubernetes cannot revoke it.
 	Lifetime time.Duration
+	// User is whom the certificate is for, with only what RBAC gives that name and
+	// Groups. The default is an administrator, in the group system:masters.
+	User   string
+	Groups []string
 }
 
-// Kubeconfig returns a kubeconfig with a new certificate in the group
-// system:masters. It signs it here, so no node has to be up.
+// subject returns the user and the groups of the certificate.
+func (o KubeconfigOptions) subject() (user string, groups []string, _ error) {
+	const admin = constants.KubernetesAdminCertCommonName
+	switch {
+	case o.User == "" && len(o.Groups) == 0:
+		return admin, []string{constants.KubernetesAdminCertOrganization}, nil
+	case o.User == "":
+		return "", nil, errors.New("groups need the name of a user")
+	case o.User == admin:
+		return "", nil, fmt.Errorf("the user %s is the administrator: name another, or none", admin)
+	}
+	for _, name := range append([]string{o.User}, o.Groups...) {
+		if name == "" || name != strings.TrimSpace(name) || strings.ContainsFunc(name, unicode.IsControl) {
+			return "", nil, fmt.Errorf("%q is no name for a user or a group", name)
+		}
+	}
+	return o.User, o.Groups, nil
+}
+
+// Kubeconfig returns a kubeconfig with a new certificate. It signs it here, so
+// no node has to be up.
 func (s *Secrets) Kubeconfig(opts KubeconfigOptions) ([]byte, error) {
 	if opts.Cluster == "" {
 		return nil, errors.New("a kubeconfig needs the cluster's name")
@@ -79,9 +133,11 @@ func (s *Secrets) Kubeconfig(opts KubeconfigOptions) ([]byte, error) {
 	if err := checkEndpoint(opts.Server); err != nil {
 		return nil, err
 	}
-	admin, err := issue(s.bundle.Certs.K8s, cmp.Or(opts.Lifetime, defaultLifetime),
-		x509.CommonName(constants.KubernetesAdminCertCommonName),
-		x509.Organization(constants.KubernetesAdminCertOrganization))
+	name, groups, err := opts.subject()
+	if err != nil {
+		return nil, err
+	}
+	client, err := issue(s.bundle.Certs.K8s, cmp.Or(opts.Lifetime, DefaultLifetime), x509.CommonName(name), x509.Organization(groups...))
 	if err != nil {
 		return nil, fmt.Errorf("sign a Kubernetes client certificate: %w", err)
 	}
@@ -91,7 +147,7 @@ func (s *Secrets) Kubeconfig(opts KubeconfigOptions) ([]byte, error) {
 		User    map[string]string `yaml:"user,omitempty"`
 		Context map[string]string `yaml:"context,omitempty"`
 	}
-	user := "admin@" + opts.Cluster
+	user := name + "@" + opts.Cluster
 	return yaml.Marshal(struct {
 		APIVersion     string  `yaml:"apiVersion"`
 		Kind           string  `yaml:"kind"`
@@ -107,8 +163,8 @@ func (s *Secrets) Kubeconfig(opts KubeconfigOptions) ([]byte, error) {
 			"certificate-authority-data": encode(s.bundle.Certs.K8s.Crt),
 		}}},
 		Users: []entry{{Name: user, User: map[string]string{
-			"client-certificate-data": encode(admin.CrtPEM),
-			"client-key-data":         encode(admin.KeyPEM),
+			"client-certificate-data": encode(client.CrtPEM),
+			"client-key-data":         encode(client.KeyPEM),
 		}}},
 		Contexts: []entry{{Name: user, Context: map[string]string{
 			"cluster": opts.Cluster, "user": user, "namespace": "default",
@@ -117,12 +173,12 @@ func (s *Secrets) Kubeconfig(opts KubeconfigOptions) ([]byte, error) {
 	})
 }
 
-func (s *Secrets) talosAdmin(lifetime time.Duration) (*x509.KeyPair, error) {
-	admin, err := issue(s.bundle.Certs.OS, lifetime, x509.Organization(string(role.Admin)))
+func (s *Secrets) talosClient(lifetime time.Duration, roles role.Set) (*x509.KeyPair, error) {
+	client, err := issue(s.bundle.Certs.OS, lifetime, x509.Organization(roles.Strings()...))
 	if err != nil {
 		return nil, fmt.Errorf("sign a Talos client certificate: %w", err)
 	}
-	return admin, nil
+	return client, nil
 }
 
 func issue(ca *x509.PEMEncodedCertificateAndKey, lifetime time.Duration, subject ...x509.Option) (*x509.KeyPair, error) {

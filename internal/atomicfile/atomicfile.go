@@ -41,6 +41,11 @@ func Replace(path string, write func(io.Writer) error) error {
 	})
 }
 
+// ReplacePrivate is like Replace, for their owner alone.
+func ReplacePrivate(path string, write func(io.Writer) error) error {
+	return publish(path, 0o700, write, func(draft string) error { return os.Rename(draft, path) })
+}
+
 // Bytes returns the write function for data that is at hand.
 func Bytes(data []byte) func(io.Writer) error {
 	return func(w io.Writer) error {

@@ -1,7 +1,6 @@
 package clustercmd
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"os"
@@ -10,42 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/internal/atomicfile"
 	"github.com/kubepve/kubepve/internal/gitignore"
 	"github.com/kubepve/kubepve/internal/shell"
 )
-
-func kubeconfigCommand(sh *shell.Shell) *cobra.Command {
-	return configCommand(sh, "kubeconfig", addOfflineSource, func(_ context.Context, c *cluster.Cluster) ([]byte, error) { return c.Kubeconfig() })
-}
-
-func talosconfigCommand(sh *shell.Shell) *cobra.Command {
-	return configCommand(sh, "talosconfig", addSource, func(ctx context.Context, c *cluster.Cluster) ([]byte, error) { return c.Talosconfig(ctx) })
-}
-
-func configCommand(sh *shell.Shell, name string, add func(*shell.Shell, *cobra.Command) *source, config func(context.Context, *cluster.Cluster) ([]byte, error)) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     name + " -f FILE",
-		Short:   "Print an administrator's " + name + ", good for a year",
-		Example: fmt.Sprintf("  (umask 077; kubectl pve %[1]s -f cluster.yaml > lab.%[1]s)", name),
-		GroupID: shell.GroupCluster,
-		Args:    cobra.NoArgs,
-	}
-	file := add(sh, cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := file.cluster()
-		if err != nil {
-			return err
-		}
-		text, err := config(cmd.Context(), c)
-		if err == nil {
-			_, err = sh.Out.Write(text)
-		}
-		return err
-	}
-	return cmd
-}
 
 func renderCommand(sh *shell.Shell) *cobra.Command {
 	talos := &cobra.Command{
