@@ -32,6 +32,9 @@ func (c *Cluster) Apply(ctx context.Context, p *Plan) (*change.Result, error) {
 	if p == nil || p.made == nil || p.made.by != c {
 		return nothing, errors.New("the plan was not made by this Cluster")
 	}
+	if c.opts.PlanOnly {
+		return nothing, change.ErrPlanOnly
+	}
 	if err := change.Unedited(p.Steps, p.made.plan.Steps); err != nil || len(p.Steps) == 0 {
 		return nothing, err
 	}

@@ -48,6 +48,9 @@ type Options struct {
 	// EraseDisks names the nodes whose extra disks and local volumes a plan may
 	// erase. [Cluster.PlanReplace] and [Cluster.PlanDestroy] need no such leave.
 	EraseDisks []string
+	// PlanOnly lets a token that can only read make the whole plan: what it lacks
+	// is listed in [Plan.Rights], and is no error. Apply then refuses to run.
+	PlanOnly bool
 	// Commands writes the commands that plans and errors suggest.
 	Commands cmdline.Builder
 	// OnEvent hears what happens to each node and add-on.

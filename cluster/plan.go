@@ -10,6 +10,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/guard"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/internal/plan"
+	"github.com/kubepve/kubepve/cluster/internal/review"
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/placement"
@@ -19,6 +20,9 @@ import (
 // secret that printing or marshalling would show. Apply refuses it if its Steps are edited.
 type Plan struct {
 	Cluster string `json:"cluster"`
+	// ID is set by [Cluster.Plan]. Two plans have the same one if they would do the
+	// same, whichever machine and token made them. It is safe to publish.
+	ID string `json:"id,omitempty"`
 	// Server is the URL of its Kubernetes API, and Proxmox those of the Proxmox API.
 	Server  string   `json:"server"`
 	Proxmox []string `json:"proxmox"`
@@ -28,6 +32,8 @@ type Plan struct {
 	// Partial is set when a part of the cluster is down or half made, and could not
 	// be compared with the file. Plan again after applying this plan, which brings it up.
 	Partial bool `json:"partial,omitempty"`
+	// Rights are what the Proxmox token needs to carry out the Steps.
+	Rights []change.Right `json:"rights,omitempty"`
 	// Placement shows how full each host will be, and what its loss would cost.
 	Placement *placement.Plan `json:"placement,omitempty"`
 	// Kept lists what destroying the cluster leaves behind.
@@ -79,7 +85,7 @@ type made struct {
 // [*placement.Refusal] if there is no room, and an [*EraseError] for each node
 // whose data would be lost.
 func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
-	return c.newPlan(ctx, request{decide: func(ctx context.Context, s *session, in plan.Input) (*plan.Plan, error) {
+	p, err := c.newPlan(ctx, request{decide: func(ctx context.Context, s *session, in plan.Input) (*plan.Plan, error) {
 		if err := s.ensureSecrets(); err != nil {
 			return nil, err
 		}
@@ -98,6 +104,13 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 		in.NewSecrets = s.newSecrets
 		return plan.Apply(ctx, in)
 	}})
+	if err == nil {
+		p.ID, err = p.made.session.planID(ctx, p.made.plan)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
 }
 
 // PlanReplace plans to make one node again, whether it is healthy or dead. The
@@ -175,7 +188,8 @@ func (c *Cluster) newPlan(ctx context.Context, asked request) (*Plan, error) {
 	return &Plan{
 		Cluster: c.file.Name, Server: c.file.Kubernetes.Endpoint.URL(), Proxmox: s.PVE.Endpoints(),
 		Steps: change.Clone(planned.Steps), Warnings: planned.Warnings, Partial: planned.Partial, Placement: planned.Placement, Kept: planned.Kept,
-		made: &made{asked, c, s, planned},
+		Rights: review.Rights(planned.Rights, s.seen.Permissions),
+		made:   &made{asked, c, s, planned},
 	}, nil
 }
 

@@ -53,7 +53,7 @@ func (c *Cluster) connect(ctx context.Context, id string, opts ...proxmox.Option
 	}
 	want := c.desired(ctx)
 	want.ID = id
-	return &observe.Clients{File: c.file, Want: want, PVE: client, DNSProvider: c.opts.DNS, FindSecrets: c.findSecrets}, nil
+	return &observe.Clients{File: c.file, Want: want, PVE: client, DNSProvider: c.opts.DNS, FindSecrets: c.findSecrets, PlanOnly: c.opts.PlanOnly}, nil
 }
 
 // observe connects and reads the cluster. The caller closes the session.
@@ -121,7 +121,7 @@ func (s *session) planServices(ctx context.Context) error {
 	if s.newSecrets {
 		clients.ClusterID = ""
 	}
-	site := services.Site{TokenID: seen.TokenID, Major: seen.Version.Major, Permissions: seen.Permissions, Storages: seen.Storages, Guests: seen.All}
+	site := services.Site{TokenID: seen.TokenID, Major: seen.Version.Major, Permissions: seen.Permissions, Storages: seen.Storages, Guests: seen.All, PlanOnly: seen.PlanOnly}
 	for _, h := range seen.Hosts {
 		site.Hosts = append(site.Hosts, h.Host)
 	}
@@ -134,7 +134,7 @@ func (s *session) planServices(ctx context.Context) error {
 		return err
 	}
 	s.services = slices.Concat(planned.Tokens, planned.Addons)
-	seen.Services = state.Services{Tokens: services.Steps(planned.Tokens), Addons: services.Steps(planned.Addons)}
+	seen.Services = state.Services{Tokens: services.Steps(planned.Tokens), Addons: services.Steps(planned.Addons), Rights: planned.Rights}
 	seen.Found.Warnings = lists.AppendNew(seen.Found.Warnings, planned.Warnings...)
 	return nil
 }

@@ -2,6 +2,7 @@ package talos
 
 import (
 	"bytes"
+	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -161,6 +162,14 @@ func (s *Secrets) ClusterID() string {
 	// is hashed.
 	sum := sha256.Sum256([]byte("kubepve cluster id v1\x00" + s.bundle.Cluster.ID))
 	return hex.EncodeToString(sum[:8])
+}
+
+// DeriveKey returns a key for a purpose. Only those who have the secrets can work
+// it out, and it tells nothing of them.
+func (s *Secrets) DeriveKey(purpose string) []byte {
+	mac := hmac.New(sha256.New, s.bundle.Certs.OS.Key)
+	mac.Write([]byte("kubepve " + purpose))
+	return mac.Sum(nil)
 }
 
 // Expiries returns when each certificate authority expires, by its name: Talos,

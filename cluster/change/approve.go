@@ -10,6 +10,9 @@ import (
 // something other than its plan shows: the cluster has changed, or the plan was edited.
 var ErrStalePlan = errors.New("the plan is stale; plan again")
 
+// ErrPlanOnly is the error of an Apply whose Cluster was opened only to plan.
+var ErrPlanOnly = errors.New("the cluster was opened only to plan")
+
 // Clone returns a copy of steps that shares no memory with them.
 func Clone(steps []Step) []Step {
 	steps = slices.Clone(steps)

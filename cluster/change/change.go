@@ -68,6 +68,16 @@ func (s Step) String() string {
 // SameObject reports whether two steps are about one object.
 func (s Step) SameObject(other Step) bool { return s.Kind == other.Kind && s.Name == other.Name }
 
+// Right is Proxmox privileges that applying a plan takes, at an ACL path and below it.
+type Right struct {
+	Path       string   `json:"path"`
+	Privileges []string `json:"privileges"`
+	// Why completes "the token needs this to ...".
+	Why string `json:"why"`
+	// Missing are those of Privileges that the token which made the plan lacks.
+	Missing []string `json:"missing,omitempty"`
+}
+
 // Result says how far an Apply came.
 type Result struct {
 	// Done also lists what no plan could foresee, such as a DNS record that followed a new lease.

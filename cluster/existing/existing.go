@@ -36,6 +36,9 @@ type Options struct {
 	ChartCache string
 	// Proxmox adjusts the API client, for example with [proxmox.WithTrace].
 	Proxmox []proxmox.Option
+	// PlanOnly lets a token that can only read make the whole plan: what it lacks
+	// is listed in [Plan.Rights], and is no error. Apply then refuses to run.
+	PlanOnly bool
 	// Commands writes the commands that plans and errors suggest.
 	Commands cmdline.Builder
 	// OnEvent hears what happens to each node and to the driver.

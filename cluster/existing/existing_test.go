@@ -44,6 +44,7 @@ func TestTheExistingClusterExample(t *testing.T) {
 	}{
 		{"every problem is listed before anything changes", h.refusesBadInput},
 		{"the plan labels the nodes before it installs the driver", h.plansInOrder},
+		{"a token that can only read makes the same plan", h.plansWithAReadOnlyToken},
 		{"a first install that fails is removed again", h.installsAtomically},
 		{"apply leaves nothing to do", h.apply},
 		{"the driver is as the file says", h.hasTheDriver},

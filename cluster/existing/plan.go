@@ -12,9 +12,11 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/kube"
+	"github.com/kubepve/kubepve/cluster/internal/review"
 	"github.com/kubepve/kubepve/cluster/internal/services"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/chart"
+	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/progress"
 )
 
@@ -22,12 +24,17 @@ import (
 // secret that printing or marshalling would show.
 type Plan struct {
 	Cluster string `json:"cluster"`
+	// ID is the same for two plans that would do the same, whichever machine and
+	// token made them. It is safe to publish.
+	ID string `json:"id"`
 	// Server is the Kubernetes API that the plan is for, and Proxmox its endpoints.
 	Server  string   `json:"server"`
 	Proxmox []string `json:"proxmox"`
 	// Steps is empty when there is nothing to do. Apply refuses them once edited.
 	Steps    []change.Step `json:"steps"`
 	Warnings []string      `json:"warnings,omitempty"`
+	// Rights are what the Proxmox token needs to carry out the Steps.
+	Rights []change.Right `json:"rights,omitempty"`
 
 	made *made
 }
@@ -59,8 +66,26 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 		plan.Warnings = append(plan.Warnings, warning.Error())
 	}
 	plan.Warnings = append(plan.Warnings, p.warnings...)
+	if len(plan.Steps) > 0 {
+		plan.Rights = review.Rights(p.rights, p.site.Permissions)
+	}
+	if plan.ID, err = clients.planID(ctx, plan.Steps); err != nil {
+		return nil, err
+	}
 	plan.made = &made{c, in, clients.services.ClusterID, change.Clone(plan.Steps)}
 	return plan, nil
+}
+
+// planID is keyed by the UID of kube-system, which is random and in no plan.
+func (c *clients) planID(ctx context.Context, steps []change.Step) (string, error) {
+	d := review.NewDigest([]byte(c.services.ClusterID))
+	if d.Add(c.file.Name, steps); len(steps) > 0 {
+		file := *c.file
+		file.Proxmox = file.Proxmox.Portable()
+		d.Add(file)
+		d.AddAddons(ctx, c.addons, steps, c.charts, c.lookup)
+	}
+	return d.ID()
 }
 
 // Apply carries out a plan that this Cluster made. The result is never nil, and
@@ -73,6 +98,9 @@ func (c *Cluster) Apply(ctx context.Context, plan *Plan) (*change.Result, error)
 	result := &change.Result{Done: []change.Step{}}
 	if plan == nil || plan.made == nil || plan.made.by != c {
 		return result, errors.New("the plan was not made by this Cluster's Plan")
+	}
+	if c.opts.PlanOnly {
+		return result, change.ErrPlanOnly
 	}
 	approved := plan.made.steps
 	if err := change.Unedited(plan.Steps, approved); err != nil || len(approved) == 0 {
@@ -142,10 +170,11 @@ type planner struct {
 
 	tasks    []services.Task
 	warnings []string
+	rights   []rights.Grant
 }
 
 func (c *clients) plan(ctx context.Context) (_ *planner, err error) {
-	p := &planner{clients: c, site: services.Site{TokenID: c.pve.TokenID(), Major: c.major}}
+	p := &planner{clients: c, site: services.Site{TokenID: c.pve.TokenID(), Major: c.major, PlanOnly: c.opts.PlanOnly}}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { p.site.Permissions, err = c.pve.Permissions(groupCtx, ""); return err })
 	group.Go(func() (err error) { p.site.Hosts, err = c.pve.Hosts(groupCtx); return err })
@@ -168,6 +197,7 @@ func (c *clients) plan(ctx context.Context) (_ *planner, err error) {
 		return nil, err
 	}
 	p.tasks, p.warnings = slices.Concat(p.tasks, planned.Tokens, planned.Addons), append(p.warnings, planned.Warnings...)
+	p.rights = append(planned.Rights, rights.SeeVMs())
 	return p, p.planPlugins(ctx)
 }
 

@@ -54,6 +54,15 @@ type Chart struct {
 // Version returns the chart's version.
 func (c *Chart) Version() string { return c.pristine.Metadata.Version }
 
+// Files returns all of the chart's files, those of its subcharts too, by name.
+func (c *Chart) Files() map[string][]byte {
+	files := map[string][]byte{}
+	for _, file := range c.pristine.Raw {
+		files[file.Name] = file.Data
+	}
+	return files
+}
+
 // Helm returns a copy of the chart for the Helm SDK.
 func (c *Chart) Helm() (*helmchart.Chart, error) { return c.open() }
 

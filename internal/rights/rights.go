@@ -30,16 +30,36 @@ func (g Grant) Check(tokenID string, held Permissions) error {
 	return fmt.Errorf("token %s lacks %s on %s, which it needs to %s", tokenID, strings.Join(missing, ", "), g.Path, g.Why)
 }
 
+// CheckSight is like [Grant.Check] for a token that is only to plan. It must see
+// what the grant is about, and need not be able to change it.
+func (g Grant) CheckSight(tokenID string, held Permissions) error {
+	sight := Grant{Path: g.Path, Why: g.Why}
+	for _, privilege := range held.Missing(g.Path, g.Privileges...) {
+		if audit := strings.Replace(privilege, ".Use", ".Audit", 1); strings.HasSuffix(audit, ".Audit") {
+			sight.Privileges = append(sight.Privileges, audit)
+		}
+	}
+	return sight.Check(tokenID, held)
+}
+
+// Agents is what asking guest agents takes, for a major version of Proxmox.
+func Agents(major int) Grant {
+	privilege := "VM.GuestAgent.Audit"
+	if major < 9 {
+		privilege = "VM.Monitor"
+	}
+	return Grant{"/vms", []string{privilege}, "ask nodes for their addresses"}
+}
+
+// SeeVMs is what finding the VMs of an existing cluster's Nodes takes.
+func SeeVMs() Grant { return Grant{"/vms", []string{"VM.Audit"}, "find each Node's VM"} }
+
 // Observe returns what reading a cluster takes, for a major version of Proxmox.
 func Observe(major int) []Grant {
-	agent := "VM.GuestAgent.Audit"
-	if major < 9 {
-		agent = "VM.Monitor"
-	}
 	return []Grant{
 		{"/", []string{"Sys.Audit"}, "see the hosts' memory and CPUs"},
 		{"/vms", []string{"VM.Audit"}, "see every VM, since a hidden node would look like a missing one"},
-		{"/vms", []string{agent}, "ask nodes for their addresses"},
+		Agents(major),
 	}
 }
 
@@ -79,6 +99,11 @@ func Startup() Grant {
 	return Grant{"/", []string{"Sys.Modify"}, "set the VM option startup"}
 }
 
+// Tags is what tags that the datacenter restricts take. [Operator] leaves it out.
+func Tags() Grant {
+	return Grant{"/", []string{"Sys.Modify"}, "set tags that the datacenter restricts"}
+}
+
 // SeeStorage is what listing a storage takes.
 func SeeStorage(name string) Grant {
 	return Grant{"/storage/" + name, []string{"Datastore.Audit"}, "see the storage"}
@@ -109,6 +134,9 @@ func Tokens() []Grant {
 	const why = "make the add-ons' tokens"
 	return append([]Grant{{"/", []string{"Permissions.Modify"}, why}}, manageUsers(why)...)
 }
+
+// SeeTokens is what comparing them with the file takes.
+func SeeTokens() Grant { return Grant{"/access", []string{"Sys.Audit"}, "see the add-ons' tokens"} }
 
 // RemoveTokens is what deleting them takes.
 func RemoveTokens() []Grant { return manageUsers("delete the add-ons' tokens") }

@@ -34,6 +34,11 @@ type Clients struct {
 	DNSProvider dns.Provider
 	// FindSecrets returns nil, and no error, if there is no secrets file.
 	FindSecrets func() (*talos.Secrets, error)
+	// PlanOnly is set if the token need only be able to read.
+	PlanOnly bool
+
+	// noAgents is set if the token may not ask guest agents.
+	noAgents bool
 }
 
 // readers bounds how many nodes or hosts are read at once.

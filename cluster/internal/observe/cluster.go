@@ -29,14 +29,19 @@ func (c *Clients) Observe(ctx context.Context) (*state.Cluster, error) {
 	}
 	c.joinNodes(o)
 	if c.Want.Secrets != nil {
-		if err := unlessForbidden(c.ProbeAll(ctx, o.Nodes)); err != nil {
+		if lacking := lacksAgents(o.Datacenter); lacking != nil {
+			err = c.probeWithoutAgents(ctx, o, lacking)
+		} else {
+			err = unlessForbidden(c.ProbeAll(ctx, o.Nodes))
+		}
+		if err != nil {
 			return nil, err
 		}
 		o.Members, _ = c.EtcdMembers(ctx, o.Nodes)
 		o.KubeErr = c.readKubernetes(ctx, o)
 	}
 	c.identifyUnread(o)
-	return o, c.findHidden(ctx, o)
+	return o, errors.Join(c.inferDisks(ctx, o), c.findHidden(ctx, o))
 }
 
 // findHidden looks for traces of VMs that the token is not shown. An ACL of
@@ -177,7 +182,7 @@ func (c *Clients) checkReadRights(d *state.Datacenter, found *state.Findings) (s
 	}
 	sees = true
 	for _, grant := range rights.Observe(d.Version.Major) {
-		if err := grant.Check(d.TokenID, d.Permissions); err != nil {
+		if err := d.Check(grant); err != nil {
 			found.Refuse("", "%v", err)
 			sees = false
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 func (c *Clients) readDatacenter(ctx context.Context) (*state.Datacenter, error) {
-	d := &state.Datacenter{TokenID: c.PVE.TokenID(), Quorate: true}
+	d := &state.Datacenter{TokenID: c.PVE.TokenID(), Quorate: true, PlanOnly: c.PlanOnly}
 	var err error
 	// Alone and first, so that a bad address, certificate or token is told once.
 	if d.Version, err = c.PVE.Version(ctx); err != nil {

@@ -82,6 +82,9 @@ func (c *Clients) Probe(ctx context.Context, n *state.Node) error {
 
 // Addresses asks the guest agent for the node's own addresses on its first NIC.
 func (c *Clients) Addresses(ctx context.Context, n *state.Node) ([]netip.Addr, error) {
+	if c.noAgents {
+		return kubeAddresses(n), nil
+	}
 	interfaces, err := c.PVE.AgentInterfaces(ctx, n.VM.Ref)
 	if err != nil {
 		return nil, err

@@ -15,11 +15,13 @@ import (
 	"github.com/kubepve/kubepve/proxmox"
 )
 
-// require reports whether the token has the grants, and records a problem for each that it lacks.
+// require adds grants to the plan's rights, and records a problem for each whose
+// lack stops the plan. It reports whether none does.
 func (p *planner) require(grants ...rights.Grant) bool {
+	p.plan.Rights = append(p.plan.Rights, grants...)
 	all := true
 	for _, grant := range grants {
-		if err := grant.Check(p.TokenID, p.Permissions); err != nil {
+		if err := p.Check(grant); err != nil {
 			p.Refuse("", "%v", err)
 			all = false
 		}
@@ -50,6 +52,7 @@ func (p *planner) checkRights() {
 		needed = append(needed, rights.RecordVolumes()...)
 	}
 	p.require(needed...)
+	p.plan.Rights = slices.Concat(p.plan.Rights, rights.Observe(p.Version.Major), p.Services.Rights)
 }
 
 func (p *planner) nodeRights() []rights.Grant {
@@ -124,7 +127,7 @@ func (p *planner) checkReserves() {
 // isVNet reports whether the token may use the name in an SDN zone, where its ACL path differs.
 func (p *planner) isVNet(name string) bool {
 	for at := range p.Permissions {
-		if strings.HasPrefix(at, "/sdn/zones/") && !strings.HasPrefix(at, path.Dir(proxmox.BridgePath(name, 0))) && p.Permissions.Has(at, "SDN.Use") {
+		if strings.HasPrefix(at, "/sdn/zones/") && !strings.HasPrefix(at, path.Dir(proxmox.BridgePath(name, 0))) && p.Check(rights.Network(at)) == nil {
 			return true
 		}
 	}

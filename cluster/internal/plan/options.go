@@ -79,7 +79,9 @@ func (p *planner) checkTags(n *state.Node, before, after []string) {
 	closed := lists.Filter(slices.Concat(before, after), func(tag string) bool {
 		return slices.Contains(before, tag) != slices.Contains(after, tag) && !p.TagRules.Allows(tag)
 	})
-	if len(closed) > 0 {
+	if len(closed) > 0 && p.PlanOnly {
+		p.require(rights.Tags())
+	} else if len(closed) > 0 {
 		p.Refuse(n.Want.Field, "Proxmox does not let token %s add or remove these tags: %s; under Datacenter, Options, "+
 			"list them in User Tag Access and not in Registered Tags, or give the token Sys.Modify on /", p.TokenID, state.List(closed))
 	}

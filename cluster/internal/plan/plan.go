@@ -41,6 +41,8 @@ type Plan struct {
 	Partial   bool
 	Placement *placement.Plan
 	Kept      []Kept
+	// Rights are what the steps take, and may repeat.
+	Rights []rights.Grant
 
 	seen *state.Cluster
 }
@@ -72,6 +74,8 @@ func (p *planner) step(steps ...change.Step) { p.plan.Steps = append(p.plan.Step
 func (p *planner) finish(order func()) (*Plan, error) {
 	if len(p.plan.Steps) > 0 {
 		p.checkRights()
+	} else {
+		p.plan.Rights = nil
 	}
 	if err := p.Err(); err != nil {
 		return nil, err

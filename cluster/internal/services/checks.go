@@ -103,6 +103,7 @@ func (p *planner) checkClasses() {
 	}
 	for i, class := range p.file.classes {
 		field := fmt.Sprintf("spec.storageClasses[%d]", i)
+		p.plan.Rights = append(p.plan.Rights, rights.SeeStorage(class.Storage))
 		if at := slices.Index(names, class.Storage); at >= 0 {
 			p.checkClass(field, class, storages[at])
 		} else if err := p.site.lacks(rights.SeeStorage(class.Storage)); err != nil {

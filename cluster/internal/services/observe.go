@@ -29,13 +29,19 @@ type Site struct {
 	Hosts       []proxmox.Host
 	Storages    []proxmox.Storage
 	Guests      []proxmox.Guest
+	// PlanOnly is set if another token is to apply the plan.
+	PlanOnly bool
 }
 
-// lacks names what the operator's token is missing of grants, if anything.
+// lacks names what the operator's token is missing of grants, as far as that stops a plan.
 func (s Site) lacks(grants ...rights.Grant) error {
 	var problems []error
 	for _, grant := range grants {
-		problems = append(problems, grant.Check(s.TokenID, s.Permissions))
+		check := grant.Check
+		if s.PlanOnly {
+			check = grant.CheckSight
+		}
+		problems = append(problems, check(s.TokenID, s.Permissions))
 	}
 	return errors.Join(problems...)
 }
@@ -119,6 +125,10 @@ func (s *session) readOwnerVMID(ctx context.Context, o *Observed) error {
 func (s *session) readTokens(ctx context.Context, o *Observed) error {
 	var failures []error
 	for _, credential := range s.file.Addons.Credentials() {
+		// Proxmox would leave its user out, and the token would seem to be missing.
+		if err := o.site.lacks(rights.SeeTokens()); err != nil && o.site.PlanOnly && credential.Token.IsZero() {
+			return err
+		}
 		steps, err := s.tokens.Plan(ctx, credential)
 		if lacking := o.site.lacks(rights.Tokens()...); lacking != nil && errors.Is(err, proxmox.ErrForbidden) {
 			err = lacking

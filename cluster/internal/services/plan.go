@@ -30,6 +30,8 @@ type Planned struct {
 	// Tokens can run as soon as the API is up. Addons follow them, in order.
 	Tokens, Addons []Task
 	Warnings       []string
+	// Rights are what planning again and the tasks take.
+	Rights []rights.Grant
 }
 
 // Steps returns the steps of tasks.
@@ -133,10 +135,14 @@ func (p *planner) addStep(step change.Step, do func(context.Context, *session) e
 
 func (p *planner) planTokens() {
 	steps := p.tokens
+	if slices.ContainsFunc(p.file.Addons.Credentials(), func(c addons.Credential) bool { return c.Token.IsZero() }) {
+		p.plan.Rights = append(p.plan.Rights, rights.SeeTokens())
+	}
 	credentials := slices.DeleteFunc(p.file.Addons.Credentials(), func(c addons.Credential) bool {
 		return !slices.ContainsFunc(steps, func(s change.Step) bool { return s.Name == c.Name })
 	})
 	if slices.ContainsFunc(credentials, func(c addons.Credential) bool { return c.Token.IsZero() }) {
+		p.plan.Rights = append(p.plan.Rights, rights.Tokens()...)
 		for _, grant := range rights.Tokens() {
 			if err := p.site.lacks(grant); err != nil {
 				p.problems = append(p.problems, spec.Problem{Message: err.Error()})
@@ -224,9 +230,13 @@ func (p *planner) planObjects() {
 }
 
 func (p *planner) planOldTokens() {
+	if len(p.oldTokens) == 0 {
+		return
+	}
 	if lacking := p.site.lacks(rights.RemoveTokens()...); lacking == nil {
 		p.plan.Addons = append(p.plan.Addons, p.revoke(p.oldTokens)...)
-	} else if len(p.oldTokens) > 0 {
+		p.plan.Rights = append(p.plan.Rights, rights.RemoveTokens()...)
+	} else {
 		p.warn("%s is no longer needed, but token %s may not delete it", p.oldTokens[0].Name, p.site.TokenID)
 	}
 }

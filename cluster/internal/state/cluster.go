@@ -14,6 +14,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/addresses"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/internal/lists"
+	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/talos"
 )
 
@@ -69,7 +70,10 @@ type DNS struct {
 }
 
 // Services is what package services has planned.
-type Services struct{ Tokens, Addons []change.Step }
+type Services struct {
+	Tokens, Addons []change.Step
+	Rights         []rights.Grant
+}
 
 // Bootstrapped reports whether the cluster has, or ever had, an etcd.
 func (o *Cluster) Bootstrapped() bool {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kubepve/kubepve/internal/lists"
+	"github.com/kubepve/kubepve/internal/rights"
 	"github.com/kubepve/kubepve/proxmox"
 )
 
@@ -17,6 +18,8 @@ type Datacenter struct {
 	Permissions proxmox.Permissions
 	Storages    []proxmox.Storage
 	Hosts       []*Host
+	// PlanOnly is set if another token is to apply the plan.
+	PlanOnly bool
 	// TagRules and Mappings are read only if a VM is to get a tag or a device.
 	TagRules *proxmox.TagRules
 	Mappings []proxmox.Mapping
@@ -24,6 +27,14 @@ type Datacenter struct {
 	DeviceUsers []*proxmox.VM
 	// ResourcePools are read only if a VM is to join one.
 	ResourcePools []string
+}
+
+// Check says what the token lacks of a grant, as far as that stops a plan.
+func (d *Datacenter) Check(grant rights.Grant) error {
+	if d.PlanOnly {
+		return grant.CheckSight(d.TokenID, d.Permissions)
+	}
+	return grant.Check(d.TokenID, d.Permissions)
 }
 
 // Host returns the host with a name, or nil.

@@ -1,6 +1,8 @@
 package clustercmd
 
 import (
+	"errors"
+	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -16,24 +18,33 @@ func planCommand(sh *shell.Shell) *cobra.Command {
 		Short: "Show what apply would do",
 		Long: `Compare a Cluster or ProxmoxCSI file with what exists, and show each change field by field.
 
-It checks the token's rights and the storages and bridges named, and places every new VM. It changes nothing.
+It checks the storages and bridges named, and places every new VM. It changes nothing, so a token that can only read
+is enough: the plan then lists the rights that apply will need. Its ID is for apply --plan-id.
 The kubeconfig flags are for a ProxmoxCSI file; a Cluster is reached with its own secrets.`,
 		Example: `  kubectl pve plan -f cluster.yaml
 
   # Exit with 2 if there are changes, to watch for drift
-  kubectl pve plan -f cluster.yaml --exit-code -o json`,
+  kubectl pve plan -f cluster.yaml --exit-code -o json
+
+  # For a pull request
+  kubectl pve plan -f cluster.yaml -o markdown`,
 		GroupID: shell.GroupCluster,
 		Args:    cobra.NoArgs,
 	}
-	file, kube, output := addSource(sh, cmd), connect.AddKubeFlags(cmd), shell.AddOutputFlag(cmd)
+	file, kube, output := addSource(sh, cmd), connect.AddKubeFlags(cmd), shell.AddOutputFlag(cmd, "markdown")
 	file.addEraseFlag()
+	file.planOnly = true
 	exitCode := cmd.Flags().Bool("exit-code", false, "exit with 2 if there are changes")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		p, err := file.plan(cmd.Context(), kube)
 		if err != nil {
 			return err
 		}
-		if err := output.Print(sh.Out, p, func(w io.Writer) error { return printPlan(sh, w, p) }); err != nil {
+		human := printReview
+		if output.Is("markdown") {
+			human = printMarkdown
+		}
+		if err := output.Print(sh.Out, p, func(w io.Writer) error { return human(sh, w, p) }); err != nil {
 			return err
 		}
 		if *exitCode && len(p.Steps) > 0 {
@@ -61,10 +72,15 @@ The kubeconfig flags are for a ProxmoxCSI file; a Cluster is reached with its ow
 	}
 	file, kube := addChanger(sh, cmd), connect.AddKubeFlags(cmd)
 	file.addEraseFlag()
+	cmd.Flags().StringVar(&file.planID, "plan-id", "", "refuse any plan but the one with this `ID`, which plan prints")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		p, err := file.plan(cmd.Context(), kube)
 		if err != nil {
 			return err
+		}
+		if file.planID != "" && file.planID != p.ID {
+			return errors.Join(printPlan(sh, sh.Err, p), fmt.Errorf(
+				"this is plan %s, not %s: the file, something that it names or the cluster has changed since; nothing was applied", p.ID, file.planID))
 		}
 		return file.carryOut(cmd.Context(), p, "Apply this plan?")
 	}

@@ -33,6 +33,9 @@ type source struct {
 	proxmox *connect.Proxmox
 	// eraseDisks is set only by commands that take the flag.
 	eraseDisks []string
+	// planOnly is set by plan, and planID by apply if it was given one.
+	planOnly bool
+	planID   string
 	// onEvent is set only while a progress display is up.
 	onEvent progress.Func
 }
@@ -109,7 +112,7 @@ func (s *source) open(file *spec.Cluster) (*cluster.Cluster, error) {
 	}
 	return cluster.New(file, cluster.Options{
 		Lookup: s.lookup(), ChartCache: s.sh.ChartCache(), Proxmox: connect.ProxmoxOptions(s.sh), OnEvent: s.report,
-		Commands: connect.ClusterCommands(s.cmd, file.Metadata.Name), EraseDisks: s.eraseDisks,
+		Commands: connect.ClusterCommands(s.cmd, file.Metadata.Name), EraseDisks: s.eraseDisks, PlanOnly: s.planOnly,
 	})
 }
 

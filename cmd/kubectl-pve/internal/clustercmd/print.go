@@ -201,7 +201,9 @@ func (s *source) printResult(w io.Writer, plan *cluster.Plan, result *change.Res
 	if err != nil {
 		fmt.Fprintf(w, "%s: stopped with %d of %d steps done.\n", plan.Cluster, len(result.Done), len(plan.Steps))
 		// Every command says this after Ctrl-C.
-		if !errors.Is(err, context.Canceled) && !errors.Is(err, cluster.ErrStalePlan) {
+		if s.planID != "" {
+			fmt.Fprintln(w, "What is left is another plan, with another ID: plan again.")
+		} else if !errors.Is(err, context.Canceled) && !errors.Is(err, cluster.ErrStalePlan) {
 			fmt.Fprintln(w, "Running the same command again goes on from here.")
 		}
 		return

@@ -75,7 +75,7 @@ func (s *source) planExisting(ctx context.Context, file *spec.ProxmoxCSI, kube *
 	}
 	c, err := existing.New(file, target.Config, existing.Options{
 		Lookup: s.lookup(), ChartCache: s.sh.ChartCache(), Proxmox: connect.ProxmoxOptions(s.sh), OnEvent: s.report,
-		Commands: target.Commands,
+		Commands: target.Commands, PlanOnly: s.planOnly,
 	})
 	if err != nil {
 		return proposal{}, err
@@ -85,7 +85,9 @@ func (s *source) planExisting(ctx context.Context, file *spec.ProxmoxCSI, kube *
 		return proposal{}, err
 	}
 	return proposal{
-		Plan:    &cluster.Plan{Cluster: plan.Cluster, Server: target.Server, Proxmox: file.Spec.Proxmox.Endpoints, Steps: plan.Steps, Warnings: plan.Warnings},
+		Plan: &cluster.Plan{
+			Cluster: plan.Cluster, ID: plan.ID, Server: target.Server, Proxmox: file.Spec.Proxmox.Endpoints, Steps: plan.Steps, Warnings: plan.Warnings, Rights: plan.Rights,
+		},
 		Context: target.Context,
 		apply:   func(ctx context.Context) (*change.Result, error) { return c.Apply(ctx, plan) },
 	}, nil
@@ -132,7 +134,9 @@ func (c *changer) carryOut(ctx context.Context, p proposal, question string) err
 	result, err := c.askAndApply(ctx, p, question)
 	if err == nil && p.Partial {
 		var rest proposal
-		if rest, err = p.again(ctx); err == nil {
+		if rest, err = p.again(ctx); err == nil && c.planID != "" && len(rest.Steps) > 0 {
+			err = fmt.Errorf("plan %s is done, and now that the cluster is up there is more to do: plan again", p.ID)
+		} else if err == nil {
 			var more *change.Result
 			if more, err = c.askAndApply(ctx, rest, question); more != nil {
 				result = &change.Result{
