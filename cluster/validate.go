@@ -26,6 +26,9 @@ func (c *Cluster) Validate() (warnings []string, err error) {
 		found.Warn("%v", warning)
 	}
 	found.Warnings = lists.AppendNew(found.Warnings, c.addons.Warnings...)
+	for _, release := range c.addons.Charts {
+		found.Add(release.Check(c.opts.Lookup))
+	}
 	throwaway, err := throwawaySecrets()
 	if err != nil {
 		return found.Warnings, err

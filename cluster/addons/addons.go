@@ -50,6 +50,8 @@ type Set struct {
 	// Off are those that the file turns off.
 	Off     []Addon
 	Machine Machine
+	// Charts are a Cluster file's own, in its order. For the other kind of file it is nil.
+	Charts []Release
 	// Snapshots is what the file asks for to take snapshots and restore them.
 	Snapshots Snapshots
 	// ExternalSnapshots takes the place of Snapshots when the driver's delivery is
@@ -71,6 +73,8 @@ type Addon struct {
 	Chart    Chart
 	// Values are the generated values with Extra, the user's own, laid over them.
 	Values, Extra map[string]any
+	// Secrets are those of Values that must not be shown.
+	Secrets []Secret
 	// Objects go in before the chart: a namespace, a CA, an ExternalSecret.
 	Objects []*unstructured.Unstructured
 	// Classes are the StorageClasses that Values has the chart make.
@@ -157,6 +161,7 @@ func ForCluster(file *spec.Resolved, opts Options) (Set, error) {
 	}
 	b.addDriver("spec.addons.csi", file.Addons.CSI, driver, &Credential{})
 	b.machine(file)
+	b.charts(file)
 	b.snapshots("cluster-snapshots", file.GitOps, driver, file.Addons.CSI.Delivery)
 	return b.result()
 }

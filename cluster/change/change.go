@@ -29,6 +29,8 @@ const (
 	Kubernetes Kind = "kubernetes"
 	Token      Kind = "token"
 	Addon      Kind = "addon"
+	// Chart is a Helm chart of the file's own.
+	Chart Kind = "chart"
 	// Record is what a destroy leaves in Proxmox about the claims of the disks that it keeps.
 	Record Kind = "record"
 	// Volume is a PersistentVolume that a cluster inherits through a record.

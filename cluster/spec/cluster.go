@@ -59,6 +59,8 @@ type ClusterSpec struct {
 	Placement Placement `json:"placement,omitzero"`
 	// Cilium, the two cloud controllers and the CSI driver.
 	Addons Addons `json:"addons,omitzero"`
+	// Further Helm charts, which are installed after the add-ons, in this order.
+	Charts []Release `json:"charts,omitempty"`
 	// The StorageClasses of the CSI driver.
 	StorageClasses []StorageClass `json:"storageClasses,omitempty"`
 	// Where encrypted StorageClasses find their passphrase.

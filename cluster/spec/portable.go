@@ -25,5 +25,10 @@ func (r *Resolved) StoredInputs(l Lookup) map[string][]byte {
 	for _, manifest := range r.Kubernetes.InlineManifests {
 		add(manifest.File)
 	}
+	for _, release := range r.Charts {
+		for _, path := range release.ValuesFiles {
+			add(path)
+		}
+	}
 	return files
 }

@@ -21,6 +21,7 @@ type Resolved struct {
 	Placement  Placement
 
 	Addons         Addons
+	Charts         []Release
 	StorageClasses []StorageClass
 	Encryption     *Encryption
 	GitOps
@@ -93,7 +94,7 @@ func (c *Cluster) resolve(check *checker) *Resolved {
 	r := &Resolved{
 		Name: c.Metadata.Name, Environment: s.Environment, Domain: s.Domain,
 		Proxmox: s.Proxmox, Talos: s.Talos, Kubernetes: s.Kubernetes, Placement: s.Placement,
-		Addons: s.Addons, StorageClasses: s.StorageClasses, Encryption: s.Encryption, GitOps: s.GitOps,
+		Addons: s.Addons, Charts: s.Charts, StorageClasses: s.StorageClasses, Encryption: s.Encryption, GitOps: s.GitOps,
 		Secrets: s.Secrets, Etcd: s.Etcd, Rollout: s.Rollout, Timeouts: s.Timeouts,
 	}
 	r.Placement.inheritReserves()
@@ -109,6 +110,7 @@ func (c *Cluster) resolve(check *checker) *Resolved {
 	r.Talos.resolve(check)
 	r.Kubernetes.resolve(check, r.Domain)
 	r.Addons.resolve(check)
+	r.resolveCharts(check)
 	resolveStorage(check, r.Addons.CSI, r.StorageClasses, r.Encryption)
 	resolveGitOps(check, &r.GitOps)
 	r.resolveNodes(check, s)

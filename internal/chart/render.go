@@ -10,6 +10,7 @@ import (
 
 	"helm.sh/helm/v4/pkg/chart/common"
 	commonutil "helm.sh/helm/v4/pkg/chart/common/util"
+	helmchart "helm.sh/helm/v4/pkg/chart/v2"
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	"helm.sh/helm/v4/pkg/engine"
 	release "helm.sh/helm/v4/pkg/release/v1"
@@ -97,16 +98,24 @@ func (c *Chart) render(ctx context.Context, a addons.Addon, opts RenderOptions) 
 	if err != nil {
 		return nil, err
 	}
-	var documents []string
-	for _, crd := range chart.CRDObjects() {
-		documents = append(documents, string(crd.File.Data))
-	}
-	documents = append(documents, hooksOn(release.HookPreInstall, hooks)...)
+	documents := append(crdsOf(chart), hooksOn(release.HookPreInstall, hooks)...)
 	for _, manifest := range manifests {
 		documents = append(documents, manifest.Content)
 	}
 	documents = append(documents, hooksOn(release.HookPostInstall, hooks)...)
 	return Parse(strings.Join(documents, "\n---\n"), a.Namespace)
+}
+
+// CRDs returns the resource types in the chart's crds/ directories.
+func (c *Chart) CRDs() ([]*unstructured.Unstructured, error) {
+	return Parse(strings.Join(crdsOf(c.pristine), "\n---\n"), "")
+}
+
+func crdsOf(chart *helmchart.Chart) (documents []string) {
+	for _, crd := range chart.CRDObjects() {
+		documents = append(documents, string(crd.File.Data))
+	}
+	return documents
 }
 
 func hooksOn(event release.HookEvent, hooks []*release.Hook) []string {

@@ -1,6 +1,7 @@
 package fielddiff
 
 import (
+	"encoding/json"
 	"fmt"
 	"regexp"
 	"strings"
@@ -8,6 +9,18 @@ import (
 
 // Hidden stands for a value that may be a secret.
 const Hidden = "(hidden)"
+
+// Secret stands in a document for a value that is known to be one. It is compared whole, and hidden.
+type Secret struct{ Value any }
+
+// MarshalJSON gives a text that differs as the value does, and that [secretValue] matches.
+func (s Secret) MarshalJSON() ([]byte, error) {
+	value, err := json.Marshal(s.Value)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal("secret=" + string(value))
+}
 
 // No schema says what users put in files, variables and flags. So a secret is
 // told by the look of its name or its value, and what is in doubt is hidden.

@@ -27,6 +27,9 @@ import (
 // not come up within its timeout is rolled back and stops the rest. The CNI is
 // not rolled back, nor is anything once ctx has ended: the next Apply takes over.
 //
+// A file's own charts follow one at a time, once all that is ready. Only the pod
+// network, and the charts before it, run beside the add-ons.
+//
 // The Secrets of set.Credentials must be there already. Objects that were once in
 // set.Snapshots are removed; to make those that are, use [Client.ApplyObjects].
 func (c *Client) Apply(ctx context.Context, set addons.Set, approved []change.Step) ([]change.Step, error) {
@@ -38,13 +41,17 @@ func (c *Client) Apply(ctx context.Context, set addons.Set, approved []change.St
 		return nil, err
 	}
 	var lanes [][]*work
-	var inTurn []*work
+	var inTurn, early, last []*work
 	for _, w := range all {
-		i := slices.IndexFunc(approved, func(s change.Step) bool { return s.Name == w.step.Name })
+		i := slices.IndexFunc(approved, w.step.SameObject)
 		switch {
 		case w.step.Action == "" || i < 0:
 		case w.exceeds(approved[i]):
-			return nil, fmt.Errorf("add-on %s has changed in the cluster: %w", w.addon.Name, change.ErrStalePlan)
+			return nil, w.failure(fmt.Errorf("it has changed in the cluster: %w", change.ErrStalePlan))
+		case w.early:
+			early = append(early, w)
+		case w.step.Kind == change.Chart:
+			last = append(last, w)
 		case w.step.Action != change.Delete && w.history.good == nil:
 			lanes = append(lanes, []*work{w})
 		default:
@@ -52,31 +59,38 @@ func (c *Client) Apply(ctx context.Context, set addons.Set, approved []change.St
 		}
 	}
 	// The upgrades do not wait for the others, which may be stuck for want of one.
-	lanes = append(lanes, inTurn)
+	lanes = append(lanes, inTurn, early)
 
 	var running sync.WaitGroup
 	errs := make([]error, len(lanes))
 	for i, lane := range lanes {
-		running.Go(func() {
-			for _, w := range lane {
-				if errs[i] = c.carryOut(ctx, w); errs[i] != nil {
-					return
-				}
-				w.done = true
-			}
-		})
+		running.Go(func() { errs[i] = c.inOrder(ctx, lane) })
 	}
 	running.Wait()
+	if err = errors.Join(errs...); err == nil {
+		err = c.awaitAll(ctx, all)
+	}
+	if err == nil {
+		err = c.inOrder(ctx, last)
+	}
 	var done []change.Step
 	for _, w := range all {
 		if w.done {
 			done = append(done, w.step)
 		}
 	}
-	if err := errors.Join(errs...); err != nil {
-		return done, err
+	return done, err
+}
+
+// inOrder stops at the first failure.
+func (c *Client) inOrder(ctx context.Context, lane []*work) error {
+	for _, w := range lane {
+		if err := c.carryOut(ctx, w); err != nil {
+			return err
+		}
+		w.done = true
 	}
-	return done, c.awaitAll(ctx, all)
+	return nil
 }
 
 // exceeds reports whether the work destroys more than a step that was approved.
@@ -102,7 +116,7 @@ func (c *Client) awaitAll(ctx context.Context, all []*work) error {
 		}
 		if err := c.awaitReady(ctx, w.addon.Name, append(w.rendered, w.objects...), w.addon.Timeout); err != nil {
 			c.opts.OnEvent.Report(w.addon.Name, progress.Failed, "not ready")
-			return fmt.Errorf("add-on %s: %w", w.addon.Name, err)
+			return w.failure(err)
 		}
 	}
 	return nil
@@ -113,17 +127,24 @@ func (c *Client) carryOut(ctx context.Context, w *work) error {
 	do, outcome := c.deliver, "ready"
 	if w.step.Action == change.Delete {
 		do, outcome = c.remove, "removed"
+	} else if w.handOver {
+		do, outcome = c.handOver, "handed over"
 	}
 	if err := do(ctx, w); err != nil {
-		headline, _, _ := strings.Cut(err.Error(), "\n")
+		headline, _, _ := strings.Cut(w.redact(err.Error()), "\n")
 		c.opts.OnEvent.Report(w.addon.Name, progress.Failed, "%s", strings.TrimRight(headline, ": "))
-		return fmt.Errorf("add-on %s: %w", w.addon.Name, err)
+		return w.failure(err)
 	}
 	c.opts.OnEvent.Report(w.addon.Name, progress.Done, "%s", outcome)
 	return nil
 }
 
 func (c *Client) deliver(ctx context.Context, w *work) error {
+	if w.step.Kind == change.Chart {
+		if err := c.applyNamespace(ctx, w); err != nil {
+			return err
+		}
+	}
 	if err := c.ApplyObjects(ctx, w.objects, Tools); err != nil {
 		return err
 	}
@@ -187,6 +208,11 @@ func (c *Client) release(ctx context.Context, a addons.Addon) error {
 		return err
 	}
 	labels := map[string]string{addons.LabelOwner: a.Owner}
+	if a.Owner == addons.OwnerCharts {
+		if recordSecrets(chart, a); a.CNI {
+			labels[labelPodNetwork] = "true"
+		}
+	}
 	// The server checks every field as it applies, so Helm needs no schema.
 	if before.installed() {
 		upgrade := action.NewUpgrade(helm)

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
 
+	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/internal/chart"
 	"github.com/kubepve/kubepve/internal/restconfig"
@@ -35,8 +36,10 @@ type Options struct {
 	RequireKinds bool
 	// NoPodsYet installs without waiting, in a cluster whose pod network is yet to come.
 	NoPodsYet bool
-	Commands  cmdline.Builder
-	OnEvent   progress.Func
+	// Lookup finds the values of a file's own charts.
+	Lookup   spec.Lookup
+	Commands cmdline.Builder
+	OnEvent  progress.Func
 }
 
 // Client delivers add-ons to one cluster.

@@ -18,9 +18,11 @@ import (
 
 // The field managers that are us, or that act for us.
 const (
-	ownManager   = "kubepve"
-	helmManager  = "helm"
-	talosManager = "talos"
+	ownManager = "kubepve"
+	// chartsManager is apart from it, so that neither removes the labels that the other gave a namespace.
+	chartsManager = ownManager + "-charts"
+	helmManager   = "helm"
+	talosManager  = "talos"
 	// noManager is what the server credits with fields that have no manager.
 	noManager = "before-first-apply"
 )

@@ -41,6 +41,13 @@ type work struct {
 	// adopt is set while some of objects are still Talos's alone.
 	adopt bool
 	done  bool
+
+	// The rest is for a file's own chart. labels are its namespace's, and apis what the charts before it define.
+	labels map[string]string
+	apis   []string
+	// early is set for the pod network, and the charts before it.
+	early    bool
+	handOver bool
 }
 
 func (w *work) warn(format string, args ...any) {
@@ -91,13 +98,14 @@ func (c *Client) plan(ctx context.Context, set addons.Set) ([]*work, error) {
 		}
 		running.Go(func() {
 			if err := plan(ctx, w); err != nil {
-				errs[i] = fmt.Errorf("add-on %s: %w", a.Name, err)
+				errs[i] = w.failure(err)
 			}
 		})
 	}
 	leftovers, err := c.planSnapshots(ctx, set.Snapshots)
+	charts, chartsErr := c.planCharts(ctx, set.Charts)
 	running.Wait()
-	return append(all, leftovers), errors.Join(append(errs, err)...)
+	return slices.Concat(all, []*work{leftovers}, charts), errors.Join(append(errs, err, chartsErr)...)
 }
 
 // planSnapshots removes what the file no longer asks for. A CronJob that stayed

@@ -49,7 +49,7 @@ func (c *Client) planRelease(ctx context.Context, w *work) error {
 	if err != nil {
 		return fmt.Errorf("the manifest of revision %d: %w", last.Version, err)
 	}
-	edits := append(diffCharts(last.Chart, wanted), diff("values.", last.Config, w.addon.Values)...)
+	edits := append(diffCharts(last.Chart, wanted), diffValues(last, w.addon)...)
 	w.step.Fields = edits
 	if last.Info.Status == common.StatusDeployed {
 		if err := c.planDrift(ctx, w, stored); err != nil {
@@ -117,7 +117,12 @@ func (c *Client) planUpgrade(ctx context.Context, w *work, loaded *chart.Chart, 
 	if err := c.render(ctx, w, loaded); err != nil {
 		return err
 	}
-	added := without(w.rendered, stored)
+	// Helm installs what is in a chart's crds/, and never upgrades it.
+	crds, err := loaded.CRDs()
+	if err != nil {
+		return err
+	}
+	added := without(w.rendered, slices.Concat(stored, crds))
 	if err := c.checkOwners(ctx, w.addon, added); err != nil {
 		return err
 	}
@@ -158,17 +163,24 @@ func (c *Client) planDropped(ctx context.Context, w *work, dropped []*unstructur
 			return err
 		}
 		switch kind, name := object.GetKind(), object.GetName(); {
-		case live == nil || live.GetAnnotations()[kube.ResourcePolicyAnno] == kube.KeepPolicy:
+		case live == nil || isKept(live):
 		case kind == "Secret" && w.addon.Credential != nil && name == w.addon.Credential.Secret:
 			// It is marked to be kept when the token is written, which comes first.
 		case kind == "Namespace" && name == w.addon.Namespace, kind == "Secret" && name == w.addon.Values["existingConfigSecret"]:
 			return fmt.Errorf("the upgrade would delete %s, which the release made and still needs; keep it with: %s",
+				describe(object), c.kubectl("annotate", object, kube.ResourcePolicyAnno+"="+kube.KeepPolicy))
+		case w.step.Kind == change.Chart && holdsData(object):
+			return fmt.Errorf("the upgrade would delete %s with all that it holds; delete it yourself if you mean that, or keep it with: %s",
 				describe(object), c.kubectl("annotate", object, kube.ResourcePolicyAnno+"="+kube.KeepPolicy))
 		default:
 			deleted = append(deleted, object)
 		}
 	}
 	return c.noteRemoved(ctx, w, deleted)
+}
+
+func isKept(object *unstructured.Unstructured) bool {
+	return object.GetAnnotations()[kube.ResourcePolicyAnno] == kube.KeepPolicy
 }
 
 // planDrift compares the cluster with what Helm last applied.
@@ -204,6 +216,7 @@ func (c *Client) render(ctx context.Context, w *work, loaded *chart.Chart) error
 			return err
 		}
 	}
+	opts.APIVersions = append(opts.APIVersions, w.apis...)
 	objects, err := loaded.Render(ctx, w.addon, opts)
 	// Helm keeps hooks out of a release.
 	w.rendered = slices.DeleteFunc(objects, func(o *unstructured.Unstructured) bool {

@@ -15,13 +15,20 @@ import (
 	"github.com/kubepve/kubepve/internal/chart"
 )
 
-// Status reports on each add-on that is on, whoever delivers it. It loads no chart.
+// Status reports on each add-on that is on, whoever delivers it, and on the
+// file's own charts that are not handed over. It loads no chart.
 func (c *Client) Status(ctx context.Context, set addons.Set) ([]addons.Status, error) {
 	if c.config == nil {
 		return nil, errNoCluster
 	}
-	all := make([]addons.Status, len(set.Addons))
-	err := each(set.Addons, func(i int, a addons.Addon) (err error) {
+	watched := slices.Clone(set.Addons)
+	for _, r := range set.Charts {
+		if !r.Off && r.Delivery == spec.DeliveryHelm {
+			watched = append(watched, r.Addon)
+		}
+	}
+	all := make([]addons.Status, len(watched))
+	err := each(watched, func(i int, a addons.Addon) (err error) {
 		if all[i], err = c.status(ctx, a); err != nil {
 			return fmt.Errorf("add-on %s: %w", a.Name, err)
 		}
@@ -61,7 +68,7 @@ func (c *Client) status(ctx context.Context, a addons.Addon) (addons.Status, err
 		if err != nil {
 			return status, err
 		}
-		if live != nil && wantsNoPods(live) {
+		if live != nil && wantsNoPods(live) && a.Owner != addons.OwnerCharts {
 			status.Problems = append(status.Problems, describe(live)+" runs no pods: it is scaled to zero, or no node suits it")
 		}
 	}

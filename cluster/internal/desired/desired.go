@@ -57,7 +57,12 @@ func (c *Cluster) LeftToInstall(o *state.Cluster) (left []string) {
 			left = append(left, a.Name)
 		}
 	}
-	if _, cilium := c.Addons.Find(addons.Cilium); !cilium && config.CNI() == "none" {
+	for _, r := range c.Addons.Charts {
+		if r.CNI && !r.Off && r.Delivery == spec.DeliveryExternal {
+			left = append(left, r.Name)
+		}
+	}
+	if !c.Addons.Machine.NoCNI && config.CNI() == "none" {
 		left = append(left, "a pod network")
 	}
 	if config.ExternalCloudProvider() && !c.Addons.Machine.ExternalCloudProvider {

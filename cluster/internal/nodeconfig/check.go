@@ -17,7 +17,7 @@ var owners = map[string]struct{ field, advice string }{
 	"DNSDomain":             {"spec.kubernetes.dnsDomain", "set it here, where the add-ons see it too"},
 	"APIServerPort":         {"spec.kubernetes.endpoint.port", "set it here, where kubepve sees it too"},
 	"VIP":                   {"spec.kubernetes.endpoint.vip", "the endpoint needs it"},
-	"NoCNI":                 {"spec.addons.cilium", "Cilium is the pod network; turn it off to have another"},
+	"NoCNI":                 {"spec.addons.cilium", "Cilium or one of spec.charts is the pod network; turn it off to have another"},
 	"NoKubeProxy":           {"spec.addons.cilium", "Services would not work"},
 	"KubePrismPort":         {"spec.addons.cilium", "Cilium reaches the API there; set its apiServer to endpoint, or its value k8sServicePort"},
 	"NoDNSForwarding":       {"spec.addons.cilium.bpfMasquerade", "CoreDNS cannot reach the node's resolver while this is on"},

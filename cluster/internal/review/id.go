@@ -72,6 +72,13 @@ func (d *Digest) AddAddons(ctx context.Context, set addons.Set, steps []change.S
 			d.err = errors.Join(d.err, d.addAddon(ctx, a, charts))
 		}
 	}
+	for _, r := range set.Charts {
+		if delivered(change.Chart, r.Name) {
+			a, err := r.Load(lookup)
+			d.AddSecret(a.Values)
+			d.err = errors.Join(d.err, err, d.addAddon(ctx, r.Addon, charts))
+		}
+	}
 }
 
 func (d *Digest) addAddon(ctx context.Context, a addons.Addon, charts *chart.Loader) error {

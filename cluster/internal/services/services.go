@@ -185,7 +185,7 @@ func (c Clients) open(f *File, proxmoxMajor int) (_ *session, err error) {
 		Lookup: f.lookup, RestartTimeout: f.ready, Commands: c.Commands, OnEvent: c.OnEvent,
 	}
 	opts := f.delivery
-	opts.Commands, opts.OnEvent, opts.NoPodsYet = c.Commands, c.OnEvent, c.NoPodsYet
+	opts.Commands, opts.OnEvent, opts.NoPodsYet, opts.Lookup = c.Commands, c.OnEvent, c.NoPodsYet, f.lookup
 	s.delivery, err = delivery.New(c.Kube, c.Charts, opts)
 	return s, err
 }
