@@ -18,6 +18,8 @@ type Archive interface {
 	Backups(ctx context.Context) ([]Backup, error)
 	// Store makes a backup, which appears whole or not at all.
 	Store(ctx context.Context, source Source) (Backup, error)
+	// InUse reports whether another program is at work in it, or may be.
+	InUse(ctx context.Context) bool
 	// Manifests returns the claim and its volume as they were at the backup.
 	Manifests(ctx context.Context, of Backup) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume, error)
 	// Image returns a backup's bytes. Its Read checks each before it hands it over.

@@ -28,7 +28,9 @@ type BackupPlan struct {
 	archive  Archive
 	named    bool
 	schedule string
-	sealed   sealed
+	// copied has the base and the handle of each backup that exists.
+	copied map[string]bool
+	sealed sealed
 }
 
 // BackupResult is a set of backups.
@@ -72,6 +74,10 @@ func (c *Client) PlanBackup(ctx context.Context, archive Archive, opts CreateOpt
 	existing, err := archive.Backups(ctx)
 	if err != nil && len(existing) == 0 {
 		return nil, err
+	}
+	plan.copied = map[string]bool{}
+	for _, b := range existing {
+		plan.copied[b.Base+" "+b.Handle] = true
 	}
 	taken := func(name string) int {
 		return slices.IndexFunc(existing, func(b Backup) bool {
@@ -165,12 +171,17 @@ func (plan *BackupPlan) dropBases(ctx context.Context, c *Client, v *volume, sto
 	if backedUp {
 		unneeded = slices.DeleteFunc(slices.Clone(v.snapshots()), func(s storage.Snapshot) bool { return s.Name == stored.Name })
 	}
-	if !backedUp || !v.store.ops.TracksChanges() {
+	isOthers := func(s storage.Snapshot) bool {
+		return !baseName.MatchString(s.Name) || !strings.HasPrefix(s.Name, basePrefix(plan.archive))
+	}
+	// One that had no backup is a killed run's, or that of a long run which has yet to come to it.
+	isUnread := func(s storage.Snapshot) bool { return !plan.copied[s.Name+" "+v.handle.String()] }
+	if unneeded = slices.DeleteFunc(unneeded, isOthers); slices.ContainsFunc(unneeded, isUnread) && plan.archive.InUse(ctx) {
+		unneeded = slices.DeleteFunc(unneeded, isUnread)
+	}
+	if (!backedUp || !v.store.ops.TracksChanges()) && !isOthers(stored) {
 		unneeded = append(unneeded, stored)
 	}
-	unneeded = slices.DeleteFunc(unneeded, func(s storage.Snapshot) bool {
-		return !baseName.MatchString(s.Name) || !strings.HasPrefix(s.Name, basePrefix(plan.archive))
-	})
 	if len(unneeded) == 0 {
 		return
 	}

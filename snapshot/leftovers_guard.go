@@ -93,7 +93,7 @@ func (s *survey) whyNotOurs(l *Leftover) string {
 	case l.Kind != ReleasedVolume:
 	case len(s.volumesOn(l.handle)) > 1:
 		return "several PersistentVolumes name its disk"
-	case l.pv.Annotations["pv.kubernetes.io/provisioned-by"] != csi.DriverName || l.handle.PVName() != l.pv.Name:
+	case l.pv.Annotations[provisionedBy] != csi.DriverName || l.handle.PVName() != csi.BeforeMoves(l.pv.Name):
 		return "its PersistentVolume was made by hand, so its disk may be another cluster's"
 	case l.pv.Annotations[topology.AnnotationEarlierCluster] != "" && !s.selection.named():
 		return "a destroyed cluster left it to be recovered, so it goes only if its claim is named"

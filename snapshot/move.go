@@ -46,7 +46,7 @@ func (c *Client) Move(ctx context.Context, plan *MovePlan) (MoveResult, error) {
 	if _, notReady := errors.AsType[*NotReadyError](err); notReady && !plan.Abort {
 		first := plan.offline.Members[0].Journal
 		err = fmt.Errorf("the volumes have moved, but %w\nTo wait again:    %s\nTo move them back: %s",
-			err, c.operationOf(first).FinishCommand, c.moveCommand(first.Spec.Claims, plan.moves[first.Claim()].handle))
+			err, c.operationOf(first).FinishCommand, c.moveBackCommand(plan.offline.Members))
 	}
 	for _, v := range result.Volumes {
 		if at := v.To; err == nil {
@@ -151,7 +151,11 @@ func (o *moving) Work(ctx context.Context, r *offline.Run) error {
 		}
 	}
 	for _, m := range r.Members {
-		if err := o.client.letGo(ctx, o.moves[m.Key()]); err != nil {
+		err := o.copies[m.Key()].finish(ctx, m)
+		if err == nil {
+			err = o.client.letGo(ctx, o.moves[m.Key()])
+		}
+		if err != nil {
 			return fmt.Errorf("claim %s: %w", m.Key(), err)
 		}
 	}
@@ -194,16 +198,30 @@ func (o *moving) RollBack(ctx context.Context, m *offline.Member) error {
 	}
 
 	// The claim is as it was. What follows only frees room, and its host may be why the move failed.
-	if pv, err = c.readVolume(ctx, keptAs); err == nil && pv == nil {
-		err = c.proxmox.DeleteVolume(ctx, one.to.host, proxmox.VolumeID(one.target.VolumeID()))
-	}
-	if err != nil && !errors.Is(err, proxmox.ErrNotFound) {
-		c.onEvent.Report(m.Key(), progress.Warning, "its unused copy %s stays on %s: %v", one.target.VolumeID(), one.to.host, err)
+	if err := o.dropTarget(ctx, m, keptAs); err != nil && !errors.Is(err, proxmox.ErrNotFound) {
+		c.onEvent.Report(m.Key(), progress.Warning, "its copy %s stays on %s: %v", one.target.VolumeID(), one.to.host, err)
 	}
 	if err := o.dropSnapshots(ctx, one, Staged); err != nil {
 		c.onEvent.Report(m.Key(), progress.Warning, "the snapshots of the move stay: %v", err)
 	}
 	return nil
+}
+
+func (o *moving) dropTarget(ctx context.Context, m *offline.Member, keptAs string) error {
+	one, c := o.moves[m.Key()], o.client
+	if pv, err := c.readVolume(ctx, keptAs); pv != nil || err != nil {
+		return err
+	}
+	host, err := one.to.ops.Progress(ctx, storage.Restore{ID: one.id, Epoch: m.Journal.Spec.Epoch, Volume: one.target.Disk})
+	if err != nil {
+		return err
+	}
+	if !host.Finished {
+		return c.proxmox.DeleteVolume(ctx, one.to.host, proxmox.VolumeID(one.target.VolumeID()))
+	}
+	c.onEvent.Report(m.Key(), progress.Warning, "this move had finished before an etcd restore brought it back, so the Released volume %s holds newer data; to get that, delete the claim and run: %s",
+		keptAs, c.command("recover", []string{m.Key()}, "--from-volume", keptAs))
+	return c.keepDisk(ctx, one.after, keptAs)
 }
 
 // Finish also removes the base for backups, which the next one does not look for on the old disk.

@@ -41,8 +41,8 @@ func (c *copier) begin(ctx context.Context, m *offline.Member, live bool) (bytes
 	if err != nil {
 		return 0, err
 	}
-	if now := report.Volumes[c.handle.Disk]; now.Identity != spec.Identity {
-		return 0, fmt.Errorf("its disk on %s: %w", c.store, storage.ErrChanged)
+	if now := report.Volumes[c.handle.Disk]; now.Identity != spec.Identity || now.Size != c.size {
+		return 0, fmt.Errorf("its disk on %s has been resized or replaced since the move began: %w", c.store, storage.ErrChanged)
 	}
 	for c.taken = spec.Copied; hasSnapshot(report.Snapshots, c.handle.Disk, c.snapshot(c.taken+1).Name); {
 		c.taken++
@@ -78,6 +78,11 @@ func (c *copier) checkRoom(ctx context.Context, bytes int64) error {
 
 func (c *copier) patch(ctx context.Context, m *offline.Member, image storage.Image, relative bool) error {
 	return c.to.ops.Patch(ctx, storage.Patch{ID: c.id, Epoch: m.Journal.Spec.Epoch, Volume: c.target.Disk, Relative: relative}, image)
+}
+
+// finish has the target's host remember that the disk is in use, in case an etcd restore brings the journal back.
+func (c *copier) finish(ctx context.Context, m *offline.Member) error {
+	return c.to.ops.FinishPatch(ctx, storage.Patch{ID: c.id, Epoch: m.Journal.Spec.Epoch, Volume: c.target.Disk})
 }
 
 func (c *copier) take(ctx context.Context, closed bool) error {

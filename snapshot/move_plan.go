@@ -132,6 +132,21 @@ func (c *Client) moveCommand(claims []string, to csi.Handle) string {
 	return c.command("move", claims, "--to-host", to.Zone, "--to-storage", to.Storage)
 }
 
+// moveBackCommand takes each claim to where it came from.
+func (c *Client) moveBackCommand(members []*offline.Member) string {
+	claims := map[csi.Handle][]string{}
+	for _, m := range members {
+		from := csi.Handle{Zone: m.Handle.Zone, Storage: m.Handle.Storage}
+		claims[from] = append(claims[from], m.Key())
+	}
+	var commands []string
+	for from, claims := range claims {
+		commands = append(commands, c.moveCommand(claims, from))
+	}
+	slices.Sort(commands)
+	return strings.Join(commands, " && ")
+}
+
 // earlierMove returns a journal of this very move. One of another that only waits for its
 // pods gives way, since they may never start where it took them.
 func (s *survey) earlierMove(claims []string, opts MoveOptions, request *offline.Request) (*journal.Journal, error) {
@@ -144,7 +159,7 @@ func (s *survey) earlierMove(claims []string, opts MoveOptions, request *offline
 			return nil, s.client.busy(j)
 		}
 		to, _ := csi.ParseHandle(j.Spec.Target.Handle)
-		if opts.Abort || cmp.Or(opts.Host, to.Zone) == to.Zone && cmp.Or(opts.Storage, to.Storage) == to.Storage {
+		if opts.Abort || (to.Shared() && opts.Storage != "" || cmp.Or(opts.Host, to.Zone) == to.Zone) && cmp.Or(opts.Storage, to.Storage) == to.Storage {
 			return j, nil
 		}
 		if !j.Spec.Phase.Released() {
@@ -234,7 +249,7 @@ func (s *survey) draftMove(ctx context.Context, plan *MovePlan, m *move, shared 
 		s.warn("storage %s, after the move: %v", m.to, err)
 	}
 	one := s.draft(m.volume, shared)
-	one.Journal.Spec.Target = &journal.Target{Handle: m.target.String(), Host: m.to.host, Volume: corev1.PersistentVolume{
+	one.Journal.Spec.Target = &journal.Target{Handle: m.target.String(), Host: m.to.host, Size: m.store.report.Volumes[m.handle.Disk].Size, Volume: corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: m.pv.Name, Labels: m.pv.Labels, Annotations: m.pv.Annotations, OwnerReferences: m.pv.OwnerReferences}, Spec: m.pv.Spec,
 	}}
 	s.addMove(plan, m, one, data)
@@ -242,8 +257,7 @@ func (s *survey) draftMove(ctx context.Context, plan *MovePlan, m *move, shared 
 }
 
 func (s *survey) addMove(plan *MovePlan, m *move, one *member, data int64) {
-	m.before = &one.Journal.Spec.Target.Volume
-	m.size = m.store.report.Volumes[m.handle.Disk].Size
+	m.before, m.size = &one.Journal.Spec.Target.Volume, one.Journal.Spec.Target.Size
 	m.after = m.before.DeepCopy()
 	m.after.Spec.CSI.VolumeHandle = m.target.String()
 	s.settle(m.after, located{Snapshot: Snapshot{Host: m.store.zone, Storage: m.store.storage}}, m.to)
@@ -277,17 +291,27 @@ func (s *survey) resumeMove(ctx context.Context, plan *MovePlan, j *journal.Jour
 		switch {
 		case err != nil:
 			return nil, err
-		case opts.Abort && one.Spec.Phase.Released() && !one.Spec.Aborting:
-			return nil, fmt.Errorf("claim %s has moved, and its pods may have written to it since; to take it back with all that: %s", m.key, s.client.moveCommand(j.Spec.Claims, m.handle))
 		case !opts.Abort && m.claim == nil:
 			return nil, fmt.Errorf("claim %s has been deleted, so its move cannot be finished; clear it away with: %s", m.key, s.client.operationOf(one).AbortCommand)
 		}
 		begun, released = begun || one.Spec.Phase != journal.Preparing, released || one.Spec.Phase.Released()
 		members, moves = append(members, s.member(m.volume, one)), append(moves, m)
 	}
+	_, _ = s.locateAll(missing) // Their disks are asked about with the others.
 	s.inspect(ctx)
+	var all []*offline.Member
 	for i, m := range moves {
 		s.addMove(plan, m, members[i], 0)
+		all = append(all, members[i].Member)
+	}
+	if i := slices.IndexFunc(all, func(m *offline.Member) bool { return m.Released() && !m.Journal.Spec.Aborting }); i >= 0 && opts.Abort {
+		return nil, fmt.Errorf("claim %s has moved, and its pods may have written to it since; to take it back with all that: %s", all[i].Key(), s.client.moveBackCommand(all))
+	}
+	for _, m := range moves {
+		// Without the host's answer, it would be copied with the pods stopped.
+		if !opts.Abort && !begun && m.store.err != nil {
+			return nil, fmt.Errorf("claim %s: %w", m.key, m.store.err)
+		}
 	}
 	for _, claim := range claims {
 		if !slices.Contains(j.Spec.Claims, claim) {

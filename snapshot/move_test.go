@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/storage"
@@ -99,12 +100,51 @@ func TestAMoveThatCannotWorkIsRefusedBeforeAnythingIsCopied(t *testing.T) {
 	l.refused(try(l.client, snapshot.MoveOptions{Selection: l.choose(both...)}), snapshot.ErrNoTarget)
 	l.refused(try(l.client, snapshot.MoveOptions{Selection: l.choose(both...), Abort: true}), snapshot.ErrNotFound)
 
+	// The first run is killed between its two journals.
 	l.write("both", both...)
 	opts := l.away(both...)
-	_, err := moveWith(l.Context(), l.client, opts)
-	l.must(err)
+	moving := func(client *snapshot.Client) error {
+		_, err := moveWith(l.Context(), client, opts)
+		return err
+	}
+	l.freeze(2, moving)
+	l.must(moving(l.client))
 	l.holds("both", both...)
 	l.equal("hosts", []string{l.volume(both[0]).Host, l.volume(both[1]).Host}, opts.Host, opts.Host)
+}
+
+func TestAMoveThatEtcdBringsBackKeepsTheNewDisk(t *testing.T) {
+	l := onDir.lab(t)
+	l.start(unused)
+	l.write("good", "app")
+	l.backUp("b", "app")
+	opts, before := l.away("app"), l.volume("app")
+	var journal *unstructured.Unstructured
+	_, err := moveWith(l.Context(), l.when(snapshot.StepFence, func() { journal, _ = l.journals().Get(l.Context(), "app", metav1.GetOptions{}) }), opts)
+	l.must(err)
+	l.write("news", "app")
+	moved := l.volume("app")
+
+	// The documented way back gives the claim its old disk, as an etcd restore would.
+	_, pv := l.objects("app")
+	volumes := l.cluster.Client.CoreV1().PersistentVolumes()
+	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	_, err = volumes.Update(l.Context(), pv, metav1.UpdateOptions{})
+	l.must(err)
+	l.lose("app")
+	l.must(volumes.Delete(l.Context(), pv.Name, metav1.DeleteOptions{}))
+	undo := pv.Name + "-before-move-" + journal.Object["spec"].(map[string]any)["id"].(string)[:6]
+	l.equal("recovered", l.recovered(snapshot.RecoverOptions{Selection: l.choose("app"), Volume: undo}), "app: disk")
+	l.equal("its disk", []string{l.volume("app").Handle}, before.Handle)
+
+	journal.SetResourceVersion("")
+	_, err = l.journals().Create(l.Context(), journal, metav1.CreateOptions{})
+	l.must(err)
+	_, err = moveWith(l.Context(), l.client, snapshot.MoveOptions{Selection: opts.Selection, Abort: true})
+	l.must(err)
+	data, err := l.cluster.Sandbox.Storage.Read(l.Context(), moved.Host, moved.Name, 4)
+	l.must(err)
+	l.equal("the new disk", []string{string(data)}, "news")
 }
 
 func TestAMoveWhoseCopyDiffersIsRolledBack(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 type Place struct {
 	// Class is a StorageClass of the driver, which also chooses the storage.
 	Class string
-	// Host is a Proxmox host. A backup whose own host is gone goes to the first
-	// by name that has the storage, a node and room.
+	// Host is a Proxmox host. A backup whose own host is gone goes to the one
+	// with the most room, among those that have the storage and a node.
 	Host    string
 	Storage string
 }
@@ -97,19 +97,20 @@ func (s *survey) chooseHost(ctx context.Context, source located, name, wanted st
 			return p, err
 		}
 	}
+	var roomiest *store
 	problems := []error{fmt.Errorf("no host that is online and runs a node can take the volume on storage %s", name)}
 	for _, host := range hosts {
-		p, err := s.ready(ctx, host, name)
-		if err == nil && source.backup != nil {
-			err = checkRoom(p, p.report.Space, source.backup.Data)
+		if p, err := s.ready(ctx, host, name); err != nil {
+			problems = append(problems, err)
+		} else if roomiest == nil || p.report.Space.Free > roomiest.report.Space.Free {
+			roomiest = p
 		}
-		if err == nil {
-			s.newHosts[source.Namespace+" "+source.Host] = host
-			return p, nil
-		}
-		problems = append(problems, err)
 	}
-	return nil, errors.Join(problems...)
+	if roomiest == nil {
+		return nil, errors.Join(problems...)
+	}
+	s.newHosts[source.Namespace+" "+source.Host] = roomiest.zone
+	return roomiest, nil
 }
 
 // ready returns a storage whose host has answered.

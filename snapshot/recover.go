@@ -60,12 +60,25 @@ func (c *Client) PlanRecover(ctx context.Context, opts RecoverOptions) (*Restore
 			return nil, errors.Join(append([]error{fmt.Errorf("a disk, snapshot or backup of claim %s: %w", claim, ErrNotFound)}, r.hints()...)...)
 		}
 	}
+	// An earlier run may have chosen the host for some of a pod's claims.
+	for _, claim := range s.claims {
+		from, errFrom := csi.ParseHandle(claim.Annotations[restoredVolume])
+		on, _ := split(claim.Annotations[unboundOn])
+		if pv := s.volumeOf(claim); pv != nil {
+			handle, _ := csi.HandleOf(pv)
+			on = handle.Zone
+		}
+		if errFrom == nil && on != "" && on != from.Zone && !s.isOnline(from.Zone) {
+			s.newHosts[claim.Namespace+" "+from.Zone] = on
+		}
+	}
 	for _, claim := range slices.Sorted(maps.Keys(left)) {
 		if err := r.planClaim(ctx, claim, left[claim]); err != nil {
 			err = fmt.Errorf("claim %s: %w", claim, err)
 			r.plan.refused, r.plan.Refused = append(r.plan.refused, err), append(r.plan.Refused, err.Error())
 		}
 	}
+	r.warnOfMovedDisks(ctx)
 	if len(left) == 0 && opts.scope() != "" && len(s.claims) == 0 {
 		return nil, errors.Join(append([]error{fmt.Errorf("a disk, snapshot or backup from namespace %s: %w", opts.scope(), ErrNotFound)}, r.hints()...)...)
 	}
@@ -80,6 +93,8 @@ type recovery struct {
 	plan *RestorePlan
 	// holders says, by handle, who has a surviving disk.
 	holders map[string]string
+	// expected are the storages that a class, a volume or a backup names.
+	expected map[*store]bool
 }
 
 func (r *recovery) hints() (hints []error) {
@@ -102,7 +117,7 @@ func (r *recovery) findLeft(ctx context.Context) (sources, error) {
 	}
 	for _, p := range r.sortedStores() {
 		switch {
-		case p.err == nil || errors.Is(p.err, ErrNotFound):
+		case p.err == nil || errors.Is(p.err, ErrNotFound) || !r.expected[p]:
 		case errors.Is(p.err, errOffline):
 			r.warn("host %s is offline, so the disks and snapshots on its %s are not counted, and may be newer", p.host, p.storage)
 		default:
@@ -160,6 +175,19 @@ func (r *recovery) findCopies(ctx context.Context) ([]located, error) {
 			p.disks = append(p.disks, handle.Disk)
 		}
 	}
+	r.expected = map[*store]bool{}
+	for _, p := range r.stores {
+		r.expected[p] = true
+	}
+	// A volume may have been moved to any other.
+	for _, config := range r.storages {
+		if config.Holds("images") {
+			storages[csi.Handle{Storage: config.Name}] = nil
+		}
+	}
+	if err := r.addEveryPool(ctx, storages); err != nil {
+		return nil, err
+	}
 	r.inspect(ctx)
 	for _, p := range r.sortedStores() {
 		for _, stored := range p.report.Snapshots {
@@ -183,7 +211,7 @@ func (r *recovery) chooseClusters(found []located, alive map[string]string) ([]l
 	clusters := map[string]bool{}
 	found = slices.DeleteFunc(found, func(one located) bool {
 		// A volume of this cluster leaves no doubt about whose its disk and snapshots are.
-		switch ours := one.Cluster == r.clusterID || one.backup == nil && one.pv != nil; {
+		switch ours := one.Cluster == r.clusterID || one.Kind != FromBackup && one.pv != nil; {
 		case ours:
 		case alive[one.Cluster] != "":
 			r.warn("cluster %s is left out, since it seems to be running: %s. To copy its snapshots and backups all the same: %s",
@@ -253,7 +281,7 @@ func (r *recovery) newest(left []located) (located, error) {
 			if one.pv != nil || one.Cluster == r.clusterID {
 				return located{}, fmt.Errorf("%w; recover it when that has let go", problem)
 			}
-		case one.backup != nil && one.backup.Damage != "":
+		case one.Kind == FromBackup && one.backup.Damage != "":
 			problem = fmt.Errorf("%s is damaged: %s", one, one.backup.Damage)
 		default:
 			for _, problem := range problems {
@@ -273,12 +301,14 @@ func (r *recovery) beingAdopted(disk located) bool {
 // explainExisting says what can be done for a claim that is there, but without its data.
 func (r *recovery) explainExisting(claim string, left []located) {
 	existing := r.claims[claim]
-	if v, err := r.locate(claim); err == nil {
-		if _, err := v.state(); errors.Is(err, errOffline) || errors.Is(err, ErrNotFound) {
-			r.warn("%v\nThat claim exists, and is left alone. If its disk is lost for good, delete it and recover it again: %s",
-				err, r.client.commands.Kubectl("delete", "pvc", existing.Name, "-n", existing.Namespace))
-			return
-		}
+	v, err := r.locate(claim)
+	if err == nil {
+		_, err = v.state()
+	}
+	if errors.Is(err, errOffline) || errors.Is(err, ErrNotFound) || errors.Is(err, errNoPlace) {
+		r.warn("%v\nThat claim exists, and is left alone. If its disk is lost for good, delete it and recover it again: %s",
+			err, r.client.commands.Kubectl("delete", "pvc", existing.Name, "-n", existing.Namespace))
+		return
 	}
 	for _, one := range slices.Backward(left) {
 		if one.lineage() == csi.BeforeMoves(existing.Spec.VolumeName) || existing.Annotations[restoredFrom] != "" {

@@ -96,7 +96,8 @@ func (s *survey) isBeingAdopted(pv *corev1.PersistentVolume) bool {
 func (one *located) describeDisk(ctx context.Context) error {
 	pv := one.pv
 	if one.backup != nil {
-		if err := one.readManifests(ctx); err != nil {
+		// A disk whose last backup is damaged is no worse for that.
+		if err := one.readManifests(ctx); errors.Is(err, ErrArchive) {
 			return err
 		}
 		one.backup = nil
@@ -107,7 +108,34 @@ func (one *located) describeDisk(ctx context.Context) error {
 			one.claim = &claim
 		}
 	}
+	if one.pv == nil && one.stored.Extra == nil {
+		return fmt.Errorf("nothing that can be read says how %s is to be mounted; delete its damaged backup, or make its PersistentVolume by hand", one)
+	}
 	return nil
+}
+
+// warnOfMovedDisks names the disks that a move has made of a volume, and that nothing else
+// has a record of. Such a disk may be newer than the source, or half a copy.
+func (r *recovery) warnOfMovedDisks(ctx context.Context) {
+	if !slices.ContainsFunc(r.plan.clones, func(c *clone) bool { return c.source.Cluster != r.clusterID }) {
+		return
+	}
+	known := r.volumesByHandle()
+	for _, p := range r.sortedStores() {
+		volumes, _ := r.client.proxmox.Volumes(ctx, p.host, p.storage, "images") // A storage that fails has been spoken of.
+		for _, v := range volumes {
+			handle := r.handle(p, v.ID.Name())
+			if _, seen := r.holders[handle.String()]; seen || known[handle] != nil || !strings.Contains(handle.Disk, handle.PVName()+"-move-") {
+				continue
+			}
+			for _, c := range r.plan.clones {
+				if c.source.lineage() == handle.PVName() {
+					r.warn("a move made the disk %s on %s for %s, and no snapshot or backup has seen it since. If that move finished, it has the newest data, and needs a PersistentVolume made by hand",
+						v.ID, p.host, c.source.key())
+				}
+			}
+		}
+	}
 }
 
 // mayAdopt reports whether no other cluster can own a disk. One that is running may have

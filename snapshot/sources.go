@@ -31,10 +31,10 @@ func (all sources) add(found ...located) {
 // volumeName is the same for all that comes from one PersistentVolume.
 func (one located) volumeName() string {
 	switch handle, _ := csi.ParseHandle(one.Handle); {
-	case one.backup != nil:
-		return one.backup.PersistentVolume
 	case one.pv != nil:
 		return one.pv.Name
+	case one.backup != nil:
+		return one.backup.PersistentVolume
 	default:
 		return cmp.Or(handle.PVName(), handle.Disk)
 	}
@@ -64,7 +64,7 @@ func (one located) String() string {
 
 // flags choose a source on the command line.
 func (one located) flags() []string {
-	if one.backup != nil {
+	if one.Kind == FromBackup {
 		return []string{"--backup", one.Name, "--from-cluster", ShortID(one.Cluster)}
 	}
 	return []string{"--snapshot", one.Name}
@@ -208,7 +208,7 @@ func (s *survey) checkNotAnew(chosen located, among []located) error {
 		switch {
 		case one.key() != chosen.key() || one.Created.After(chosen.Created):
 		case one.lineage() == chosen.lineage():
-			restored = restored || one.Kind == storage.Undo
+			restored = restored || one.Kind == storage.Undo && !one.RolledBack
 		case (RestoreOptions{Latest: true}).accepts(one.stored) && (earlier == nil || one.Created.After(earlier.Created)):
 			earlier = &one
 		}

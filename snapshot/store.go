@@ -33,6 +33,9 @@ type Pool struct {
 
 var errOffline = errors.New("the host is offline")
 
+// errNoPlace comes, without a word, with a storage or host that Proxmox does not have.
+var errNoPlace = errors.New("no such place")
+
 type storeKey struct{ zone, storage, host string }
 
 // store is one storage as one host sees it.
@@ -67,7 +70,7 @@ func (s *survey) store(zone, name, sharedHost string) (*store, error) {
 	// The name comes from Kubernetes, and is dialled only if Proxmox knows it.
 	i := slices.IndexFunc(s.hosts, func(found proxmox.Host) bool { return found.Name == k.host })
 	if i < 0 {
-		return nil, fmt.Errorf("storage %s: this Proxmox cluster has no host %q", name, k.host)
+		return nil, fmt.Errorf("storage %s: this Proxmox cluster has no host %q%.0w", name, k.host, errNoPlace)
 	}
 	ops, err := storage.Open(s.client.hosts.Host(k.host), storage.Config{
 		Name: name, Type: config.Type, Shared: zone == "",
@@ -88,9 +91,13 @@ func (s *survey) store(zone, name, sharedHost string) (*store, error) {
 func (s *survey) storageConfig(name string) (proxmox.Storage, error) {
 	i := slices.IndexFunc(s.storages, func(found proxmox.Storage) bool { return found.Name == name })
 	if i < 0 {
-		return proxmox.Storage{}, fmt.Errorf("the storage %q does not exist in Proxmox, or the token lacks Datastore.Audit on it", name)
+		return proxmox.Storage{}, fmt.Errorf("the storage %q does not exist in Proxmox, or the token lacks Datastore.Audit on it%.0w", name, errNoPlace)
 	}
 	return s.storages[i], nil
+}
+
+func (s *survey) isOnline(host string) bool {
+	return slices.ContainsFunc(s.hosts, func(found proxmox.Host) bool { return found.Name == host && found.Online })
 }
 
 func (s *survey) firstHostOf(config proxmox.Storage) string {

@@ -183,6 +183,21 @@ func TestAFlippedByteIsFoundAndTheNextBackupMendsIt(t *testing.T) {
 	r.holds("first", "second", "third", "fourth")
 }
 
+func TestTheDoubtOutlastsADamagedBackupThatIsDeleted(t *testing.T) {
+	r := newRig(t, Options{})
+	d := newDisk("db", mib).fill(0, mib)
+	r.backUp(d, "first")
+	r.backUp(d, "second")
+	r.flip()
+	_, err := r.Verify(t.Context(), everything, snapshot.LatestBackup)
+	r.refused(err, ErrDamaged)
+	plan, err := r.PlanDelete(t.Context(), everything, "second")
+	r.must(err)
+	_, _ = r.Remove(t.Context(), plan) // It may fail to rewrite the damaged pack.
+	r.backUp(d, "third")
+	r.holds("first", "third")
+}
+
 func TestABackupDoesNotBuildOnABlockThatItFindsDamaged(t *testing.T) {
 	r := newRig(t, Options{})
 	d := newDisk("db", mib).fill(0, mib)
@@ -203,14 +218,14 @@ func TestAPruneDuringABackupLeavesItsBlocks(t *testing.T) {
 	// The backup takes most of its blocks over from the one that is pruned.
 	d.fill(0, 10).during = func() {
 		removed, err := pruner.tryPrune(1)
-		if err != nil || len(removed.Backups) != 1 || removed.Freed != 0 || !pruner.said("freed by the next prune") {
+		if !pruner.InUse(t.Context()) || err != nil || len(removed.Backups) != 1 || removed.Freed != 0 || !pruner.said("freed by the next prune") {
 			t.Errorf("the prune: %+v, %v, %q", removed, err, pruner.events)
 		}
 	}
 	if b := r.backUp(d, "child"); !b.Incremental {
 		t.Error("it did not build on its parent")
 	}
-	if removed := pruner.prune(2); removed.Freed < mib/2 {
+	if removed := pruner.prune(2); removed.Freed < mib/2 || pruner.InUse(t.Context()) {
 		t.Errorf("the next prune freed %d bytes", removed.Freed)
 	}
 	r.holds("newer", "child")

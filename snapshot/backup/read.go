@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/kopia/kopia/repo"
 	"github.com/kopia/kopia/repo/object"
@@ -126,8 +125,9 @@ func (r *Repository) noteDamage(ctx context.Context, backups []snapshot.Backup) 
 			if gone != nil {
 				continue
 			}
-			if s.Damage, s.DamageFound = b.Damage, (time.Time{}); b.Damage != "" {
-				s.DamageFound = w.Time()
+			if s.Damage = b.Damage; b.Damage != "" {
+				_, errDoubt := w.PutManifest(ctx, doubtLabels(s.key()), struct{}{})
+				err = errors.Join(err, errDoubt)
 			}
 			err = errors.Join(err, s.save(ctx, w))
 		}

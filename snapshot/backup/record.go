@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kopia/kopia/repo"
+	"github.com/kopia/kopia/repo/manifest"
 	"github.com/kopia/kopia/repo/object"
 	kopia "github.com/kopia/kopia/snapshot"
 
@@ -52,12 +53,13 @@ type record struct {
 	Added       int64       `json:"added"`
 	Incremental bool        `json:"incremental,omitempty"`
 
-	// Damage was found at DamageFound. Stored is when the backup was made, by the same clock.
-	Damage      string    `json:"damage,omitempty"`
-	DamageFound time.Time `json:"damageFound,omitzero"`
-	Stored      time.Time `json:"stored"`
-	// Checked means that every block was read back from the repository, and mended if need be.
-	Checked bool `json:"checked,omitempty"`
+	Damage string `json:"damage,omitempty"`
+}
+
+// doubtLabels are those of a Kopia manifest which says that damage was found in a claim's backups, and
+// that none has checked its blocks since. It outlasts the damaged backup, as the blocks may.
+func doubtLabels(claim string) map[string]string {
+	return map[string]string{manifest.TypeLabelKey: "kubepve.dev/doubt", "claim": claim}
 }
 
 func newRecord(b snapshot.Backup) record {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kopia/kopia/fs"
 	"github.com/kopia/kopia/repo"
+	"github.com/kopia/kopia/repo/manifest"
 	"github.com/kopia/kopia/repo/object"
 	kopia "github.com/kopia/kopia/snapshot"
 	"github.com/kopia/kopia/snapshot/snapshotfs"
@@ -32,13 +33,18 @@ func (r *Repository) Store(ctx context.Context, source snapshot.Source) (snapsho
 		if err != nil {
 			return err
 		}
-		parent, doubt := c.parent(source)
-		s.Checked = doubt || r.opts.Full
-		err = r.store(ctx, &s, source, parent)
-		if errors.Is(err, ErrDamaged) && !s.Checked {
+		doubts, err := r.kopia.FindManifests(ctx, doubtLabels(s.key()))
+		if err != nil {
+			return err
+		}
+		// A backup that reads everything can come upon any damaged block, also of another claim.
+		parent := c.parent(source)
+		how := storing{parent: parent, doubts: doubts, check: r.opts.Full || len(doubts) > 0 ||
+			parent == nil && slices.ContainsFunc(c.backups, func(s stored) bool { return s.Damage != "" })}
+		err = r.store(ctx, &s, source, how)
+		if errors.Is(err, ErrDamaged) && !how.check {
 			r.opts.OnEvent.Report(s.key(), progress.Warning, "all of %s is read, since the backup before cannot be built on: %v", s.key(), err)
-			s.Checked = true
-			err = r.store(ctx, &s, source, nil)
+			err = r.store(ctx, &s, source, storing{check: true})
 		}
 		return err
 	})
@@ -48,36 +54,30 @@ func (r *Repository) Store(ctx context.Context, source snapshot.Source) (snapsho
 	return s.describe(), nil
 }
 
-// parent returns the backup of the newest base, if there is one. It has doubts if
-// damage was found in the claim's backups, and no backup has checked its blocks since.
-func (c catalog) parent(source snapshot.Source) (parent *stored, doubt bool) {
-	var damaged, checked time.Time
-	for _, s := range c.backups {
-		if s.key() != source.Backup.Namespace+"/"+source.Backup.Claim {
-			continue
-		}
-		if s.DamageFound.After(damaged) {
-			damaged = s.DamageFound
-		}
-		if s.Handle != source.Backup.Handle || s.Damage != "" {
-			continue
-		}
-		if s.Checked && s.Stored.After(checked) {
-			checked = s.Stored
-		}
-		if s.Image.Size == source.Backup.Size && slices.Contains(source.Bases, s.Base) {
-			parent = &s
+// parent returns the backup of the newest base, if there is one.
+func (c catalog) parent(source snapshot.Source) *stored {
+	for _, s := range slices.Backward(c.backups) {
+		if s.Handle == source.Backup.Handle && s.Damage == "" && s.Image.Size == source.Backup.Size && slices.Contains(source.Bases, s.Base) {
+			return &s
 		}
 	}
-	return parent, damaged.After(checked)
+	return nil
 }
 
-func (r *Repository) store(ctx context.Context, s *stored, source snapshot.Source, parent *stored) error {
+// storing says how a backup is made.
+type storing struct {
+	parent *stored
+	// check builds on no parent, reads every block back from the repository, and so ends the doubts.
+	check  bool
+	doubts []*manifest.EntryMetadata
+}
+
+func (r *Repository) store(ctx context.Context, s *stored, source snapshot.Source, how storing) error {
 	var added atomic.Int64
 	opts := repo.WriteSessionOptions{Purpose: owner, OnUpload: func(n int64) { added.Add(n) }}
 	return repo.DirectWriteSession(ctx, r.kopia, opts, func(ctx context.Context, w repo.DirectRepositoryWriter) error {
-		to := image.Objects{Repository: w, Repair: s.Checked}
-		if err := r.writeImage(ctx, to, s, source, parent); err != nil {
+		to := image.Objects{Repository: w, Repair: how.check}
+		if err := r.writeImage(ctx, to, s, source, how.parent); err != nil {
 			return err
 		}
 		files, err := writeManifests(ctx, to, s, source)
@@ -93,14 +93,17 @@ func (r *Repository) store(ctx context.Context, s *stored, source snapshot.Sourc
 			return err
 		}
 		s.manifest.Description, s.manifest.Tags["tag:name"] = s.Name, s.Name
-		s.Added, s.Stored = added.Load(), w.Time()
-		return s.save(ctx, w)
+		s.Added = added.Load()
+		for _, doubt := range how.doubts {
+			err = errors.Join(err, w.DeleteManifest(ctx, doubt.ID))
+		}
+		return errors.Join(err, s.save(ctx, w))
 	})
 }
 
 func (r *Repository) writeImage(ctx context.Context, to image.Objects, s *stored, source snapshot.Source, parent *stored) error {
 	base, onTop := "", (*image.Image)(nil)
-	if parent != nil && !s.Checked {
+	if parent != nil && !to.Repair {
 		base = parent.Base
 	}
 	from, relative, err := source.Open(ctx, base)

@@ -57,6 +57,13 @@ func (r *Repository) run(ctx context.Context, needs access, work func(context.Co
 	return err
 }
 
+// InUse implements [snapshot.Archive].
+func (r *Repository) InUse(ctx context.Context) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return blobs.Held(ctx, r.storage.Storage, r.opts.timing)
+}
+
 // write commits all that work has written, or nothing if it fails.
 func (r *Repository) write(ctx context.Context, work func(context.Context, repo.DirectRepositoryWriter) error) error {
 	return r.run(ctx, writing, func(ctx context.Context) error { return r.session(ctx, work) })

@@ -64,6 +64,12 @@ func (s *Storage) Patch(ctx context.Context, p Patch, image Image) error {
 	return s.wrap("writing to", p.Volume, cmp.Or(frames.cutBy, err, errCheck))
 }
 
+// FinishPatch says that the volume is about to be used. Every later Patch with that ID
+// fails with [ErrFinished], whatever its epoch, and [Storage.Progress] reports it as finished.
+func (s *Storage) FinishPatch(ctx context.Context, p Patch) error {
+	return s.wrap("finishing", p.Volume, s.restore(ctx, "close_patch", Restore{ID: p.ID, Epoch: p.Epoch, Volume: p.Volume}))
+}
+
 // readBack compares what was sent with what the host then reads.
 type readBack struct {
 	extents   []placed

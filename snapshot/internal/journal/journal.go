@@ -125,6 +125,7 @@ type Target struct {
 	Handle string `json:"handle"`
 	// Host is where the commands for the new disk run.
 	Host string `json:"host"`
+	Size int64  `json:"size"`
 	// Volume is the PersistentVolume as it was, which for a moment exists nowhere else.
 	Volume corev1.PersistentVolume `json:"volume"`
 }

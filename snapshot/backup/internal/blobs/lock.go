@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/kopia/kopia/repo/blob"
+
+	"github.com/kubepve/kubepve/internal/wait"
 )
 
 // A lock is an empty blob that its holder keeps writing anew. Kopia's programs pass
@@ -77,12 +79,24 @@ func Acquire(ctx context.Context, storage blob.Storage, alone bool, timing Timin
 			seen[other.BlobID] = other.Timestamp
 		}
 		waiting()
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(timing.Renew/5 + mathrand.N(timing.Renew/5)):
+		if err := wait.Sleep(ctx, timing.Renew/5+mathrand.N(timing.Renew/5)); err != nil {
+			return nil, err
 		}
 	}
+}
+
+// Held reports whether anybody's lock is alive, or may be. It takes some seconds to tell that of one.
+func Held(ctx context.Context, storage blob.Storage, timing Timing) bool {
+	before, err := blob.ListAllBlobs(ctx, storage, lockPrefix)
+	if err != nil || len(before) == 0 {
+		return err != nil
+	}
+	// Its times may be whole seconds.
+	if wait.Sleep(ctx, timing.Renew+2*time.Second) != nil {
+		return true
+	}
+	after, err := blob.ListAllBlobs(ctx, storage, lockPrefix)
+	return err != nil || blob.MaxTimestamp(after).After(blob.MaxTimestamp(before))
 }
 
 // announce writes the lock, and returns those in its way.

@@ -58,6 +58,14 @@ patch() {
 
 read_back() { send_ranges; }
 
+# Reads: id.
+close_patch() {
+	enter
+	read_entry "$id"
+	note finished
+	ok
+}
+
 # write_all reads lines "OFFSET LENGTH", each with its bytes after it, up to "end".
 # Reads: device. Sets: at length.
 write_all() {
