@@ -30,7 +30,7 @@ generate: ## Rewrite schemas/, the references, and the host scripts' lists of va
 	$(GO) test -vet=off ./cmd/kubectl-pve/internal/schemagen ./cmd/kubectl-pve/internal/cli ./snapshot/storage/internal/script -run 'Current$$' -update
 
 tools: ## Install the programs that the tests and the sandbox run, in .tools/
-	@hack/tools.sh sandbox tests backups kopia
+	@hack/tools.sh sandbox tests backups sops kopia
 	@hack/storage-tools.sh
 
 demo: build ## Bring up a cluster in the sandbox, spoil a volume, and get it back

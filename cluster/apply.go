@@ -41,6 +41,7 @@ func (c *Cluster) Apply(ctx context.Context, p *Plan) (*change.Result, error) {
 	pinned := p.made.session.cluster
 	var warnings []string
 	onEvent := progress.Func(func(e progress.Event) {
+		e.Message = pinned.mask.Text(e.Message)
 		if e.State == progress.Warning {
 			warnings = append(warnings, e.Subject+": "+e.Message)
 		}
@@ -69,7 +70,7 @@ func (c *Cluster) Apply(ctx context.Context, p *Plan) (*change.Result, error) {
 	for _, step := range result.Unfinished {
 		c.onEvent.Report(step.Name, progress.Failed, "not finished")
 	}
-	return result, err
+	return result, pinned.mask.Error(err)
 }
 
 // run is one Apply.

@@ -16,6 +16,7 @@ import (
 	"github.com/libdns/libdns"
 
 	"github.com/kubepve/kubepve/cluster/addons"
+	"github.com/kubepve/kubepve/cluster/internal/mask"
 	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
 	"github.com/kubepve/kubepve/cluster/internal/nodeops"
 	"github.com/kubepve/kubepve/cluster/internal/state"
@@ -67,6 +68,8 @@ type Cluster struct {
 	factory *talos.Factory
 	onEvent progress.Func
 	waits   nodeops.Waits
+	// mask has the secrets of the inputs, once they are pinned.
+	mask mask.Mask
 }
 
 // New checks a file, and lists all that is wrong with it in a [*spec.Error].
@@ -110,7 +113,7 @@ func (c *Cluster) pinned() *Cluster {
 	pinned := *c
 	pinned.opts.Lookup = c.opts.Lookup.Once()
 	pinned.charts = &chart.Loader{CacheDir: c.opts.ChartCache}
-	nodeconfig.ReadInputs(c.file, pinned.opts.Lookup)
+	pinned.mask = nodeconfig.ReadInputs(c.file, pinned.opts.Lookup)
 	return &pinned
 }
 

@@ -205,5 +205,9 @@ func (c *Cluster) makePlan(ctx context.Context, asked request, hosts map[state.I
 		return nil, nil, err
 	}
 	planned, err := asked.decide(ctx, s, in)
-	return s, planned, err
+	if planned != nil {
+		c.mask.Steps(planned.Steps)
+		c.mask.Texts(planned.Warnings)
+	}
+	return s, planned, c.mask.Error(err)
 }

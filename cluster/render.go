@@ -20,7 +20,8 @@ type Rendered struct {
 // does not ask Proxmox, so a node that the file does not pin has "unplaced"
 // for its host. Without a secrets file it uses secrets that it then forgets.
 func (c *Cluster) RenderTalos(ctx context.Context) (*Rendered, error) {
-	want := c.pinned().desired(ctx)
+	c = c.pinned()
+	want := c.desired(ctx)
 	found := state.Findings{Locate: c.file.Problem}
 	var err error
 	if want.Secrets, err = c.findSecrets(); err == nil && want.Secrets == nil {
@@ -41,7 +42,7 @@ func (c *Cluster) RenderTalos(ctx context.Context) (*Rendered, error) {
 		rendered.Configs[n.Name()] = config
 	}
 	if err := found.Err(); err != nil {
-		return nil, err
+		return nil, c.mask.Error(err)
 	}
 	rendered.Warnings = found.Warnings
 	return rendered, nil

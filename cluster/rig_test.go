@@ -112,7 +112,7 @@ func (r *rig) open(tb testing.TB) *cluster.Cluster {
 
 func (r *rig) openWith(onEvent progress.Func) (*cluster.Cluster, error) {
 	c, err := cluster.New(r.file, cluster.Options{
-		Lookup:  spec.Lookup{Dir: r.dir, Env: func(name string) (string, bool) { value, ok := r.env[name]; return value, ok }},
+		Lookup:  spec.Lookup{Dir: r.dir, Env: func(name string) (string, bool) { value, ok := r.env[name]; return value, ok }, SOPS: spec.SOPSProgram(context.Background())},
 		Proxmox: []proxmox.Option{proxmox.WithRetry(3, time.Millisecond)},
 		OnEvent: onEvent, EraseDisks: r.eraseDisks,
 	})

@@ -23,6 +23,9 @@ func (c *Cluster) findSecrets() (*talos.Secrets, error) {
 	if err != nil {
 		return nil, err
 	}
+	if data := c.sealedSecrets(); data != nil && c.opts.Lookup.SOPS != nil {
+		return c.unsealSecrets(data)
+	}
 	secrets, err := talos.LoadSecrets(c.secretsPath(), identities...)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -47,7 +50,7 @@ func (c *Cluster) ignoreCredentials() {
 		return
 	}
 	names := []string{c.file.Name + ".kubeconfig", c.file.Name + ".talosconfig"}
-	if c.file.Secrets.Age == nil {
+	if c.file.Secrets.Age == nil && !c.keepsSecretsSealed() {
 		names = append(names, filepath.Base(c.secretsPath()))
 	}
 	if err := gitignore.Files(dir, names...); err != nil {
@@ -66,7 +69,12 @@ func (c *Cluster) createSecrets() (*talos.Secrets, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := secrets.Save(c.secretsPath(), recipients...); err != nil && !errors.Is(err, fs.ErrExist) {
+	if c.keepsSecretsSealed() {
+		err = c.saveSealed(secrets)
+	} else {
+		err = secrets.Save(c.secretsPath(), recipients...)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
 	// Reading back proves that the bundle opens before anything depends on it.

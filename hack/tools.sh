@@ -3,6 +3,7 @@
 #   sandbox   what the sandbox and the demo run
 #   tests     what only the tests and the linter need
 #   backups   an S3 server, e2fsprogs and restic, for the tests and benchmarks of backups
+#   sops      sops, for the tests of encrypted files
 #   kopia     the stock kopia program; conda-forge has none, so it is built from its module
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -43,6 +44,10 @@ for set in "$@"; do
   backups)
     packages=(e2fsprogs=1.46.2 restic=0.18.1 seaweedfs=4.18)
     programs=(debugfs e2fsck mke2fs restic weed)
+    ;;
+  sops)
+    packages=(go-sops=3.13.1)
+    programs=(sops)
     ;;
   kopia)
     packages=(github.com/kopia/kopia@v0.22.3)

@@ -31,6 +31,9 @@ type draft struct {
 func (d *draft) apply(p Patch) error {
 	before := d.cfg
 	if err := d.applyDocuments(p.YAML); err != nil {
+		if before, after, unknown := strings.Cut(withoutValues(err), ErrUnknownKey.Error()); unknown {
+			return fmt.Errorf("%s%w%s", before, ErrUnknownKey, after)
+		}
 		return errors.New(withoutValues(err))
 	}
 	return checkIdentity(before, d.cfg)

@@ -22,6 +22,8 @@ var (
 	ErrForeign = errors.New("the node belongs to another cluster, or these are the wrong secrets")
 	// ErrInvalidConfig is also what [NewConfig] and [ParseConfig] fail with.
 	ErrInvalidConfig = errors.New("the machine config is not valid")
+	// ErrUnknownKey comes with ErrInvalidConfig when a patch has a key that Talos does not know.
+	ErrUnknownKey = errors.New("unknown keys")
 	// ErrNeedsReboot means that a config cannot be applied with [ApplyNoReboot].
 	ErrNeedsReboot = errors.New("the config cannot be applied without a reboot")
 	// ErrBootstrapped means that the node already holds etcd data.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -66,8 +67,12 @@ func (b *builder) charts(file *spec.Resolved) {
 // Load returns the release with all of its values, and says which are secret.
 func (r Release) Load(lookup spec.Lookup) (Addon, error) {
 	a := r.Addon
-	values, err := r.readFiles(lookup)
-	errs := []error{err}
+	var errs []error
+	var values map[string]any
+	for i := range r.settings.ValuesFiles {
+		more, secrets, err := r.readFile(lookup, i)
+		values, a.Secrets, errs = overlay(values, more), append(a.Secrets, secrets...), append(errs, r.fileProblem(i, err))
+	}
 	a.Values = overlay(values, r.Values)
 	for _, path := range slices.Sorted(maps.Keys(r.settings.SecretValues)) {
 		text, err := r.settings.SecretValues[path].Resolve(lookup)
@@ -81,29 +86,70 @@ func (r Release) Load(lookup spec.Lookup) (Addon, error) {
 	return a, errors.Join(errs...)
 }
 
-// Check reads what [Release.Load] can without a secret.
-func (r Release) Check(lookup spec.Lookup) error {
+// Check reads what [Release.Load] can without a secret. It warns of each file that it has no key for.
+func (r Release) Check(lookup spec.Lookup) (warnings []string, _ error) {
 	if r.Off || r.Delivery == spec.DeliveryExternal {
-		return nil
+		return nil, nil
 	}
-	_, err := r.readFiles(lookup)
-	return err
+	var errs []error
+	for i := range r.settings.ValuesFiles {
+		if _, _, err := r.readFile(lookup, i); spec.IsUnavailable(err) {
+			warnings = append(warnings, r.fileProblem(i, fmt.Errorf("not checked: %w", err)).Error())
+		} else {
+			errs = append(errs, r.fileProblem(i, err))
+		}
+	}
+	return warnings, errors.Join(errs...)
 }
 
-func (r Release) readFiles(lookup spec.Lookup) (all map[string]any, _ error) {
-	var errs []error
-	for i, path := range r.settings.ValuesFiles {
-		var values map[string]any
-		data, err := lookup.Read(path)
-		if err == nil {
-			values, err = parseValues(path, data)
-		}
-		if err != nil {
-			errs = append(errs, r.file.Problem(fmt.Sprintf("%s.valuesFiles[%d]", r.field, i), "%v", err))
-		}
-		all = overlay(all, values)
+func (r Release) fileProblem(i int, err error) error {
+	if err == nil {
+		return nil
 	}
-	return all, errors.Join(errs...)
+	return r.file.Problem(fmt.Sprintf("%s.valuesFiles[%d]", r.field, i), "%v", err)
+}
+
+// readFile returns the values of a file, and those of them that SOPS had encrypted.
+func (r Release) readFile(lookup spec.Lookup, i int) (values map[string]any, secrets []Secret, err error) {
+	path := r.settings.ValuesFiles[i]
+	data, err := lookup.Read(path)
+	if err == nil {
+		values, err = parseValues(path, data)
+	}
+	if ciphertext := lookup.Ciphertext(path); ciphertext != nil {
+		var stored map[string]any
+		_ = kubeyaml.Unmarshal(ciphertext, &stored) // without it, every value is secret
+		secrets = decrypted(nil, values, stored)
+	}
+	return values, secrets, err
+}
+
+// decrypted returns the leaves of values that are not stored as they are.
+func decrypted(path []string, values, stored map[string]any) (secrets []Secret) {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		at := append(slices.Clip(path), key)
+		if below, isMap := values[key].(map[string]any); isMap {
+			storedBelow, _ := stored[key].(map[string]any)
+			secrets = append(secrets, decrypted(at, below, storedBelow)...)
+		} else if !reflect.DeepEqual(values[key], stored[key]) {
+			secrets = append(secrets, Secret{Path: at, Texts: textsIn(values[key])})
+		}
+	}
+	return secrets
+}
+
+func textsIn(value any) (texts []string) {
+	switch value := value.(type) {
+	case string:
+		return []string{value}
+	case map[string]any:
+		return textsIn(slices.Collect(maps.Values(value)))
+	case []any:
+		for _, item := range value {
+			texts = append(texts, textsIn(item)...)
+		}
+	}
+	return texts
 }
 
 func parseValues(path string, data []byte) (values map[string]any, _ error) {

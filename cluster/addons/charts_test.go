@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/test/sopstest"
 )
 
 // loadCharts returns the values of the minimal example's first chart as JSON, or what is wrong.
@@ -75,5 +76,14 @@ func TestOwnChartsTakeTheirValuesInOrderAndRefuseBadInput(t *testing.T) {
 		if !strings.Contains(got, want) || err != nil && strings.Contains(got, "hunter2") {
 			t.Errorf("%s:\n got %s\nwant %s", text, got, want)
 		}
+	}
+}
+
+func TestWhatSOPSHadEncryptedInAValuesFileIsSecret(t *testing.T) {
+	lookup := spec.Lookup{Dir: t.TempDir(), SOPS: spec.SOPSProgram(t.Context())}
+	sopstest.Write(t, sopstest.Recipient(t), lookup.Path("a.yaml"), "x: {shown: a, word: hunter2, words: [hunter3]}", "--encrypted-regex", "^word")
+	got, err := loadCharts("[{name: a, chart: {path: a}, valuesFiles: [a.yaml]}]", lookup)
+	if want := `{"x":{"shown":"a","word":"hunter2","words":["hunter3"]}} [{[x word] [hunter2]} {[x words] [hunter3]}]`; got != want || err != nil {
+		t.Errorf("got %s, %v", got, err)
 	}
 }

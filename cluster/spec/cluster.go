@@ -68,6 +68,9 @@ type ClusterSpec struct {
 	GitOps     `json:",inline"`
 	// Where the cluster's certificate authorities and keys are kept.
 	Secrets Secrets `json:"secrets,omitzero"`
+	// Values from the environment or from files, by name. Patches, inline manifests and the
+	// environment of extension services use one as ${NAME}. It is always text, and no plan shows it.
+	Variables map[string]Variable `json:"variables,omitempty"`
 	// Where etcd backups go.
 	Etcd Etcd `json:"etcd,omitzero"`
 	// How changes that need a reboot are rolled out.
@@ -118,7 +121,8 @@ type VMIDRange struct {
 // Secrets says where the cluster's secrets bundle is kept.
 type Secrets struct {
 	// The bundle, in talosctl's format. It is created if the cluster is new and is never
-	// overwritten. Default: NAME.secrets.yaml, or NAME.secrets.yaml.age when it is encrypted.
+	// overwritten. Default: NAME.secrets.yaml, or NAME.secrets.yaml.age when it is encrypted with age.
+	// It may be encrypted with SOPS, and a new one is if its name ends in .sops.yaml.
 	File string `json:"file,omitempty"`
 	// Encrypt the bundle with age.
 	Age *Age `json:"age,omitempty"`

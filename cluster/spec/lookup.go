@@ -2,10 +2,13 @@ package spec
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"sync"
 
+	"github.com/kubepve/kubepve/internal/sops"
 	"github.com/kubepve/kubepve/internal/yamlfile"
 )
 
@@ -18,7 +21,20 @@ type Lookup struct {
 	Env func(name string) (string, bool)
 	// ReadFile replaces os.ReadFile.
 	ReadFile func(path string) ([]byte, error)
+	// SOPS opens the files that are encrypted with it, as [SOPSProgram] does. Without it they are refused.
+	SOPS SOPS
 }
+
+// SOPS decrypts and encrypts the content of files. A path only names the file, and is not opened.
+type SOPS interface {
+	Decrypt(path string, data []byte) ([]byte, error)
+	// Encrypt is called only for a new secrets bundle.
+	Encrypt(path string, plain []byte) ([]byte, error)
+}
+
+// SOPSProgram runs the sops on PATH, with this process's environment, until ctx ends.
+// It decrypts in memory, and each content once.
+func SOPSProgram(ctx context.Context) SOPS { return sops.New(ctx) }
 
 func (l Lookup) getenv(name string) string {
 	if l.Env == nil {
@@ -43,14 +59,31 @@ func (l Lookup) Path(path string) string {
 }
 
 // Read returns a text file that a spec names, as UTF-8 with Unix line ends
-// however it was saved. It refuses one that is over 8 MiB, or encrypted with SOPS.
+// however it was saved. It decrypts one that is encrypted with SOPS, and refuses one that is over 8 MiB.
 func (l Lookup) Read(path string) ([]byte, error) {
 	path = l.Path(path)
 	data, err := l.readFile(path)
 	if err != nil {
 		return nil, err
 	}
+	if l.SOPS != nil && sops.Encrypted(data) {
+		if data, err = l.SOPS.Decrypt(path, data); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+	}
 	return yamlfile.Text(path, data)
+}
+
+// Ciphertext returns a file as it is stored if that is encrypted with SOPS, and otherwise nil.
+func (l Lookup) Ciphertext(path string) []byte {
+	if path == "" {
+		return nil
+	}
+	data, err := l.readFile(l.Path(path))
+	if err != nil || !sops.Encrypted(data) {
+		return nil
+	}
+	return data
 }
 
 func (l Lookup) readFile(path string) ([]byte, error) {
@@ -67,12 +100,25 @@ func (l Lookup) Once() Lookup {
 	if l.Env != nil {
 		once.Env = remember(l.Env)
 	}
+	if l.SOPS != nil {
+		once.SOPS = decryptOnce{l.SOPS, remember(func(file [2]string) ([]byte, error) { return l.SOPS.Decrypt(file[0], []byte(file[1])) })}
+	}
 	return once
 }
 
-func remember[A, B any](read func(string) (A, B)) func(string) (A, B) {
+// decryptOnce keeps failures too, so that a missing key is not looked for again for each node.
+type decryptOnce struct {
+	SOPS
+	decrypt func(pathAndData [2]string) ([]byte, error)
+}
+
+func (d decryptOnce) Decrypt(path string, data []byte) ([]byte, error) {
+	return d.decrypt([2]string{path, string(data)})
+}
+
+func remember[K comparable, A, B any](read func(K) (A, B)) func(K) (A, B) {
 	var answers sync.Map
-	return func(name string) (A, B) {
+	return func(name K) (A, B) {
 		answer, _ := answers.LoadOrStore(name, sync.OnceValues(func() (A, B) { return read(name) }))
 		return answer.(func() (A, B))()
 	}

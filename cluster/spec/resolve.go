@@ -26,10 +26,11 @@ type Resolved struct {
 	Encryption     *Encryption
 	GitOps
 
-	Secrets  Secrets
-	Etcd     Etcd
-	Rollout  Rollout
-	Timeouts Timeouts
+	Secrets   Secrets
+	Variables map[string]Variable `json:",omitempty"`
+	Etcd      Etcd
+	Rollout   Rollout
+	Timeouts  Timeouts
 
 	// Pools lists the pools, and then each single node as a pool of one.
 	Pools []ResolvedPool
@@ -95,7 +96,7 @@ func (c *Cluster) resolve(check *checker) *Resolved {
 		Name: c.Metadata.Name, Environment: s.Environment, Domain: s.Domain,
 		Proxmox: s.Proxmox, Talos: s.Talos, Kubernetes: s.Kubernetes, Placement: s.Placement,
 		Addons: s.Addons, Charts: s.Charts, StorageClasses: s.StorageClasses, Encryption: s.Encryption, GitOps: s.GitOps,
-		Secrets: s.Secrets, Etcd: s.Etcd, Rollout: s.Rollout, Timeouts: s.Timeouts,
+		Secrets: s.Secrets, Variables: s.Variables, Etcd: s.Etcd, Rollout: s.Rollout, Timeouts: s.Timeouts,
 	}
 	r.Placement.inheritReserves()
 	fillDefaults(&r.Proxmox, &r.Talos, &r.Kubernetes, &r.Placement, &r.Addons,
@@ -106,6 +107,7 @@ func (c *Cluster) resolve(check *checker) *Resolved {
 	check.matches("spec.environment", r.Environment, dnsLabel)
 	check.matches("spec.domain", r.Domain, dnsName)
 	r.Secrets.resolve(check, r.Name)
+	checkVariables(check, r.Variables)
 	r.Proxmox.resolve(check)
 	r.Talos.resolve(check)
 	r.Kubernetes.resolve(check, r.Domain)

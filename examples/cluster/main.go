@@ -39,7 +39,7 @@ func apply(ctx context.Context, path string) error {
 	file.Spec.Proxmox.Token = spec.SecretSource{Env: "PROXMOX_VE_API_TOKEN"}
 
 	target, err := cluster.New(file, cluster.Options{
-		Lookup:  spec.Lookup{Dir: filepath.Dir(path), Env: os.LookupEnv},
+		Lookup:  spec.Lookup{Dir: filepath.Dir(path), Env: os.LookupEnv, SOPS: spec.SOPSProgram(ctx)},
 		OnEvent: func(e progress.Event) { slog.Info(e.Message, "subject", e.Subject, "state", e.State) },
 	})
 	if err != nil {

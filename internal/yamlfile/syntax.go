@@ -25,6 +25,7 @@ var syntaxHints = []struct {
 	{regexp.MustCompile(`^(<{7}|={7}|>{7})`), "the file holds an unresolved merge conflict"},
 	{regexp.MustCompile("^\\s*```"), "remove the Markdown fence"},
 	{slashComment, slashCommentHint},
+	{regexp.MustCompile(`[\[{].*\$\{\w+\}`), "within [ ] or { }, put text that holds a ${VARIABLE} in quotes"},
 	{regexp.MustCompile(`[:,\[-]\s*\{\w+\}[^\s,\]}]`), "put text that begins with { in quotes"},
 	{regexp.MustCompile(`[\[{].*\w[-_.]?\{\w+\}`), "within [ ] or { }, put text that holds a placeholder in quotes"},
 	{regexp.MustCompile("(: |- |, |\\[)\\s*[@`%*]"), "put text that begins with @, `, % or * in quotes"},

@@ -28,9 +28,21 @@ func ReadFile(path string) ([]byte, error) {
 // to refuse the file.
 func ReadAll(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, MaxBytes+1)) }
 
-// Text returns a file's content as UTF-8 with Unix line ends and no byte order
-// mark. It refuses one that is too large, is not text, or is encrypted with SOPS.
+// SOPSValue begins each value that SOPS has encrypted.
+const SOPSValue = "ENC[AES256_GCM,data:"
+
+// Text is [Normalize] for a file that must not be encrypted with SOPS.
 func Text(name string, data []byte) ([]byte, error) {
+	text, err := Normalize(name, data)
+	if before, _, encrypted := bytes.Cut(text, []byte(SOPSValue)); encrypted {
+		return nil, problemAt(name, bytes.Count(before, []byte("\n"))+1, `the file is encrypted with SOPS; decrypt it with "sops -d", to a place that git ignores`)
+	}
+	return text, err
+}
+
+// Normalize returns a file's content as UTF-8 with Unix line ends and no byte
+// order mark. It refuses one that is too large or is not text.
+func Normalize(name string, data []byte) ([]byte, error) {
 	if len(data) > MaxBytes {
 		return nil, problemAt(name, 0, "the file is larger than the limit of %s", FormatSize(MaxBytes))
 	}
@@ -49,8 +61,6 @@ func Text(name string, data []byte) ([]byte, error) {
 			return nil, problemAt(name, i+1, "the line holds the control character %U; if this is a text file, save it as UTF-8", []rune(line[at:])[0])
 		case i == len(lines)-1 && strings.HasSuffix(line, "\uFFFD"):
 			return nil, problemAt(name, i+1, "the file is cut short in the middle of a character")
-		case strings.Contains(line, "ENC[AES256_GCM,data:"):
-			return nil, problemAt(name, i+1, `the file is encrypted with SOPS; decrypt it with "sops -d", to a place that git ignores`)
 		}
 	}
 	return []byte(strings.Join(lines, "\n")), nil

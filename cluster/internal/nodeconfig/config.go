@@ -62,16 +62,6 @@ func Config(file *spec.Resolved, node spec.Node, in Inputs) (talos.Config, error
 	return config, nil
 }
 
-// ReadInputs reads all that any node's config depends on, for a lookup that
-// keeps what it reads. What cannot be read fails the [Config] that needs it.
-func ReadInputs(file *spec.Resolved, lookup spec.Lookup) {
-	_, _ = Manifests(file, lookup)
-	for _, node := range file.Nodes {
-		_, _ = patches(file, node, lookup)
-		_, _ = extensionServices(file, node, lookup)
-	}
-}
-
 func options(file *spec.Resolved, node spec.Node, in Inputs) talos.ConfigOptions {
 	k, held := file.Kubernetes, in.Kubernetes
 	version := func(held string) string { return cmp.Or(spec.Version(held), k.Version).Bare() }
@@ -181,7 +171,13 @@ func extensionServices(file *spec.Resolved, node spec.Node, lookup spec.Lookup) 
 			return values
 		}
 		environment := map[string]string{}
-		maps.Copy(environment, service.Environment)
+		e := &expander{variables: file.Variables, lookup: lookup}
+		for _, name := range slices.Sorted(maps.Keys(service.Environment)) {
+			environment[name] = e.text(service.Environment[name], place{keys: []string{name}})
+		}
+		if err := e.err(); err != nil {
+			errs = append(errs, file.Problem("spec.talos.extensionServices", "the service %s: %v", service.Name, err))
+		}
 		maps.Copy(environment, resolve(service.SecretEnvironment))
 		services = append(services, talos.ExtensionService{Name: service.Name, Environment: environment, Files: resolve(service.Files)})
 	}
@@ -192,7 +188,7 @@ func patches(file *spec.Resolved, node spec.Node, lookup spec.Lookup) ([]talos.P
 	var all []talos.Patch
 	var errs []error
 	for _, patch := range node.Patches {
-		data, err := patch.Read(lookup)
+		in, err := readInput(file, lookup, patch.Read, patch.File)
 		if err != nil {
 			errs = append(errs, file.Problem(patch.Field, "%v", err))
 		}
@@ -200,7 +196,7 @@ func patches(file *spec.Resolved, node spec.Node, lookup spec.Lookup) ([]talos.P
 		if at := file.Problem(patch.Field, "where"); at.Line > 0 {
 			name = fmt.Sprintf("%s (%s:%d)", patch.Field, at.File, at.Line)
 		}
-		all = append(all, talos.Patch{Name: cmp.Or(patch.File, name), YAML: data})
+		all = append(all, talos.Patch{Name: cmp.Or(patch.File, name), YAML: in.yaml})
 	}
 	return all, errors.Join(errs...)
 }

@@ -2,7 +2,6 @@ package nodeconfig
 
 import (
 	"errors"
-	"fmt"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
@@ -27,11 +26,11 @@ func Manifests(file *spec.Resolved, lookup spec.Lookup) ([]talos.Manifest, error
 		manifests, errs = append(manifests, talos.Manifest{Name: AdminBinding, Contents: string(binding)}), append(errs, err)
 	}
 	for i, manifest := range file.Kubernetes.InlineManifests {
-		contents, err := manifest.Read(lookup)
+		in, err := readInput(file, lookup, manifest.Read, manifest.File)
 		if err != nil {
-			errs = append(errs, file.Problem(fmt.Sprintf("spec.kubernetes.inlineManifests[%d]", i), "%v", err))
+			errs = append(errs, file.Problem(manifestField(i), "%v", err))
 		}
-		manifests = append(manifests, talos.Manifest{Name: manifest.Name, Contents: string(contents)})
+		manifests = append(manifests, talos.Manifest{Name: manifest.Name, Contents: string(in.yaml)})
 	}
 	return manifests, errors.Join(errs...)
 }

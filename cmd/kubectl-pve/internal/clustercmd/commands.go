@@ -92,7 +92,7 @@ func (s *source) read() (*spec.File, error) {
 
 // lookup finds paths beside the file, or for standard input in the working directory.
 func (s *source) lookup() spec.Lookup {
-	return spec.Lookup{Dir: filepath.Dir(s.path), Env: s.sh.LookupEnv}
+	return spec.Lookup{Dir: filepath.Dir(s.path), Env: s.sh.LookupEnv, SOPS: spec.SOPSProgram(s.cmd.Context())}
 }
 
 func (s *source) cluster() (*cluster.Cluster, error) {

@@ -4,6 +4,7 @@ package connect
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -123,7 +124,9 @@ func newClient(sh *shell.Shell, conn spec.Connection, ca []byte) (*proxmox.Clien
 	if len(missing) > 0 {
 		return nil, errors.Join(missing...)
 	}
-	text, err := conn.Token.Resolve(spec.Lookup{Env: sh.LookupEnv})
+	// An interrupt reaches sops through the terminal.
+	lookup := spec.Lookup{Env: sh.LookupEnv, SOPS: spec.SOPSProgram(context.Background())}
+	text, err := conn.Token.Resolve(lookup)
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +135,7 @@ func newClient(sh *shell.Shell, conn spec.Connection, ca []byte) (*proxmox.Clien
 		return nil, err
 	}
 	if conn.CAFile != "" {
-		if ca, err = (spec.Lookup{}).Read(conn.CAFile); err != nil {
+		if ca, err = lookup.Read(conn.CAFile); err != nil {
 			return nil, fmt.Errorf("reading Proxmox's authority: %w", err)
 		}
 	}

@@ -48,8 +48,9 @@ func validateCommand(sh *shell.Shell) *cobra.Command {
 		Long: `Check a file and list every problem with its line. For a Cluster, also apply its
 patches and check the machine configs as Talos would.
 
-No network, token or other secret is needed, so this suits CI. What only Proxmox
-can tell, such as whether a storage exists or the VMs fit, is checked by plan.`,
+No network, token or other secret is needed, so this suits CI. A variable that is
+not set gets a stand-in, and a SOPS file without its key gets a warning. What only
+Proxmox can tell, such as whether a storage exists or the VMs fit, is checked by plan.`,
 		Example: `  kubectl pve validate -f cluster.yaml
 
   # For an editor or a CI annotation
@@ -58,11 +59,12 @@ can tell, such as whether a storage exists or the VMs fit, is checked by plan.`,
 	}
 	shell.AddFileFlag(cmd, &path)
 	output := shell.AddOutputFlag(cmd)
-	cmd.RunE = func(*cobra.Command, []string) error {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		in, err := read(sh, path)
 		if err != nil {
 			return err
 		}
+		in.lookup.SOPS = spec.SOPSProgram(cmd.Context())
 		return in.validate().print(sh, output, in.name)
 	}
 	return cmd

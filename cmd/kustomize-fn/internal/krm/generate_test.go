@@ -3,10 +3,12 @@ package krm_test
 import (
 	"encoding/base64"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/test/sopstest"
 )
 
 const driver = csi.ChartName
@@ -128,6 +130,16 @@ func TestATokenIsWrittenOnlyWhenAskedFor(t *testing.T) {
 	malformed := call(t, asked, "TOKEN=marker").said(t, 1, "user@realm!name=secret")
 	equal(t, strings.Contains(malformed.stdout+malformed.stderr, "marker"), false)
 	call(t, resourceList(csiFile("function: {output: values, writeSecrets: true}"))).said(t, 0, "there is no secret to write")
+}
+
+func TestATokenFileMayBeEncryptedWithSOPS(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "token")
+	sopstest.Write(t, sopstest.Recipient(t), path, "csi@pve!k8s=marker\n")
+	asked := resourceList(csiFile(fmt.Sprintf("driverToken: {value: {file: %q}}", path), "function: {output: values, writeSecrets: true}"))
+	data, err := base64.StdEncoding.DecodeString(call(t, asked).clean(t).value(t, "Secret/"+driver, "data config.yaml"))
+	must(t, err)
+	equal(t, strings.Contains(string(data), "token_secret: marker"), true)
 }
 
 func TestAChartWritesASecretOnlyWhenAskedTo(t *testing.T) {

@@ -52,7 +52,7 @@ func Run(ctx context.Context, sh *shell.Shell, args []string) int {
 		return 1
 	}
 
-	fn := function{lookup: spec.Lookup{Env: sh.LookupEnv}, charts: &chart.Loader{CacheDir: sh.ChartCache()}}
+	fn := function{lookup: spec.Lookup{Env: sh.LookupEnv, SOPS: spec.SOPSProgram(ctx)}, charts: &chart.Loader{CacheDir: sh.ChartCache()}}
 	var found report
 	err := execute(sh.In, sh.Out, func(list *framework.ResourceList) {
 		fn.process(ctx, list, &found)
