@@ -107,6 +107,9 @@ func (c *call) needDrive(key string, d device) error {
 		return &refusal{status: 500, message: "Only root can pass arbitrary filesystem paths."}
 	}
 	storageName, _, isNew := d.allocation()
+	if name, asked := strings.CutSuffix(d.first, ":cloudinit"); asked {
+		storageName, isNew = name, true
+	}
 	if !isNew {
 		v, err := c.sim.volume(c.host.Name, d.first)
 		if err != nil {
@@ -219,7 +222,15 @@ func (s *Simulator) rewrite(g *guest, key, value string) (stored string, allocat
 func (s *Simulator) rewriteDrive(g *guest, d device) (stored string, allocated []volume, err error) {
 	storageName, size, isNew := d.allocation()
 	var v volume
-	if isNew {
+	if name, asked := strings.CutSuffix(d.first, ":cloudinit"); asked {
+		if v, err = s.nextDisk(g, name, "raw"); err == nil {
+			if v.name, size = fmt.Sprintf("vm-%d-cloudinit", g.vmid), 4<<20; v.storage.holdsFiles() {
+				v.name = fmt.Sprintf("%d/%s.qcow2", g.vmid, v.name)
+			}
+			err = s.allocate(v, size)
+		}
+		allocated, d.rest["media"] = []volume{v}, "cdrom"
+	} else if isNew {
 		if v, err = s.nextDisk(g, storageName, cmp.Or(d.rest["format"], "raw")); err == nil {
 			err = s.allocate(v, size)
 		}

@@ -107,6 +107,7 @@ func (s *Simulator) machine(g *guest) Machine {
 		case v.isISO():
 			f := v.storage.files[v.key()]
 			m.ISOs = append(m.ISOs, ISO{Slot: slot, Volume: v.id(), URL: f.url, Data: f.data})
+		case d.isCDROM(): // a cloud-init drive, which the options describe
 		default:
 			m.Disks = append(m.Disks, MachineDisk{Slot: slot, Volume: v.id(), Size: parseSize(d.rest["size"])})
 		}

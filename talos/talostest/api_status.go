@@ -260,16 +260,16 @@ func (b *boot) resources() []resource.Resource {
 	if b.config != nil {
 		all = append(all, config.NewMachineConfigWithID(b.config, config.ActiveID))
 	}
-	extension := func(name, version string) {
+	extension := func(name, version, extraInfo string) {
 		r := runtime.NewExtensionStatus(runtime.NamespaceName, strconv.Itoa(len(all)))
-		r.TypedSpec().Metadata = extensions.Metadata{Name: name, Version: version}
+		r.TypedSpec().Metadata = extensions.Metadata{Name: name, Version: version, ExtraInfo: extraInfo}
 		all = append(all, r)
 	}
 	for _, name := range b.image.Extensions {
-		extension(path.Base(name), "1.0.0")
+		extension(path.Base(name), "1.0.0", "")
 	}
 	if b.image.Schematic != "" {
-		extension("schematic", b.image.Schematic)
+		extension("schematic", b.image.Schematic, b.lab.factory.text(b.image.Schematic))
 	}
 	return all
 }

@@ -93,6 +93,9 @@ func (m *Machine) start(ctx context.Context) (*boot, error) {
 		cloud = readNocloud(b.hardware)
 	}
 	b.metadata, b.links = cloud.metadata, cloud.links(b.hardware.NICs, b.image.Platform)
+	if b.config != nil {
+		configure(b.links, b.hardware.NICs, b.config)
+	}
 	b.ctx, b.cancel = context.WithCancel(ctx)
 	b.chores = []func() error{b.enterMaintenance}
 	if b.config != nil {

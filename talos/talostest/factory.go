@@ -77,6 +77,14 @@ func (f *Factory) register(s schematic) string {
 	return id
 }
 
+// text returns a schematic as the factory writes it into its images.
+func (f *Factory) text(id string) string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	text, _ := yaml.Marshal(f.schematics[id]) // Lists of strings always encode.
+	return string(text)
+}
+
 func (f *Factory) postSchematic(w http.ResponseWriter, r *http.Request) {
 	var s schematic
 	decoder := yaml.NewDecoder(http.MaxBytesReader(w, r.Body, 1<<20))

@@ -56,6 +56,9 @@ func drives(vm proxmoxtest.Machine) []talostest.Drive {
 	for _, iso := range vm.ISOs {
 		drives = append(drives, talostest.Drive{ISO: iso.Data, Boot: slices.Index(order, iso.Slot) + 1})
 	}
+	if iso := cloudInit(vm.Config); iso != nil {
+		drives = append(drives, talostest.Drive{ISO: iso})
+	}
 	return drives
 }
 

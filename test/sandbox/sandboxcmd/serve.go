@@ -27,6 +27,7 @@ func stateDir(dir string) string { return filepath.Join(dir, ".sandbox") }
 func serveCommand(dir *string) *cobra.Command {
 	var storage string
 	var version int
+	var existing bool
 	cmd := &cobra.Command{
 		Use:   "serve --dir DIR",
 		Short: "Run three empty Proxmox hosts until interrupted",
@@ -42,11 +43,12 @@ When it ends, it writes the Proxmox requests that it got to DIR/requests.json.`,
 			if version != 8 && version != 9 {
 				return fmt.Errorf("--proxmox is %d, but must be 8 or 9", version)
 			}
-			return serve(cmd.Context(), *dir, paced(sandbox.Options{Dir: stateDir(*dir), Storage: kind, Version: version}), cmd.ErrOrStderr())
+			return serve(cmd.Context(), *dir, paced(sandbox.Options{Dir: stateDir(*dir), Storage: kind, Version: version}), existing, cmd.ErrOrStderr())
 		},
 	}
 	cmd.Flags().StringVar(&storage, "storage", "dir", "what volumes are kept on: dir or lvmthin")
 	cmd.Flags().IntVar(&version, "proxmox", 9, "the version of Proxmox VE to play: 8 or 9")
+	cmd.Flags().BoolVar(&existing, "existing", false, "also start a Talos cluster that kubepve did not make, and write DIR/talosconfig and DIR/kubeconfig")
 	return cmd
 }
 
@@ -64,7 +66,7 @@ func paced(o sandbox.Options) sandbox.Options {
 	return o
 }
 
-func serve(ctx context.Context, dir string, o sandbox.Options, log io.Writer) (err error) {
+func serve(ctx context.Context, dir string, o sandbox.Options, existing bool, log io.Writer) (err error) {
 	if serving(dir) {
 		return fmt.Errorf("a sandbox already runs in %s: end it, or choose another directory", dir)
 	}
@@ -81,6 +83,14 @@ func serve(ctx context.Context, dir string, o sandbox.Options, log io.Writer) (e
 	if s.Token, err = operatorToken(s, o.Version); err != nil {
 		return err
 	}
+	next := "apply -f " + filepath.Join(dir, "cluster.yaml")
+	if existing {
+		if err := startExisting(ctx, dir, s); err != nil {
+			return err
+		}
+		next = fmt.Sprintf("import --talosconfig %s --out %s --factory-url %s --chart-repository %s",
+			filepath.Join(dir, "talosconfig"), filepath.Join(dir, sandbox.HandmadeName), s.FactoryURL, s.ChartsURL)
+	}
 	env := append(s.Env(), "KUBECONFIG="+filepath.Join(dir, "kubeconfig"))
 	if err := errors.Join(
 		os.WriteFile(addressFile(dir), []byte(strings.TrimPrefix(s.FactoryURL, "http://")), 0o600),
@@ -93,9 +103,26 @@ func serve(ctx context.Context, dir string, o sandbox.Options, log io.Writer) (e
 	if err := os.Rename(filepath.Join(o.Dir, "env"), envFile); err != nil {
 		return err
 	}
-	fmt.Fprintf(log, "Proxmox VE %d is simulated at %s, with %s storage. In another shell:\n\n  . %s\n  kubectl pve apply -f %s\n",
-		o.Version, s.Endpoint, o.Storage, envFile, filepath.Join(dir, "cluster.yaml"))
+	fmt.Fprintf(log, "Proxmox VE %d is simulated at %s, with %s storage. In another shell:\n\n  . %s\n  kubectl pve %s\n",
+		o.Version, s.Endpoint, o.Storage, envFile, next)
 	<-ctx.Done()
+	return nil
+}
+
+func startExisting(ctx context.Context, dir string, s *sandbox.Sandbox) error {
+	c, talosconfig, err := s.StartHandmade(ctx, sandbox.HandmadeOptions{})
+	if err != nil {
+		return err
+	}
+	for name, source := range map[string]string{"talosconfig": talosconfig, "kubeconfig": c.Kubeconfig} {
+		data, err := os.ReadFile(source)
+		if err == nil {
+			err = os.WriteFile(filepath.Join(dir, name), data, 0o600)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

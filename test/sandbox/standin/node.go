@@ -184,7 +184,7 @@ func (s *StandIns) nodeStatus(v *view, m Machine, current corev1.NodeStatus) cor
 const networkNotReady = "container runtime network not ready: NetworkReady=false reason:NetworkPluginNotReady message:cni plugin not initialized"
 
 func (v *view) hasNetwork(m Machine) bool {
-	return m.Talos == nil || v.on(m.Name, ciliumAgent) != nil || v.on(m.Name, flannel) != nil
+	return m.Talos == nil || v.on(m.Name, ciliumAgent) != nil || v.on(m.Name, flannel) != nil || v.on(m.Name, calico) != nil
 }
 
 func setReady(status *corev1.NodeStatus, value corev1.ConditionStatus, reason, message string) {

@@ -18,6 +18,7 @@ const (
 	ciliumAgent    programName = "cilium"
 	ciliumOperator programName = "operator-generic"
 	ciliumCertgen  programName = "certgen"
+	calico         programName = "node" // calico/node
 	flannel        programName = "flannel"
 	kubeProxy      programName = "kube-proxy"
 	talosCCM       programName = "talos-cloud-controller-manager"
@@ -54,6 +55,10 @@ func (s *StandIns) startProgram(v *view, m Machine, pod *corev1.Pod) (*program, 
 		var err error
 		switch p.name {
 		case ciliumCertgen, flannel, kubeProxy, talosCCM:
+		case calico:
+			if !strings.Contains(c.Image, "calico/") {
+				continue
+			}
 		case ciliumAgent, ciliumOperator:
 			err = checkCilium(v, m, c)
 		case proxmoxCCM, csiController:
