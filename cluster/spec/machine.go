@@ -48,6 +48,8 @@ type SingleNode struct {
 type Override struct {
 	// The node's number in its pool.
 	Index int `json:"index" jsonschema:"required"`
+	// The node's name, in place of the one that namePattern gives.
+	Name string `json:"name,omitempty"`
 	// The host that the VM is created on.
 	Host string `json:"host,omitempty"`
 	// The number of virtual CPUs. Default: the pool's.
@@ -56,6 +58,8 @@ type Override struct {
 	Memory Size `json:"memory,omitempty"`
 	// Where the node's Talos differs from its pool's.
 	Talos NodeTalos `json:"talos,omitzero"`
+	// What each of its network interfaces has of its own, from net0 on.
+	Networks []NodeNetwork `json:"networks,omitempty"`
 	// More Kubernetes labels.
 	Labels map[string]string `json:"labels,omitempty"`
 	// More Kubernetes taints.
@@ -134,6 +138,15 @@ type Network struct {
 	DHCP6 *bool `json:"dhcp6,omitempty" jsonschema:"default=false"`
 	// Any other Proxmox option of the interface, such as firewall or queues.
 	Options map[string]string `json:"options,omitempty"`
+}
+
+// NodeNetwork is what one node of a pool has of its own on a network interface.
+type NodeNetwork struct {
+	// The MAC address, such as one that a DHCP server knows.
+	MAC string `json:"mac,omitempty"`
+	// Static addresses, at most one for each IP family, in place of the pool's. They must be
+	// outside every range.
+	Addresses []string `json:"addresses,omitempty"`
 }
 
 // Taint keeps pods off a node unless they tolerate it.

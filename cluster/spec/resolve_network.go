@@ -139,12 +139,19 @@ func (p *poolSpec) network(setting string, n Network) poolNetwork {
 }
 
 func (p *poolSpec) fixedMAC(field, text string) string {
-	mac, err := net.ParseMAC(text)
-	switch {
-	case err != nil || len(mac) != 6 || mac[0]&1 != 0:
-		p.check.fail(field, "want a unicast MAC address, such as 02:00:00:00:00:01; got %.80q", text)
-	case p.Count > 1:
+	mac := p.check.mac(field, text)
+	if mac != "" && p.Count > 1 {
 		p.check.fail(field, "can be set only for a single node")
+	}
+	return mac
+}
+
+// mac returns "" for an address that it refuses.
+func (c *checker) mac(field, text string) string {
+	mac, err := net.ParseMAC(text)
+	if err != nil || len(mac) != 6 || mac[0]&1 != 0 {
+		c.fail(field, "want a unicast MAC address, such as 02:00:00:00:00:01; got %.80q", text)
+		return ""
 	}
 	return mac.String()
 }

@@ -94,7 +94,9 @@ func (r *Resolved) resolveNodes(c *checker, s ClusterSpec) {
 		}
 		for _, index := range indexes {
 			node := p.node(r, template, index)
-			for i, network := range networks {
+			own, addresses := p.networksOf(index, networks, macs)
+			ranges = append(ranges, addresses...)
+			for i, network := range own {
 				node.NICs = append(node.NICs, network.nic(c, r.Name, node, i))
 			}
 			if other, taken := nodeNames[node.Name]; taken && !c.failed[p.field+".name"] && p.Name != "" {
@@ -152,6 +154,10 @@ func (p *poolSpec) node(r *Resolved, template Node, index int) Node {
 		"{public}": strconv.FormatBool(n.Public), "{visibility}": map[bool]string{true: "public", false: "private"}[n.Public],
 	}
 	n.Name = p.nodeName(values)
+	if o, field := p.overrideOf(index); o.Name != "" {
+		c.matches(field+".name", o.Name, dnsLabel)
+		n.Name = o.Name
+	}
 
 	values["{node}"] = n.Name
 	n.Tags = slices.Concat(c.tags(defaultsField, p.defaults.Tags, values), c.tags(p.field, p.Tags, values))

@@ -131,6 +131,12 @@ func canonicalName(name string) string { return strings.ToLower(strings.TrimSuff
 func (e *Endpoint) resolve(c *checker, domain string) {
 	const field = "spec.kubernetes.endpoint"
 	c.between(field+".port", e.Port, 1, 65535)
+	if e.APIServerPort != 0 {
+		c.between(field+".apiServerPort", e.APIServerPort, 1, 65535)
+	}
+	if e.APIServerPort != 0 && e.APIServerPort != e.Port && (e.Host == "" || e.DNS != nil) {
+		c.fail(field+".apiServerPort", "must be the port %d, since no load balancer stands between", e.Port)
+	}
 	if e.VIP != "" {
 		if vip, ok := c.address(field+".vip", e.VIP); ok {
 			e.VIP = vip.String()
@@ -188,7 +194,7 @@ func (e Endpoint) URL() string {
 // endpoint's, unless a load balancer stands between.
 func (e Endpoint) LocalPort() int {
 	if e.VIP == "" && e.DNS == nil {
-		return defaultAPIPort
+		return cmp.Or(e.APIServerPort, defaultAPIPort)
 	}
-	return cmp.Or(e.Port, defaultAPIPort)
+	return cmp.Or(e.APIServerPort, e.Port, defaultAPIPort)
 }

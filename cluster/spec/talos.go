@@ -93,6 +93,8 @@ type Endpoint struct {
 	Host string `json:"host,omitempty"`
 	// The API's port. The API servers listen on it too, unless they are behind a load balancer.
 	Port int `json:"port,omitempty" jsonschema:"default=6443"`
+	// The port that the API servers listen on, where that does not follow from the above.
+	APIServerPort int `json:"apiServerPort,omitempty"`
 	// Keep A and AAAA records for host. They point at the VIP if there is one, else at the
 	// public control planes, or at all of them when none is public.
 	DNS *DNS `json:"dns,omitempty"`
