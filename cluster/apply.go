@@ -206,6 +206,10 @@ func (r *run) do(ctx context.Context, task plan.Task) error {
 		return ops.Volumes.Save(ctx, task.Steps[0])
 	case plan.DeleteRecords:
 		return ops.Volumes.Forget(ctx, task.Steps)
+	case plan.Mark:
+		return oneByOne(ctx, nodes, ops.VMs.Mark)
+	case plan.Unmark:
+		return ops.VMs.Unmark(ctx, nodes)
 	case plan.ShutDown:
 		return ops.Life.ShutDown(ctx, nodes)
 	case plan.RemoveDNS:

@@ -47,7 +47,8 @@ type Options struct {
 	// Proxmox adjusts the API client, for example with [proxmox.WithTrace].
 	Proxmox []proxmox.Option
 	// EraseDisks names the nodes whose extra disks and local volumes a plan may
-	// erase. [Cluster.PlanReplace] and [Cluster.PlanDestroy] need no such leave.
+	// erase. [Cluster.PlanReplace] and [Cluster.PlanDestroy] need it only for the data
+	// disks that a node was adopted with.
 	EraseDisks []string
 	// PlanOnly lets a token that can only read make the whole plan: what it lacks
 	// is listed in [Plan.Rights], and is no error. Apply then refuses to run.

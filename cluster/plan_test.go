@@ -198,7 +198,7 @@ func TestInvisibleIsNotAbsent(t *testing.T) {
 		noNewVM(t, r.plan(t))
 	})
 	t.Run("a marker from a newer kubepve", func(t *testing.T) {
-		configure(t, map[string]string{"description": strings.Replace(worker.Config["description"], `"version":1`, `"version":2`, 1)})
+		configure(t, map[string]string{"description": strings.Replace(worker.Config["description"], `"version":1`, `"version":3`, 1)})
 		_ = r.refuses(t, "upgrade kubepve")
 	})
 	t.Run("an offline host", func(t *testing.T) {

@@ -47,6 +47,8 @@ type Client struct {
 	dialTimeout time.Duration
 }
 
+const defaultDialTimeout = 5 * time.Second
+
 // Option changes how a [Client] works.
 type Option func(*Client)
 
@@ -69,7 +71,7 @@ func New(s *Secrets, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{ca: ca, admin: admin.Certificate, dialTimeout: 5 * time.Second}
+	c := &Client{ca: ca, admin: admin.Certificate, dialTimeout: defaultDialTimeout}
 	for _, opt := range opts {
 		opt(c)
 	}

@@ -88,13 +88,25 @@ func (c *Cluster) MachineConfig(n *state.Node, versions talos.KubernetesVersions
 }
 
 func (c *Cluster) configFor(n *state.Node, talosVersion string, versions talos.KubernetesVersions) (talos.Config, error) {
+	config, err := c.fileConfig(n, talosVersion, versions)
+	if err != nil {
+		return config, err
+	}
+	return withKept(n, config)
+}
+
+func (c *Cluster) fileConfig(n *state.Node, talosVersion string, versions talos.KubernetesVersions) (talos.Config, error) {
+	var installer string
+	if a := n.Adopted(); a != nil {
+		installer = a.Installer
+	}
 	manifests, err := c.Manifests()
 	if err != nil {
 		return talos.Config{}, err
 	}
 	return nodeconfig.Config(c.File, *n.Want, nodeconfig.Inputs{
 		Secrets: c.Secrets, Host: n.Host, Lookup: c.Lookup,
-		Addons: c.Addons.Machine, Manifests: manifests, Kubernetes: versions, TalosVersion: talosVersion,
+		Addons: c.Addons.Machine, Manifests: manifests, Kubernetes: versions, TalosVersion: talosVersion, Installer: installer,
 	})
 }
 
@@ -103,6 +115,11 @@ func (c *Cluster) Marks(n *state.Node) kube.Marks {
 	want := n.Want.OnHost(n.Host)
 	// The cloud controller sets these only once, and a VM can be migrated.
 	marks := kube.Marks{Labels: map[string]string{csi.LabelRegion: c.File.Proxmox.Region, csi.LabelZone: n.Host}}
+	if n.Adopted() != nil && n.Kube != nil && !c.File.Addons.CSI.On() {
+		// Without the driver they may be absent, or mean something else.
+		own := n.Kube.Labels[csi.LabelRegion] == c.File.Proxmox.Region && n.Kube.Labels[csi.LabelZone] != ""
+		maps.DeleteFunc(marks.Labels, func(string, string) bool { return !own })
+	}
 	maps.Copy(marks.Labels, c.Addons.Machine.NodeLabels)
 	maps.Copy(marks.Labels, want.Labels)
 	for _, taint := range want.Taints {

@@ -29,10 +29,13 @@ func (c *Cluster) Diff(n *state.Node) (d state.Diff, err error) {
 	d.Config = final
 	if state.IsConfigured(n) {
 		err = c.diffTalos(n, &d)
-		return d, err
+	} else {
+		d.Unseen = n.VM.Marker.Config != Digest(final.Bytes())
 	}
-	d.Unseen = n.VM.Marker.Config != Digest(final.Bytes())
-	return d, nil
+	if err == nil && n.Adopted() != nil {
+		err = c.diffAdopted(n, &d)
+	}
+	return d, err
 }
 
 // DiffWithoutTalos compares a node's VM and its Node, and not what runs in the VM.
@@ -101,7 +104,7 @@ func (c *Cluster) RunsImage(n *state.Node) bool {
 
 func replaceReason(n *state.Node) string {
 	m := n.VM.Marker
-	boot, _ := n.VM.Disk(state.DiskSlot(0))
+	boot, _ := n.VM.Disk(n.VM.DiskSlot(0))
 	switch storage := n.Want.Disks[0].Storage; {
 	case m.Stage == marker.Leaving:
 		return "its removal was cut short"

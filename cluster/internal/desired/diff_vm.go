@@ -21,7 +21,7 @@ var liveOptions = []string{"name", "tags", "onboot", "protection", "startup", "c
 var coldDiskProperties = []string{"aio", "cache", "discard", "file", "iothread", "product", "queues", "ro", "ssd", "vendor"}
 
 func takesEffectLive(key, from, to string) bool {
-	if !strings.HasPrefix(key, "virtio") || !driveKey.MatchString(key) {
+	if !strings.HasPrefix(key, "virtio") && !strings.HasPrefix(key, "scsi") || !driveKey.MatchString(key) {
 		return slices.Contains(liveOptions, key)
 	}
 	before, errBefore := proxmox.ParseProperties(from, "file")
@@ -35,7 +35,7 @@ var driveKey = regexp.MustCompile(`^(virtio|sata|scsi|ide|efidisk|tpmstate)\d+$`
 
 // DiffVM compares a node's VM, and its cidata, with the file.
 func (c *Cluster) DiffVM(n *state.Node) (state.VMDiff, error) {
-	v, settings := n.VM, c.VMSettings(n.Want)
+	v, settings := n.VM, c.settingsOf(n)
 	d := state.VMDiff{Set: proxmox.VMOptions{}, Grow: map[string]int64{}, Notes: cmp.Or(strings.TrimSpace(n.Want.Description), v.Notes), Marker: v.Marker}
 	d.Marker.Settings = digests(settings)
 	d.Marker.Endpoint, d.Marker.Addresses = c.File.Kubernetes.Endpoint.URL(), c.ClaimedAddresses(n.Want)
@@ -70,16 +70,23 @@ func (c *Cluster) DiffVM(n *state.Node) (state.VMDiff, error) {
 		d.Fields = append(d.Fields, change.Field{Path: "vm.resourcePool", From: n.ResourcePool, To: pool})
 	}
 	compareDisks(n, &d)
+	if n.Adopted() != nil { // it has no cidata of kubepve's
+		if !n.Running && !n.KeptOff() {
+			repair(n, &d)
+		}
+		return d, nil
+	}
 	err := c.compareCidata(n, &d)
 	return d, err
 }
 
 func compareDisks(n *state.Node, d *state.VMDiff) {
 	for i, want := range n.Want.Disks {
-		slot := state.DiskSlot(i)
+		slot := n.VM.DiskSlot(i)
 		have, attached := n.VM.Disk(slot)
 		switch {
 		case !attached:
+		case n.VM.AdoptedDisk(slot) && have.Size <= want.Size && want.Size-have.Size < int64(spec.GiB): // the file has whole GiB
 		case have.Size < want.Size:
 			d.Grow[slot] = want.Size
 			d.Fields = append(d.Fields, change.Field{Path: "vm." + slot + ".size", From: spec.Size(have.Size).String(), To: spec.Size(want.Size).String()})

@@ -21,6 +21,8 @@ type EraseError struct {
 	Reason string
 	// Data lists its extra disks, and the claims whose files are on its own disks.
 	Data []string
+	// Requested is set if the deletion was asked for, and follows from no edit of the file.
+	Requested bool
 }
 
 func (e *EraseError) Error() string {
@@ -45,7 +47,7 @@ func Deletable(v *state.VM) error {
 // OwnData lists what a node's VM holds beside Talos.
 func OwnData(n *state.Node, volumes []corev1.PersistentVolume) (data []string) {
 	for _, disk := range slices.Concat(n.VM.Disks, n.VM.Next().Disks) {
-		system := disk.Slot == state.DiskSlot(0) || disk.Slot == "efidisk0" || disk.Slot == "tpmstate0"
+		system := disk.Slot == n.VM.DiskSlot(0) || disk.Slot == "efidisk0" || disk.Slot == "tpmstate0"
 		if !system && !disk.CDROM && disk.Volume.Owner() == n.VM.Ref.VMID {
 			data = lists.AppendNew(data, "its extra disk "+string(disk.Volume))
 		}

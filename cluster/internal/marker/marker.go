@@ -9,8 +9,9 @@ import (
 	"strings"
 )
 
-// Version is the newest format that this package knows.
-const Version = 1
+// Version is the newest format that this package knows. Only an adopted VM has it, so that
+// a kubepve that would take the VM for one of its own making refuses it.
+const Version = 2
 
 // The line is an HTML comment, which Proxmox's Markdown view leaves out.
 const (
@@ -75,11 +76,16 @@ type Marker struct {
 	Stopped     bool   `json:"stopped,omitempty"`
 	// Evacuated lists the hosts that get no new VM. Every node has the list, so that it outlasts any one.
 	Evacuated []string `json:"evacuated,omitempty"`
+
+	// Adopted is set if something else has made the VM.
+	Adopted *Adopted `json:"adopted,omitempty"`
 }
 
 // Describe returns a VM description of the user's text followed by the marker.
 func (m Marker) Describe(text string) string {
-	m.Version = Version
+	if m.Version = 1; m.Adopted != nil {
+		m.Version = Version
+	}
 	// Strings and numbers always marshal, and ">" is escaped, so the comment cannot end early.
 	encoded, _ := json.Marshal(m)
 	return strings.TrimSpace(text + "\n\n" + notice + "\n" + prefix + string(encoded) + suffix)
@@ -108,5 +114,5 @@ func Parse(description string) (m Marker, text string, err error) {
 
 func (m Marker) complete() bool {
 	known := m.Stage == New || m.Stage == Joined || m.Stage == Leaving || m.Stage == Discarded
-	return known && m.Version > 0 && m.ClusterID != "" && m.Pool != "" && m.Node != "" && m.VMID > 0 && m.UUID != ""
+	return known && (m.Adopted == nil || len(m.Adopted.Disks) > 0) && m.Version > 0 && m.ClusterID != "" && m.Pool != "" && m.Node != "" && m.VMID > 0 && m.UUID != ""
 }

@@ -35,7 +35,7 @@ func TestVersion1OpensWhole(t *testing.T) {
 func TestWhatCannotBeTrustedIsRefused(t *testing.T) {
 	for want, description := range map[string]string{
 		"no kubepve marker": "Somebody's web server",
-		"upgrade kubepve":   `<!-- kubepve {"version":2,"pool":{"name":"cp"}} -->`,
+		"upgrade kubepve":   `<!-- kubepve {"version":3,"pool":{"name":"cp"}} -->`,
 		"is damaged":        strings.Replace(version1, `"vmid":101,`, "", 1),
 		"damaged":           version1[:len(version1)-20],
 	} {

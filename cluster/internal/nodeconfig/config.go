@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/spec"
@@ -32,6 +33,8 @@ type Inputs struct {
 	Kubernetes talos.KubernetesVersions
 	// TalosVersion is for a node that does not run the file's version yet.
 	TalosVersion string
+	// Installer is the factory's name for the installer of a node that does not run the nocloud image.
+	Installer string
 }
 
 // Config returns a node's machine config. Its error lists every problem found.
@@ -41,6 +44,9 @@ func Config(file *spec.Resolved, node spec.Node, in Inputs) (talos.Config, error
 
 	var installerErr, servicesErr, patchesErr, manifestsErr error
 	o.InstallerImage, installerErr = Installer(file, node.Talos)
+	if in.Installer != "" && node.Talos.Installer == "" {
+		o.InstallerImage = strings.Replace(o.InstallerImage, "/nocloud-installer/", "/"+in.Installer+"/", 1)
+	}
 	o.ExtensionServices, servicesErr = extensionServices(file, node, in.Lookup)
 	o.Patches, patchesErr = patches(file, node, in.Lookup)
 	if o.ControlPlane {

@@ -122,8 +122,10 @@ func (o Updates) upgradeTalos(ctx context.Context, n *state.Node) error {
 	if err := talos.CheckUpgrade(n.Talos.Image.Version, image.Version); err != nil {
 		return err
 	}
-	// From the config, where a patch may have changed it.
-	config, err := o.Want.MachineConfig(n, talos.KubernetesVersions{})
+	installer, err := o.Want.Installer(n)
+	if err == nil && n.Adopted() != nil { // the factory may know only the schematic that it came with
+		err = o.Images.register(ctx, n)
+	}
 	if err != nil {
 		return err
 	}
@@ -135,7 +137,7 @@ func (o Updates) upgradeTalos(ctx context.Context, n *state.Node) error {
 	ask, cancel := context.WithTimeout(ctx, o.File.Timeouts.Image.Std())
 	defer cancel()
 	// A node that goes down as asked may take the reply with it.
-	if err := o.Talos.Upgrade(ask, n.Target(), config.InstallerImage()); err != nil && !errors.Is(err, talos.ErrUnreachable) {
+	if err := o.Talos.Upgrade(ask, n.Target(), installer); err != nil && !errors.Is(err, talos.ErrUnreachable) {
 		return err
 	}
 	if err := o.Health.awaitBoot(ctx, n, bootID); err != nil {

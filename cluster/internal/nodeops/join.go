@@ -132,7 +132,7 @@ func (o Life) Join(ctx context.Context, nodes []*state.Node) error {
 				m.Stage, m.Config = marker.Joined, desired.Digest(n.Talos.Config.Bytes())
 			}
 			// An image left in the drive would keep the VM from starting once it is deleted.
-			if state.Media(n.VM.VM, state.ImageSlot) != "" {
+			if n.Adopted() == nil && state.Media(n.VM.VM, state.ImageSlot) != "" {
 				set[state.ImageSlot] = state.EmptyDrive
 			}
 			return nil

@@ -184,7 +184,14 @@ func (o Maintenance) start(ctx context.Context, n *state.Node) error {
 		return nil
 	}
 	o.report(n, StepStart, "starting %s", n.VM)
-	err := o.VMs.with(ctx, n, 0, func(ctx context.Context) error { return o.PVE.StartVM(ctx, n.VM.Ref) })
+	err := o.VMs.with(ctx, n, 0, func(ctx context.Context) error {
+		if order := n.SafeBootOrder(); order != "" { // the one setting that the plan does show
+			if err := o.VMs.write(ctx, n, n.VM.Marker, n.VM.Notes, proxmox.VMOptions{"boot": order}); err != nil {
+				return err
+			}
+		}
+		return o.PVE.StartVM(ctx, n.VM.Ref)
+	})
 	n.Running = err == nil
 	return err
 }
@@ -250,7 +257,7 @@ func (o Maintenance) Reboot(ctx context.Context, nodes []*state.Node) error {
 		o.Record.Begin(change.Node, n.Name())
 		bootID := n.Talos.BootID
 		restart := func(ctx context.Context) error { return o.Updates.restart(ctx, n, state.Diff{}) }
-		if !state.IsConfigured(n) {
+		if !state.IsConfigured(n) || n.SafeBootOrder() != "" {
 			restart = func(ctx context.Context) error {
 				return inOrder(ctx, on(n, o.VMs.PowerOff), on(n, o.start), func(ctx context.Context) error { return o.Health.awaitBoot(ctx, n, bootID) })
 			}

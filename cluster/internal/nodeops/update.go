@@ -82,6 +82,10 @@ func (o Updates) nextAction(n *state.Node, d state.Diff) phase {
 		return on(n, o.VMs.PowerOn)
 	case !d.BeforeUpgrade.IsZero():
 		return func(ctx context.Context) error { return o.Life.reconfigure(ctx, n, d.BeforeUpgrade) }
+	case d.Upgrade && d.VM.Repairs:
+		return func(ctx context.Context) error {
+			return inOrder(ctx, func(ctx context.Context) error { return o.restart(ctx, n, state.Diff{VM: d.VM}) }, on(n, o.Health.AwaitHealthy))
+		}
 	case d.Upgrade:
 		// Before the config, which may hold documents that only the new version knows.
 		return on(n, o.upgradeTalos)

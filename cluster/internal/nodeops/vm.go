@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/kubepve/kubepve/cluster/change"
-	"github.com/kubepve/kubepve/cluster/internal/desired"
 	"github.com/kubepve/kubepve/cluster/internal/guard"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/internal/observe"
@@ -210,9 +209,8 @@ func (o VMs) forgetConfig(ctx context.Context, n *state.Node, reinstall bool) er
 
 func (o VMs) recordConfig(ctx context.Context, n *state.Node) error {
 	return o.EditMarker(ctx, n, func(m *marker.Marker, _ proxmox.VMOptions) error {
-		m.Config = desired.Digest(n.Talos.Config.Bytes())
 		m.Endpoint, m.Addresses = o.File.Kubernetes.Endpoint.URL(), o.Want.ClaimedAddresses(n.Want)
-		return nil
+		return o.Want.Confirm(n, m)
 	})
 }
 

@@ -39,6 +39,9 @@ func (c *Clients) Observe(ctx context.Context) (*state.Cluster, error) {
 		}
 		o.Members, _ = c.EtcdMembers(ctx, o.Nodes)
 		o.KubeErr = c.readKubernetes(ctx, o)
+		if err := c.probeMoved(ctx, o); err != nil {
+			return nil, err
+		}
 	}
 	c.identifyUnread(o)
 	return o, errors.Join(c.inferDisks(ctx, o), c.findHidden(ctx, o))

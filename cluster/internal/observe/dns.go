@@ -45,6 +45,9 @@ func (c *Clients) EndpointAddresses(ctx context.Context, nodes []*state.Node) (a
 			if n.VM != nil {
 				leased, _ = c.Addresses(ctx, n)
 			}
+			if len(leased) == 0 && n.Adopted() != nil && state.IsConfigured(n) { // it may have no guest agent
+				leased = []netip.Addr{n.Address}
+			}
 			if own = lists.AppendNew(own, leased...); len(leased) == 0 {
 				unknown = append(unknown, n)
 			}

@@ -56,6 +56,7 @@ func (c *Clients) ReadManifests(ctx context.Context, o *state.Cluster) {
 	client, err := delivery.New(c.Kube.Config, nil, delivery.Options{})
 	if err = cmp.Or(errObjects, err); err == nil {
 		_, o.OutdatedManifests, err = client.Outdated(ctx, objects)
+		dropAcceptedManifests(o)
 	}
 	if err != nil {
 		o.Found.Warn("CoreDNS, kube-proxy and Flannel could not be compared with Talos's manifests: %v", err)

@@ -43,7 +43,7 @@ func (c *Clients) Probe(ctx context.Context, n *state.Node) error {
 		case err != nil:
 			unreachable(err.Error())
 		default:
-			n.Talos = status
+			n.Talos = asInFile(n, status)
 		}
 		if n.Talos.State == talos.Unreachable {
 			return false
@@ -59,11 +59,14 @@ func (c *Clients) Probe(ctx context.Context, n *state.Node) error {
 	if likely.IsValid() && answers(likely) {
 		return nil
 	}
+	if slices.ContainsFunc(lastKnown(n), func(a netip.Addr) bool { return a != likely && answers(a) }) {
+		return nil
+	}
 	reported, err := c.Addresses(ctx, n)
 	if errors.Is(err, proxmox.ErrForbidden) {
 		return err
 	}
-	if !likely.IsValid() {
+	if !likely.IsValid() && n.Adopted() == nil {
 		unreachable("its guest agent reports no address on net0")
 		if err != nil {
 			unreachable("its guest agent does not answer")

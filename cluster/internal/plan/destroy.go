@@ -21,7 +21,7 @@ func Destroy(in Input) (*Plan, error) {
 	p.planRecord()
 	p.planLeftovers()
 	for _, n := range lists.Filter(p.Nodes, func(n *state.Node) bool { return n.VM != nil }) {
-		p.in.EraseDisks = []string{n.Name()}
+		p.allowErase(n, "the cluster is destroyed")
 		p.planDelete(n)
 	}
 	p.step(p.Services.Tokens...)

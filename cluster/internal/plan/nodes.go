@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/adopted"
 	"github.com/kubepve/kubepve/cluster/internal/desired"
 	"github.com/kubepve/kubepve/cluster/internal/guard"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
@@ -106,7 +107,7 @@ func (p *planner) checkAddressFree(n *state.Node) {
 }
 
 func (p *planner) refuseUnmarked(n *state.Node, read *proxmox.VM) {
-	advice := "delete that VM, or change its MAC address"
+	advice := "if it runs that node, run " + p.want.Commands.Plugin("adopt") + "; if not, delete that VM, or change its MAC address"
 	// Its cidata shows that it is the node, and that somebody has rewritten its notes.
 	if iso, ours := p.want.ParseCidata(state.Media(read, state.CidataSlot)); ours && iso.VMID == read.Ref.VMID {
 		m := p.want.NewMarker(n.Want, read.Ref.VMID, read.UUID)
@@ -129,7 +130,7 @@ func (p *planner) planReplace(n *state.Node, reason string) {
 		Action: change.Replace, Kind: change.Node, Name: n.Name(),
 		Summary: fmt.Sprintf("%s: deletes %s, with %s, and makes a %s", reason, n.VM, ownDisks(n.VM), p.describeNew(n)) + describeExtras(n),
 	})
-	if lost := slices.Concat(n.Extras.Lost, setByHand(n)); len(lost) > 0 {
+	if lost := slices.Concat(n.Extras.Lost, setByHand(n), ownLinkSettings(n)); len(lost) > 0 {
 		p.Warn("the new VM of %s does not get from the old one: %s", n.Name(), strings.Join(lost, "; "))
 	}
 }
@@ -147,7 +148,7 @@ var madeByOthers = regexp.MustCompile(`^(description|lock|meta|parent|smbios1|vm
 // setByHand describes what somebody added to a node's VM, and the file does not have.
 func setByHand(n *state.Node) (added []string) {
 	for _, key := range slices.Sorted(maps.Keys(n.VM.Options)) {
-		if n.VM.Marker.Settings[key] == "" && n.Want.VMOptions[key] == "" && !madeByOthers.MatchString(key) {
+		if n.VM.Marker.Settings[key] == "" && n.Want.VMOptions[key] == "" && !madeByOthers.MatchString(key) && (n.Adopted() == nil || !adopted.Incidental(n.VM.VM, key)) {
 			added = append(added, "the option "+key+", which the file does not have")
 		}
 	}
@@ -192,6 +193,10 @@ func (p *planner) planUpdate(n *state.Node, d state.Diff) {
 	}
 	p.checkAddressFree(n)
 	p.checkClusterNetwork(n, d)
+	if d.NeedsNewVM != "" {
+		p.Refuse(n.Want.Field, "%s was adopted with %s of its own, and only a new VM takes those from the file: undo that edit, or run: %s",
+			n.Name(), d.NeedsNewVM, p.want.Commands.Plugin("node replace", n.Name()))
+	}
 	if d.Changes.NeedsBlankDisk() {
 		p.Warn("%s keeps its system partitions as they were made; to have the new settings count, run: %s", n.Name(), p.want.Commands.Plugin("node replace", n.Name()))
 	}

@@ -156,7 +156,6 @@ func (p *planner) needsSecondPlan(n *state.Node) bool {
 
 // Replace plans to make one node again.
 func Replace(ctx context.Context, in Input, name string) (*Plan, error) {
-	in.EraseDisks = []string{name}
 	p := newPlanner(in)
 	n := p.Node(name)
 	switch {
@@ -179,6 +178,7 @@ func Replace(ctx context.Context, in Input, name string) (*Plan, error) {
 	if n.VM == nil {
 		p.planCreate(n)
 	} else {
+		p.allowErase(n, "the node is replaced")
 		p.planReplace(n, "as asked")
 	}
 	p.checkAddresses()

@@ -236,7 +236,7 @@ func (p *planner) planSwitchOn(nodes []*state.Node, end Op, ended change.Field, 
 			p.step(updateOf(n, "it stays off", fields...))
 		case !n.Running:
 			p.warnOfLock(n)
-			p.step(updateOf(n, "start it, and put it back in service", append(fields, powersOn)...))
+			p.step(updateOf(n, "start it, and put it back in service", slices.Concat(fields, bootOrderChange(n), []change.Field{powersOn})...))
 		case ends(n) || waits && (kube.Cordoned(n.Kube) || n.Healthy() != nil):
 			p.step(updateOf(n, "wait for it to be healthy, and put it back in service", fields...))
 		}
@@ -281,6 +281,7 @@ func RebootNode(in Input, name string) (*Plan, error) {
 		step.Summary = "shut its VM down and start it, since Talos does not answer"
 		step.Fields = []change.Field{{Path: "vm.power", From: "running", To: "stopped, then running"}}
 	}
+	step.Fields = append(step.Fields, bootOrderChange(n)...)
 	if members := len(state.ControlPlanes(p.Nodes)); n.ControlPlane() && members < 3 {
 		p.Warn("with %s, the Kubernetes API is down while one reboots", words.Count(members, "control plane"))
 	} else if _, _, err := guard.QuorumWhileOff(p.Members, p.Nodes, []*state.Node{n}); n.EtcdHealthy() && len(p.Members) > 0 {

@@ -13,8 +13,10 @@ type Diff struct {
 	// Replace says why the VM must be made again, or is empty.
 	Replace string
 
-	VM      VMDiff
-	Upgrade bool
+	// NeedsNewVM names what the file has changed, and an adopted node cannot take from it.
+	NeedsNewVM string
+	VM         VMDiff
+	Upgrade    bool
 	// BeforeUpgrade is a config for the running Talos, if the new one cannot be pulled without it.
 	BeforeUpgrade talos.Config
 	// Reinstall is set if the node must install Talos again, once it has its config.
@@ -52,4 +54,6 @@ type VMDiff struct {
 	// PowerCycle is set when a running VM must be stopped and started. A reboot
 	// from inside the guest leaves Proxmox's pending changes pending.
 	PowerCycle bool
+	// Repairs is set when an adopted VM must get options before it boots again.
+	Repairs bool
 }

@@ -36,8 +36,10 @@ type Node struct {
 	// VM is nil for a node that has none, or whose VM is unread.
 	VM *VM
 	// Unread is the node's VM on a host that does not answer.
-	Unread  *proxmox.Guest
-	Running bool
+	Unread *proxmox.Guest
+	// Unmarked is the VM as it is, while VM is what it will be once it is adopted.
+	Unmarked *proxmox.VM
+	Running  bool
 	// ResourcePool is the Proxmox pool that the VM is in, if any.
 	ResourcePool string
 	// CidataLost is set when the ISO in the VM's drive is not on its storage.
@@ -138,7 +140,7 @@ func (n *Node) HasDisk(volume proxmox.VolumeID) bool {
 		return true
 	}
 	for i := range n.Want.Disks {
-		if disk, _ := n.VM.Disk(DiskSlot(i)); disk.Volume == volume {
+		if disk, _ := n.VM.Disk(n.VM.DiskSlot(i)); disk.Volume == volume {
 			return true
 		}
 	}

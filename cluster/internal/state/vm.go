@@ -88,7 +88,7 @@ func UsesMedia(vms []*proxmox.VM, volume proxmox.VolumeID) bool {
 // ClaimDisks lists the volumes in the CSI driver's slots.
 func ClaimDisks(v *VM) (volumes []string) {
 	for _, disk := range v.Disks {
-		if _, driver := csi.ParseSlot(disk.Slot); driver {
+		if _, driver := csi.ParseSlot(disk.Slot); driver && !disk.CDROM && !v.keepsDisk(disk) {
 			volumes = append(volumes, string(disk.Volume))
 		}
 	}

@@ -101,6 +101,7 @@ Which claim each disk belongs to is recorded in Proxmox, so that the next cluste
 	}
 	file := addChanger(sh, cmd)
 	file.askName = true
+	file.addEraseFlag()
 	var opts cluster.DestroyOptions
 	cmd.Flags().StringVar(&opts.ClusterID, "cluster-id", "", "the cluster's `ID`, if its secrets file is lost")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -120,6 +121,7 @@ The node's own disks are erased. The volumes of claims are kept.`,
 		Args:    cobra.ExactArgs(1),
 	}
 	file := addChanger(sh, replace)
+	file.addEraseFlag()
 	replace.RunE = func(cmd *cobra.Command, args []string) error {
 		return file.run(cmd.Context(), "Replace it?", func(c *cluster.Cluster) (*cluster.Plan, error) { return c.PlanReplace(cmd.Context(), args[0]) })
 	}

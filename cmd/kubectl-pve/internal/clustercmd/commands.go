@@ -22,6 +22,7 @@ func Commands(sh *shell.Shell) []*cobra.Command {
 	return []*cobra.Command{
 		planCommand(sh), applyCommand(sh), statusCommand(sh), kubeconfigCommand(sh), talosconfigCommand(sh),
 		inventoryCommand(sh), nodeCommand(sh), hostCommand(sh), stopCommand(sh), startCommand(sh), etcdCommand(sh), destroyCommand(sh), renderCommand(sh),
+		importCommand(sh), adoptCommand(sh), releaseCommand(sh),
 	}
 }
 
@@ -61,6 +62,7 @@ func (s *source) addEraseFlag() {
 // explain adds the flag that overrides a refusal to erase disks.
 func explain(err error) error {
 	var flags []string
+	undo := ""
 	var visit func(error)
 	visit = func(err error) {
 		if list, ok := err.(interface{ Unwrap() []error }); ok {
@@ -69,12 +71,15 @@ func explain(err error) error {
 			}
 		} else if refusal, ok := errors.AsType[*cluster.EraseError](err); ok {
 			flags = append(flags, "--erase-disks "+refusal.Node)
+			if !refusal.Requested {
+				undo = "undo that edit, or "
+			}
 		}
 	}
 	if visit(err); len(flags) == 0 {
 		return err
 	}
-	return fmt.Errorf("%w\nundo that edit, or copy the data elsewhere and add %s", err, strings.Join(flags, " "))
+	return fmt.Errorf("%w\n%scopy the data elsewhere and add %s", err, undo, strings.Join(flags, " "))
 }
 
 func (s *source) read() (*spec.File, error) {
