@@ -150,7 +150,7 @@ func TestCleanLeavesADiskThatAnybodyMayWant(t *testing.T) {
 	stays("still lists the disk as scsi1")
 	l.must(pve.DeleteVM(ctx, vm))
 
-	patchVolume(`{"spec":{"claimRef":null}}`)
+	patchVolume(`{"spec":{"claimRef":null,"storageClassName":"nobody-asks-for-it"}}`)
 	l.eventually("it to be available", func() bool { return len(l.planClean(-1).Remove) == 0 })
 	if _, err = l.client.Clean(ctx, plan); err == nil || !l.hasDisk(v) {
 		t.Errorf("a volume that is no longer Released was deleted: %v", err)

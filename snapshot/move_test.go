@@ -205,23 +205,22 @@ func (l *lab) deviceOf(v sandbox.Volume) string {
 func TestAMoveKilledAtAnyStepIsFinishedOrRolledBack(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
-		name          string
-		rig           *rig
-		abort         bool
-		stride, steps int
+		name  string
+		rig   *rig
+		abort bool
+		// steps are those that a default run takes.
+		steps []int
 	}{
-		{"finished on files", onDir, false, 3, 18},
-		{"aborted on files", onDir, true, 3, 18},
-		{"finished on LVM", onTwoLVM, false, 14, 20},
-		{"aborted on LVM", onTwoLVM, true, 14, 20},
+		{"finished on files", onDir, false, []int{2, 6, 10, 13, 16, 17, 18, 19, 21, 23}},
+		{"aborted on files", onDir, true, []int{2, 5, 11, 16, 18, 19, 20, 22}},
+		{"finished on LVM", onTwoLVM, false, []int{16}},
+		{"aborted on LVM", onTwoLVM, true, []int{20}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			w := &writer{lab: c.rig.lab(t)}
 			w.start(one)
 			w.watchPolicies()
-			if w.beforeStep = w.step; !*allFaults {
-				w.stride = c.stride
-			}
+			w.beforeStep = w.step
 			if c.rig == onDir {
 				w.reach = w.prefixed("*", reflinks)
 				w.client = w.connect(w.cluster.Config, w.reach)
@@ -232,7 +231,8 @@ func TestAMoveKilledAtAnyStepIsFinishedOrRolledBack(t *testing.T) {
 				_, err := moveWith(w.Context(), client, opts)
 				return err
 			}
-			w.everyStep(c.steps, func() { opts = w.away("app") }, moving, func(z *zombie) {
+			reset := func() { opts = w.away("app") }
+			goOn := func(z *zombie) {
 				want := opts.Host
 				if !c.abort {
 					w.must(moving(w.client))
@@ -252,8 +252,19 @@ func TestAMoveKilledAtAnyStepIsFinishedOrRolledBack(t *testing.T) {
 				w.holds(w.written, "app")
 				claim, pv := w.objects("app")
 				w.equal("after "+z.step, []string{string(claim.UID), w.volume("app").Host, string(pv.Spec.PersistentVolumeReclaimPolicy)}, string(uid), want, "Delete")
-			})
-			w.holds(w.written, "app")
+			}
+			if *allFaults {
+				w.everyStep(20, reset, moving, goOn)
+				return
+			}
+			for _, step := range c.steps {
+				reset()
+				z := w.freeze(step, moving)
+				if z == nil {
+					t.Fatalf("a move has no step %d", step)
+				}
+				goOn(z)
+			}
 		})
 	}
 }

@@ -190,7 +190,12 @@ func (r *recovery) findCopies(ctx context.Context) ([]located, error) {
 	}
 	r.inspect(ctx)
 	for _, p := range r.sortedStores() {
+		config, _ := r.storageConfig(p.storage)
 		for _, stored := range p.report.Snapshots {
+			// A volume that was made by hand can take a local storage for a shared one, which is then seen twice.
+			if p.zone == "" && !config.Shared && !slices.Contains(p.disks, stored.Volume) {
+				continue
+			}
 			if one, ours := r.attribute(p, stored, owners[r.handle(p, stored.Volume)]); one.Claim != "" {
 				if ours && one.Cluster == "" {
 					one.Cluster = r.clusterID
