@@ -25,9 +25,10 @@ type Release struct {
 	Off             bool
 	NamespaceLabels map[string]string
 
-	file     positioner
-	field    string
-	settings spec.Release
+	file      positioner
+	field     string
+	settings  spec.Release
+	variables map[string]spec.Variable
 }
 
 // Secret is a value that must not be shown.
@@ -56,7 +57,7 @@ func (b *builder) charts(file *spec.Resolved) {
 					Version: settings.Chart.Version, Path: b.lookup.Path(settings.Chart.Path),
 				},
 			},
-			Off: !settings.On(), NamespaceLabels: settings.NamespaceLabels, file: file, field: field, settings: settings,
+			Off: !settings.On(), NamespaceLabels: settings.NamespaceLabels, file: file, field: field, settings: settings, variables: file.Variables,
 		})
 		if settings.On() && settings.PodNetwork {
 			b.set.Machine.NoCNI, b.set.Machine.NoKubeProxy = true, settings.ReplacesKubeProxy
@@ -74,6 +75,8 @@ func (r Release) Load(lookup spec.Lookup) (Addon, error) {
 		values, a.Secrets, errs = overlay(values, more), append(a.Secrets, secrets...), append(errs, r.fileProblem(i, err))
 	}
 	a.Values = overlay(values, r.Values)
+	secrets, err := r.expand(a.Values, func(v spec.Variable) (string, error) { return v.Resolve(lookup) })
+	a.Secrets, errs = append(a.Secrets, secrets...), append(errs, err)
 	for _, path := range slices.Sorted(maps.Keys(r.settings.SecretValues)) {
 		text, err := r.settings.SecretValues[path].Resolve(lookup)
 		if err != nil {
@@ -92,14 +95,16 @@ func (r Release) Check(lookup spec.Lookup) (warnings []string, _ error) {
 		return nil, nil
 	}
 	var errs []error
+	var values map[string]any
 	for i := range r.settings.ValuesFiles {
-		if _, _, err := r.readFile(lookup, i); spec.IsUnavailable(err) {
+		if more, _, err := r.readFile(lookup, i); spec.IsUnavailable(err) {
 			warnings = append(warnings, r.fileProblem(i, fmt.Errorf("not checked: %w", err)).Error())
 		} else {
-			errs = append(errs, r.fileProblem(i, err))
+			values, errs = overlay(values, more), append(errs, r.fileProblem(i, err))
 		}
 	}
-	return warnings, errors.Join(errs...)
+	_, err := r.expand(overlay(values, r.Values), func(spec.Variable) (string, error) { return "", nil })
+	return warnings, errors.Join(append(errs, err)...)
 }
 
 func (r Release) fileProblem(i int, err error) error {

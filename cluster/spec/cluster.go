@@ -68,7 +68,7 @@ type ClusterSpec struct {
 	GitOps     `json:",inline"`
 	// Where the cluster's certificate authorities and keys are kept.
 	Secrets Secrets `json:"secrets,omitzero"`
-	// Values from the environment or from files, by name. Patches, inline manifests and the
+	// Values from the environment or from files, by name. Patches, inline manifests, charts and the
 	// environment of extension services use one as ${NAME}. It is always text, and no plan shows it.
 	Variables map[string]Variable `json:"variables,omitempty"`
 	// Where etcd backups go.

@@ -21,7 +21,7 @@ type Resolved struct {
 	Placement  Placement
 
 	Addons         Addons
-	Charts         []Release
+	Charts         []Release `json:",omitempty"`
 	StorageClasses []StorageClass
 	Encryption     *Encryption
 	GitOps

@@ -12,7 +12,7 @@ import (
 	"github.com/kubepve/kubepve/internal/sops"
 )
 
-// Variable says where a value is that patches and manifests use as ${NAME}.
+// Variable says where a value is that patches, manifests and charts' values use as ${NAME}.
 type Variable struct {
 	SecretSource `json:",inline"`
 	// Take only this top-level key of the file, which is then YAML or JSON. Default: the whole

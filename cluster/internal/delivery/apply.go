@@ -131,7 +131,7 @@ func (c *Client) carryOut(ctx context.Context, w *work) error {
 		do, outcome = c.handOver, "handed over"
 	}
 	if err := do(ctx, w); err != nil {
-		headline, _, _ := strings.Cut(w.redact(err.Error()), "\n")
+		headline, _, _ := strings.Cut(w.mask().Text(err.Error()), "\n")
 		c.opts.OnEvent.Report(w.addon.Name, progress.Failed, "%s", strings.TrimRight(headline, ": "))
 		return w.failure(err)
 	}

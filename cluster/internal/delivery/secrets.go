@@ -1,20 +1,17 @@
 package delivery
 
 import (
-	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
-	"strconv"
-	"strings"
 
 	helmchart "helm.sh/helm/v4/pkg/chart/v2"
 	release "helm.sh/helm/v4/pkg/release/v1"
 
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
+	"github.com/kubepve/kubepve/cluster/internal/mask"
 	"github.com/kubepve/kubepve/internal/fielddiff"
 )
 
@@ -87,38 +84,30 @@ func (w *work) hideSecrets() {
 		paths, known := storedSecrets(w.history.last)
 		hasSecrets = hasSecrets || len(paths) > 0 || !known
 	}
+	secrets := w.mask()
 	for i, field := range w.step.Fields {
 		if hasSecrets && field.Drift && field.To != present {
 			field = hide(field)
 		}
-		w.step.Fields[i] = change.Field{Path: w.redact(field.Path), From: w.redact(field.From), To: w.redact(field.To), Drift: field.Drift}
+		w.step.Fields[i] = change.Field{Path: secrets.Text(field.Path), From: secrets.Text(field.From), To: secrets.Text(field.To), Drift: field.Drift}
 	}
-	for i, warning := range w.warnings {
-		w.warnings[i] = w.redact(warning)
-	}
+	secrets.Texts(w.warnings)
 }
 
-// shortestRedacted keeps a value such as "1" from garbling every message.
-const shortestRedacted = 4
+// shortestMasked keeps a value such as "1" from garbling every message.
+const shortestMasked = 4
 
-// redact takes secrets out of a message, as they are and as templates and servers quote them.
-func (w *work) redact(text string) string {
-	var forms []string
+// mask knows the release's secrets, also as a template puts them into a Secret.
+func (w *work) mask() mask.Mask {
+	var texts []string
 	for _, secret := range w.addon.Secrets {
-		for _, plain := range secret.Texts {
-			if len(plain) >= shortestRedacted {
-				asJSON, _ := json.Marshal(plain) // a string always can be
-				quoted := strconv.Quote(plain)
-				forms = append(forms, plain, quoted[1:len(quoted)-1], string(asJSON[1:len(asJSON)-1]), base64.StdEncoding.EncodeToString([]byte(plain)))
+		for _, text := range secret.Texts {
+			if len(text) >= shortestMasked {
+				texts = append(texts, text, base64.StdEncoding.EncodeToString([]byte(text)))
 			}
 		}
 	}
-	// One may be a part of another.
-	slices.SortFunc(forms, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	for _, form := range forms {
-		text = strings.ReplaceAll(text, form, change.Hidden)
-	}
-	return text
+	return mask.New(texts)
 }
 
 // failure says whose error err is, and keeps secrets out of it.
@@ -127,16 +116,5 @@ func (w *work) failure(err error) error {
 	if w.step.Kind == change.Chart {
 		kind = "chart"
 	}
-	if text := w.redact(err.Error()); text != err.Error() {
-		err = redactedError{text, err}
-	}
-	return fmt.Errorf("%s %s: %w", kind, w.addon.Name, err)
+	return fmt.Errorf("%s %s: %w", kind, w.addon.Name, w.mask().Error(err))
 }
-
-type redactedError struct {
-	text  string
-	cause error
-}
-
-func (e redactedError) Error() string { return e.text }
-func (e redactedError) Unwrap() error { return e.cause }

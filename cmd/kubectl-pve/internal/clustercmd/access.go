@@ -65,7 +65,7 @@ With --merge it goes into your own kubeconfig, where it renews the one before it
 		})
 		if err == nil && opts.User != "" && len(opts.Groups) == 0 {
 			fmt.Fprintf(sh.Err, "%s has only the rights that RBAC gives. To let them read the cluster: %s\n", opts.User,
-				connect.ClusterCommands(cmd, cmp.Or(opts.Name, c.Name())).Kubectl("create", "clusterrolebinding", "view-"+opts.User, "--clusterrole=view", "--user="+opts.User))
+				connect.ClusterCommands(cmd, cmp.Or(opts.Name, c.Name())).Kubectl("create", "clusterrolebinding", "view-"+opts.User, "--clusterrole=view", "--user", opts.User))
 		}
 		return err
 	}
