@@ -22,7 +22,7 @@ func (s *session) planID(ctx context.Context, p *plan.Plan) (string, error) {
 	}
 	// Where things are kept and how Proxmox is reached is each machine's own business.
 	file := *s.File
-	file.Proxmox.Connection = file.Proxmox.Connection.Portable()
+	file.Proxmox.Connection = file.Proxmox.Portable()
 	file.Secrets, file.Etcd = spec.Secrets{}, spec.Etcd{}
 	d.Add(file)
 	if s.newSecrets {

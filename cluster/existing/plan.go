@@ -197,7 +197,7 @@ func (c *clients) plan(ctx context.Context) (_ *planner, err error) {
 		return nil, err
 	}
 	p.tasks, p.warnings = slices.Concat(p.tasks, planned.Tokens, planned.Addons), append(p.warnings, planned.Warnings...)
-	p.rights = append(planned.Rights, rights.SeeVMs())
+	p.rights = append([]rights.Grant{rights.SeeVMs()}, planned.Rights...)
 	return p, p.planPlugins(ctx)
 }
 
