@@ -11,6 +11,9 @@ import (
 	"strings"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/proxmox"
@@ -25,6 +28,10 @@ func imported(t *testing.T) *rig {
 	sb := sandbox.New(t, sandbox.Options{})
 	r := &rig{Sandbox: sb, dir: t.TempDir(), env: map[string]string{"TOKEN": sb.Proxmox.AddToken(operatorID, operatorGrants(t, 9)...)}}
 	_, path, err := sb.StartHandmade(t.Context(), sandbox.HandmadeOptions{ControlPlanes: 1, Workers: 1})
+	must(t, err)
+	// Terraform often gives every node the metadata of one.
+	_, err = sb.Cluster(sandbox.HandmadeName).Client.CoreV1().Nodes().Patch(t.Context(), "talos-store", types.MergePatchType,
+		[]byte(`{"spec":{"providerID":"proxmox://sandbox/801"}}`), metav1.PatchOptions{})
 	must(t, err)
 	talosconfig, err := os.ReadFile(path)
 	must(t, err)
@@ -70,7 +77,8 @@ func TestAClusterThatTalosctlMadeIsAdoptedAndThenLivesAsAnyOther(t *testing.T) {
 		r.Proxmox.Inject(proxmoxtest.Fault{Method: "POST", Path: "/nodes/*/qemu/811/config", Times: 1, LoseReply: true})
 		plan, _ := r.carryOut(t, (*cluster.Cluster).PlanAdopt)
 		same(t, "steps", []string{"update node talos-cp-01", "update node talos-store", "update node talos-worker-1"}, headlines(plan.Steps))
-		same(t, "warnings", nil, plan.Warnings)
+		same(t, "warnings", 1, len(plan.Warnings))
+		contains(t, plan.Warnings[0], "Node talos-store: its provider ID names VM 801, but it runs in VM 830")
 		for vmid, config := range r.vmConfigs() {
 			contains(t, config["description"], "Managed by Terraform.", "<!-- kubepve")
 			same(t, "tags", "kubepve.shop;talos;terraform", config["tags"])

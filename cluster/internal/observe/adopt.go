@@ -35,11 +35,11 @@ func (c *Clients) ReadAdoptable(ctx context.Context, o *state.Cluster) (err erro
 			return err
 		}
 	}
-	found, others, err := site.Read(ctx, lists.Filter(o.KubeNodes, func(node corev1.Node) bool { return slices.Contains(missing, o.Node(node.Name)) }))
+	found, notes, err := site.Read(ctx, lists.Filter(o.KubeNodes, func(node corev1.Node) bool { return slices.Contains(missing, o.Node(node.Name)) }))
 	if err != nil {
 		return err
 	}
-	o.Found.Warnings = append(o.Found.Warnings, others...)
+	o.Found.Warnings = append(o.Found.Warnings, notes...)
 	for _, one := range found {
 		n := o.Node(one.Kube.Name)
 		if err := c.Want.Adopt(n, one); err != nil {

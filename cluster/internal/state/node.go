@@ -112,8 +112,9 @@ func (n *Node) Registered() error {
 
 // Misregistered reports whether a node's Node names another VM, as one that an
 // etcd restore brought back may. The driver would attach disks to that VM.
+// An adopted node does not count: it would register with the same provider ID again.
 func (n *Node) Misregistered() bool {
-	if n.Kube == nil || n.VM == nil {
+	if n.Kube == nil || n.VM == nil || n.Adopted() != nil {
 		return false
 	}
 	vmid, known := csi.NodeVMID(n.Kube)

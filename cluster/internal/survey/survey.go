@@ -32,9 +32,9 @@ type Site struct {
 	Hints []netip.Addr
 }
 
-// Read returns the Nodes that run Talos in one of the site's VMs, and says of the others
-// why they do not. Each of the first must answer, and prove its VM by the SMBIOS UUID.
-func (s Site) Read(ctx context.Context, nodes []corev1.Node) (found []*state.Found, others []string, _ error) {
+// Read returns the Nodes that run Talos in one of the site's VMs, with notes on the others
+// and on wrong provider IDs. Each of the first must answer, and prove its VM by the SMBIOS UUID.
+func (s Site) Read(ctx context.Context, nodes []corev1.Node) (found []*state.Found, notes []string, _ error) {
 	var site topology.Site
 	for _, vm := range s.VMs {
 		if !vm.Template {
@@ -54,14 +54,17 @@ func (s Site) Read(ctx context.Context, nodes []corev1.Node) (found []*state.Fou
 		match, err := site.Match(node)
 		switch {
 		case !strings.HasPrefix(node.Status.NodeInfo.OSImage, "Talos"):
-			others = append(others, fmt.Sprintf("Node %s is left out, because it does not run Talos", node.Name))
+			notes = append(notes, fmt.Sprintf("Node %s is left out, because it does not run Talos", node.Name))
 		case errors.Is(err, topology.ErrNoVM) && site.Hidden == nil:
-			others = append(others, fmt.Sprintf("Node %s is left out, because %v", node.Name, err))
-		case err != nil || match.Conflict != nil:
+			notes = append(notes, fmt.Sprintf("Node %s is left out, because %v", node.Name, err))
+		case err != nil || match.Conflict != nil && match.By != topology.ByUUID:
 			failures = append(failures, fmt.Errorf("finding the VM of Node %s: %w", node.Name, errors.Join(err, match.Conflict)))
 		case match.VM.UUID == "":
 			failures = append(failures, fmt.Errorf("VM %d has no SMBIOS UUID to prove that it is Node %s: give it one under Options, and stop and start it", match.VM.ID, node.Name))
 		default:
+			if match.Conflict != nil {
+				notes = append(notes, fmt.Sprintf("Node %s: %v, so the CSI driver would give its volumes to the wrong VM; replacing the node mends that", node.Name, match.Conflict))
+			}
 			found = append(found, &state.Found{Kube: node, VM: lists.Find(s.VMs, func(vm *proxmox.VM) bool { return vm.Ref.VMID == match.VM.ID })})
 		}
 	}
@@ -74,7 +77,7 @@ func (s Site) Read(ctx context.Context, nodes []corev1.Node) (found []*state.Fou
 	if err := group.Wait(); err != nil {
 		return nil, nil, err
 	}
-	return found, others, errors.Join(append(failures, silent...)...)
+	return found, notes, errors.Join(append(failures, silent...)...)
 }
 
 // running asks only about a VM whose UUID another has too, as one restored from a backup does.
