@@ -1,9 +1,11 @@
 package spec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -16,7 +18,7 @@ import (
 type Variable struct {
 	SecretSource `json:",inline"`
 	// Take only this top-level key of the file, which is then YAML or JSON. Default: the whole
-	// file, without the line ends after its last line.
+	// file, without the white space around it.
 	Key string `json:"key,omitempty"`
 }
 
@@ -31,7 +33,7 @@ type unsetError struct{ error }
 
 func (e unsetError) Unwrap() error { return e.error }
 
-// Resolve returns the value, with any white space that it has. An empty one counts as not set.
+// Resolve returns the value. That of an environment variable or a key keeps its white space.
 func (v Variable) Resolve(l Lookup) (string, error) {
 	switch {
 	case v.File != "":
@@ -49,6 +51,8 @@ func (v Variable) Resolve(l Lookup) (string, error) {
 	}
 }
 
+var errorLine = regexp.MustCompile(`line \d+`)
+
 func (v Variable) read(l Lookup) (string, error) {
 	data, err := l.Read(v.File)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -56,7 +60,7 @@ func (v Variable) read(l Lookup) (string, error) {
 	} else if err != nil {
 		return "", err
 	}
-	path, value := l.Path(v.File), strings.TrimRight(string(data), "\n")
+	path, value := l.Path(v.File), strings.TrimSpace(string(data))
 	if value == "" {
 		return "", fmt.Errorf("%s is empty", path)
 	}
@@ -65,8 +69,9 @@ func (v Variable) read(l Lookup) (string, error) {
 	}
 	// Decoding into text keeps 010 and 1.30 as they are written. The parser's error may quote a value.
 	var values map[string]yaml.Node
-	if yaml.Unmarshal(data, &values) != nil {
-		return "", fmt.Errorf("%s must be a YAML or JSON mapping that has each key once, as in %s: VALUE", path, v.Key)
+	if err := yaml.Unmarshal(data, &values); err != nil {
+		return "", fmt.Errorf("%s must be a YAML or JSON mapping that has each key once, as in %s: VALUE; see %s",
+			path, v.Key, cmp.Or(errorLine.FindString(err.Error()), "its start"))
 	}
 	node, found := values[v.Key]
 	if !found {
@@ -82,7 +87,7 @@ func checkVariables(c *checker, variables map[string]Variable) {
 	c.keysMatch("spec.variables", sortedKeys(variables), envName)
 	for _, name := range sortedKeys(variables) {
 		field, v := child("spec.variables", name), variables[name]
-		if v.SecretSource.IsZero() {
+		if v.IsZero() {
 			c.fail(field, "names no value; set env or file")
 		}
 		c.secretRef(field, v.SecretSource)

@@ -25,14 +25,14 @@ func TestAVariableIsTheTextThatWasWritten(t *testing.T) {
 	}{
 		{spec.Variable{SecretSource: spec.SecretSource{Env: "PADDED"}}, `" a\n" <nil>`, false},
 		{spec.Variable{SecretSource: spec.SecretSource{Env: "EMPTY"}}, "EMPTY is not set", true},
-		{fromFile("word", ""), `" a b " <nil>`, false},
+		{fromFile("word", ""), `"a b" <nil>`, false},
 		{fromFile("absent", ""), "absent", true},
 		{fromFile("env.yaml", "PIN"), `"010" <nil>`, false},
 		{fromFile("env.yaml", "VERSION"), `"1.30" <nil>`, false},
 		{fromFile("env.yaml", "LIST"), "must hold text", false},
 		{fromFile("env.yaml", "NONE"), "must hold text", false},
 		{fromFile("env.yaml", "OTHER"), "has no key OTHER", false},
-		{fromFile("env", "A"), "must be a YAML or JSON mapping", false},
+		{fromFile("env", "A"), "as in A: VALUE; see line 1", false},
 	} {
 		value, err := test.variable.Resolve(lookup)
 		if got := fmt.Sprintf("%q %v", value, err); !strings.Contains(got, test.want) || strings.Contains(got, "hunter2") || spec.IsUnavailable(err) != test.unset {

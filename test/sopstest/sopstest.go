@@ -31,7 +31,7 @@ func Recipient(tb testing.TB) string {
 			tb.Fatal(err)
 		}
 		path := filepath.Dir(target) + string(filepath.ListSeparator) + os.Getenv("PATH")
-		if err := errors.Join(os.Setenv("PATH", path), os.Setenv("SOPS_AGE_KEY", identity.String())); err != nil {
+		if err := errors.Join(os.Setenv("PATH", path), os.Setenv("SOPS_AGE_KEY", identity.String())); err != nil { //nolint:usetesting // tb.Setenv forbids parallel tests
 			tb.Fatal(err)
 		}
 		recipient = identity.Recipient().String()
