@@ -94,7 +94,8 @@ func (c *Client) PlanBrowse(ctx context.Context, opts BrowseOptions) (*BrowsePla
 	pv := plan.pv
 	pv.Name, pv.Labels = "pvc-"+string(uuid.NewUUID()), map[string]string{LabelBrowse: "true"}
 	handle := s.handle(source.store, source.stored.Volume).ForPV(pv.Name, s.ownerVMID(ctx))
-	pv.Spec.CSI.VolumeHandle, pv.Spec.Capacity, pv.Spec.NodeAffinity = handle.String(), storageOf(source.Size), s.affinity(source.store)
+	pv.Spec.CSI.VolumeHandle, pv.Spec.Capacity = handle.String(), storageOf(source.Size)
+	s.settle(pv, source, source.store)
 	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 	// The kubelet changes the files' group only on a volume that has this mode, and names its filesystem.
 	pv.Spec.AccessModes, pv.Spec.CSI.FSType = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, cmp.Or(pv.Spec.CSI.FSType, defaultFSType)
