@@ -105,7 +105,7 @@ func (r *run) apply(ctx context.Context, approved *made) error {
 	if err := r.reach(s); err != nil {
 		return err
 	}
-	ops.Use(s.seen)
+	ops.Use(fresh.Seen())
 	ops.Record.Did(done...)
 	ops.Record.Expect(fresh.Steps...)
 	ops.Hosts, ops.MayReboot, r.nodes, r.services = fresh.Hosts, map[state.ID]bool{}, map[string]*state.Node{}, s.services

@@ -100,6 +100,10 @@ func (r *run) doMaintenance(ctx context.Context, task plan.Task) error {
 		return ops.Start(ctx, nodes)
 	case plan.Reboot:
 		return ops.Reboot(ctx, nodes)
+	case plan.MoveVolumes:
+		return ops.Volumes.Move(ctx, r.shells, task.Steps)
+	case plan.Dismiss:
+		return ops.Life.Dismiss(ctx, nodes)
 	case plan.CloseHost, plan.OpenHost:
 		return ops.SetEvacuated(ctx, r.host, task.Op == plan.CloseHost)
 	}

@@ -14,6 +14,9 @@ import (
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/placement"
 	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/proxmox/proxmoxtest"
+	"github.com/kubepve/kubepve/snapshot"
+	hostshell "github.com/kubepve/kubepve/snapshot/host"
 	"github.com/kubepve/kubepve/talos/talostest"
 	"github.com/kubepve/kubepve/test/sandbox"
 )
@@ -60,7 +63,7 @@ func (r *rig) off() (names []string) {
 	return slices.Sorted(slices.Values(names))
 }
 
-func TestAHostIsPatchedAndTheClusterSwitchedOffAndOn(t *testing.T) {
+func TestAHostIsPatchedSwitchedOffAndRetired(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
 	r := newRig(t, sandbox.Options{}, sandbox.FileOptions{Workers: 2}).withSecrets(t)
@@ -148,5 +151,50 @@ func TestAHostIsPatchedAndTheClusterSwitchedOffAndOn(t *testing.T) {
 	r.carryOut(t, (*cluster.Cluster).PlanStart)
 	unharmed()
 	r.awaitHealthy(t)
+	same(t, "steps after the start", nil, r.plan(t).Steps)
+
+	t.Log("evacuated, through a kill at each stage")
+	shells, err := hostshell.New(hostshell.WithSSHConfig(r.Storage.SSHConfig()))
+	must(t, err)
+	defer shells.Close()
+	evacuating := func(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) {
+		return c.PlanEvacuateHost(ctx, host, cluster.EvacuateOptions{Hosts: shells})
+	}
+	_, err = evacuating(r.open(t), ctx)
+	same(t, "three control planes on two hosts are refused", true, errors.As(err, new(*placement.Refusal)))
+	r.file.Spec.Placement.ControlPlanesPerHost = 2
+	names := r.vmNames()
+	r.Talos.ResetHistory()
+	for _, step := range []progress.Step{cluster.StepInstall, snapshot.StepBind, cluster.StepDelete} {
+		r.killAt(t, step, evacuating)
+	}
+	r.carryOut(t, evacuating)
+	unharmed()
+	same(t, "VMs", names, r.vmNames())
+	same(t, "Nodes", names, r.nodeNames(t))
+	same(t, "a VM is left there", false, slices.ContainsFunc(r.Proxmox.Guests(), func(g proxmoxtest.Guest) bool { return g.Host == host }))
+	same(t, "quorum was lost", false, r.Talos.History().QuorumLost)
 	same(t, "steps at the end", nil, r.plan(t).Steps)
+	r.pool("worker").Count++
+	same(t, "a new node goes there", false, r.plan(t).Placement.Assignments["lab-worker-3"] == host)
+}
+
+// The driver's controller runs on the control plane, and must outlast the worker's volume.
+func TestTheOnlyControlPlaneIsDrainedIfQuorumMayBeLost(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, sandbox.Options{}, sandbox.FileOptions{ControlPlanes: 1, Workers: 2}).withSecrets(t)
+	r.pool("cp").Overrides = []spec.Override{{Index: 1, Host: "pve1"}}
+	r.pool("worker").Overrides = []spec.Override{{Index: 1, Host: "pve1"}, {Index: 2, Host: "pve2"}}
+	r.carryOut(t, (*cluster.Cluster).Plan)
+	_, err := r.kube().Run(t.Context(), sandbox.Workload{Namespace: "default", Name: "db", Node: "lab-worker-1"})
+	must(t, err)
+
+	_, result := r.carryOut(t, func(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) {
+		return c.PlanDrainHost(ctx, "pve1", cluster.DrainOptions{AllowQuorumLoss: true})
+	})
+	same(t, "warnings", nil, result.Warnings)
+	same(t, "VMs that are off", []string{"lab-cp-1", "lab-worker-1"}, r.off())
+	wantError(t, r.refuses(t), "kubectl pve host resume pve1")
+	r.carryOut(t, resuming("pve1"))
+	must(t, r.kube().WaitReady(t.Context(), "default", "db"))
 }

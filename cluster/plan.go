@@ -14,6 +14,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/placement"
+	"github.com/kubepve/kubepve/snapshot"
 )
 
 // Plan is a list of changes, for [Cluster.Apply] to carry out. It holds no
@@ -67,6 +68,8 @@ type request struct {
 	backupSum [sha256.Size]byte
 	// host is the one that is drained, resumed or evacuated.
 	host string
+	// shells reaches the hosts that volumes move between.
+	shells snapshot.Hosts
 }
 
 // made is what a plan was made by and from.

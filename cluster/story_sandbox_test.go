@@ -13,13 +13,14 @@ import (
 
 	"github.com/kubepve/kubepve/cluster"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
 	"github.com/kubepve/kubepve/test/sandbox"
 )
 
 // Against the sandbox a story takes most of a minute, so one is told, and always the
-// same; package plan tells thousands. For others: -run Story -rapid.seed=0 -rapid.checks=10
+// same; package plan tells a thousand. For others: -run Story -rapid.seed=0 -rapid.checks=10
 func init() {
 	for name, value := range map[string]string{"checks": "1", "seed": "7", "shrinktime": "0s", "nofailfile": "true"} {
 		if err := flag.Set("rapid."+name, value); err != nil {
@@ -66,6 +67,9 @@ func TestAnyStoryOfEditsFaultsAndAppliesEndsInTheFilesCluster(t *testing.T) {
 				kind[rapid.IntRange(0, len(kind)-1).Draw(rt, "action")](rt)
 				unharmed()
 			}
+		}
+		if !slices.ContainsFunc([]string{"pve1", "pve2", "pve3"}, s.patchHost) {
+			t.Log("this story leaves no host that can be drained")
 		}
 
 		s.apply(t)
@@ -136,4 +140,29 @@ func (s story) lossyApply(rt *rapid.T) {
 	if _, _, err := s.try(s.tb.Context(), (*cluster.Cluster).Plan, nil); err != nil && !errors.Is(err, proxmox.ErrUncertain) {
 		rt.Fatal(err)
 	}
+}
+
+// patchHost drains a host as the story has left it, has an apply come between, and
+// resumes it. It returns false if the drain is refused, as it is beside a half-made node.
+func (s story) patchHost(host string) bool {
+	ctx := s.tb.Context()
+	plan, _, err := s.try(ctx, draining(host), nil)
+	if plan == nil || errors.Is(err, cluster.ErrStalePlan) {
+		s.tb.Log("the drain is refused:", err)
+		return false
+	}
+	must(s.tb, err)
+	off := s.off()
+	if plan, _, err := s.try(ctx, (*cluster.Cluster).Plan, nil); plan != nil && !errors.Is(err, cluster.ErrStalePlan) {
+		must(s.tb, err)
+	}
+	same(s.tb, "VMs that are off after an apply", off, s.off())
+	eventually(s.tb, "the host to be resumed", func(ctx context.Context) error {
+		_, _, err := s.try(ctx, resuming(host), nil)
+		if err != nil && !errors.Is(err, cluster.ErrStalePlan) {
+			return wait.Final(err)
+		}
+		return err
+	})
+	return true
 }

@@ -34,6 +34,9 @@ type Operation struct {
 	Claim     string        `json:"claim"`
 	Kind      OperationKind `json:"kind"`
 	Snapshot  string        `json:"snapshot"`
+	// FromHost and ToHost are those of a move, and empty for a shared storage.
+	FromHost string `json:"fromHost,omitempty"`
+	ToHost   string `json:"toHost,omitempty"`
 	// PersistentVolume is the claim's when the operation began. If it has been
 	// deleted since, only AbortCommand works.
 	PersistentVolume string `json:"persistentVolume"`
@@ -85,6 +88,8 @@ func (c *Client) operationOf(j *journal.Journal) Operation {
 	}
 	if j.Spec.Operation == journal.Move {
 		to, _ := csi.ParseHandle(j.Spec.Target.Handle) // Without it, the command says what is missing.
+		from, _ := csi.ParseHandle(j.Spec.Handle)
+		op.FromHost, op.ToHost = from.Zone, to.Zone
 		op.FinishCommand, op.AbortCommand = c.moveCommand(claim, to), c.command("move", claim, "--abort")
 	}
 	switch {

@@ -38,6 +38,8 @@ type Resolved struct {
 	Nodes []Node
 
 	findings
+	// written is a copy of the Cluster.
+	written Cluster
 }
 
 // ResolvedPool is a pool, or a single node, as placement needs it.
@@ -84,6 +86,8 @@ func (c *Cluster) Resolve() (*Resolved, error) {
 	if err := newError(check.problems); err != nil {
 		return nil, err
 	}
+	r.written = *c
+	r.written.Spec = clone(c.Spec)
 	return r, nil
 }
 

@@ -46,6 +46,9 @@ func Deletable(v *state.VM) error {
 
 // OwnData lists what a node's VM holds beside Talos.
 func OwnData(n *state.Node, volumes []corev1.PersistentVolume) (data []string) {
+	if n.VM == nil {
+		return nil
+	}
 	for _, disk := range slices.Concat(n.VM.Disks, n.VM.Next().Disks) {
 		system := disk.Slot == n.VM.DiskSlot(0) || disk.Slot == "efidisk0" || disk.Slot == "tpmstate0"
 		if !system && !disk.CDROM && disk.Volume.Owner() == n.VM.Ref.VMID {

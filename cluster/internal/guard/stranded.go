@@ -10,6 +10,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/topology"
 )
@@ -73,7 +74,7 @@ func (all Volumes) BareHosts(nodes []*state.Node) (hosts []string) {
 }
 
 // CheckStranded returns an error if a volume's pods may have a node before and none after.
-func (all Volumes) CheckStranded(before, after []*state.Node) error {
+func (all Volumes) CheckStranded(commands cmdline.Builder, before, after []*state.Node) error {
 	claims := map[string][]string{}
 	for _, v := range all.local {
 		// The same edit may take the pods off the control planes.
@@ -82,15 +83,40 @@ func (all Volumes) CheckStranded(before, after []*state.Node) error {
 			claims[v.hosts[0]] = append(claims[v.hosts[0]], v.claim)
 		}
 	}
-	var lines []string
+	var lines, moves []string
 	for _, host := range slices.Sorted(maps.Keys(claims)) {
 		lines = append(lines, fmt.Sprintf("host %s would have no node left to run the pods of %s, whose data is there", host, state.List(claims[host])))
+		moves = append(moves, moveCommands(commands, claims[host], all.otherHost(host, after))...)
 	}
 	if len(lines) > 0 {
-		return fmt.Errorf("%s: keep a worker there, with no new taint (a pool's skip removes another node instead), or move or delete the claims first",
-			strings.Join(lines, "; "))
+		return fmt.Errorf("%s: keep a worker there, with no new taint (a pool's skip removes another node instead), or delete the claims, or move them first: %s",
+			strings.Join(lines, "; "), strings.Join(moves, " && "))
 	}
 	return nil
+}
+
+// otherHost returns a host that keeps a node for pods, the one with the fewest taints, or a word to fill in.
+func (all Volumes) otherHost(host string, nodes []*state.Node) string {
+	nodes = lists.Filter(nodes, func(n *state.Node) bool {
+		return n.Host != host && n.Host != "" && n.Unread == nil && !n.KeptOff() && (n.Worker() || all.onControlPlanes)
+	})
+	if len(nodes) == 0 {
+		return "HOST"
+	}
+	return slices.MinFunc(nodes, func(a, b *state.Node) int { return len(taints(a)) - len(taints(b)) }).Host
+}
+
+// moveCommands has one command for each namespace, since the claims of a pod move together.
+func moveCommands(commands cmdline.Builder, claims []string, to string) (moves []string) {
+	names := map[string][]string{}
+	for _, claim := range slices.Sorted(slices.Values(claims)) {
+		namespace, name, _ := strings.Cut(claim, "/")
+		names[namespace] = append(names[namespace], name)
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(names)) {
+		moves = append(moves, commands.Plugin("move", append(names[namespace], "-n", namespace, "--to-host", to)...))
+	}
+	return moves
 }
 
 func lacksControlPlaneTaint(n *state.Node) bool {

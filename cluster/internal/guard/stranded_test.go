@@ -8,6 +8,7 @@ import (
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/cluster/spec"
+	"github.com/kubepve/kubepve/cmdline"
 	"github.com/kubepve/kubepve/csi"
 )
 
@@ -57,7 +58,7 @@ func TestWhichRemovalsStrandAVolume(t *testing.T) {
 		handMade := volume
 		handMade.Spec.NodeAffinity = nil
 		for _, pv := range []corev1.PersistentVolume{volume, handMade} {
-			err := LocalVolumes(file, []corev1.PersistentVolume{pv}, &state.Datacenter{}).CheckStranded([]*state.Node{test.goes, test.stays}, []*state.Node{test.stays})
+			err := LocalVolumes(file, []corev1.PersistentVolume{pv}, &state.Datacenter{}).CheckStranded(cmdline.Builder{}, []*state.Node{test.goes, test.stays}, []*state.Node{test.stays})
 			if (err != nil) != test.stranded {
 				t.Errorf("%s, with affinity %v: got %v", name, pv.Spec.NodeAffinity, err)
 			}

@@ -76,6 +76,8 @@ type Marker struct {
 	Stopped     bool   `json:"stopped,omitempty"`
 	// Evacuated lists the hosts that get no new VM. Every node has the list, so that it outlasts any one.
 	Evacuated []string `json:"evacuated,omitempty"`
+	// StandsInFor is the node whose place this one takes while that moves to another host.
+	StandsInFor string `json:"standsInFor,omitempty"`
 
 	// Adopted is set if something else has made the VM.
 	Adopted *Adopted `json:"adopted,omitempty"`

@@ -181,7 +181,7 @@ func (o VMs) createOne(ctx context.Context, n *state.Node, ref proxmox.VMRef) er
 	ctx, cancel := o.taskContext(ctx)
 	defer cancel()
 	m := o.Want.NewMarker(n.Want, ref.VMID, id)
-	m.Evacuated = o.Evacuated
+	m.Evacuated, m.StandsInFor = o.Evacuated, n.StandsInFor
 	err := o.PVE.CreateVM(ctx, ref, proxmox.VMSpec{
 		UUID: id, Description: m.Describe(n.Want.Description), Extra: settings,
 	}, proxmox.CreateOptions{Pool: cmp.Or(n.Want.ResourcePool, n.Extras.Pool)})

@@ -28,12 +28,19 @@ func (o Maintenance) Evict(ctx context.Context, nodes []*state.Node, keepQuorum 
 	gate := when(keepQuorum && len(state.ControlPlanes(nodes)) > 0, func(ctx context.Context) error { return o.checkQuorum(ctx, nodes) })
 	// With no other node, the pods have nowhere to go, and Talos ends them in good order.
 	drains := o.Lease.Held() && slices.ContainsFunc(state.Without(o.Nodes, nodes), func(n *state.Node) bool { return n.Running })
+	drainPlane := o.drain
+	if !keepQuorum {
+		// The driver's controller may have gone with its pods, and no volume can be attached elsewhere anyway.
+		drainPlane = o.Pods.Drain
+	}
 	err := inOrder(ctx,
 		onAll(nodes, o.VMs.AwaitUnlocked),
 		gate,
 		// All are cordoned first, so that no pod has to move twice.
 		func(ctx context.Context) error { return o.Cordon(ctx, nodes) },
-		when(drains, onAll(nodes, o.drain)),
+		// Workers first, while the driver's controller still runs on a control plane.
+		when(drains, onAll(lists.Filter(nodes, (*state.Node).Worker), o.drain)),
+		when(drains, onAll(state.ControlPlanes(nodes), drainPlane)),
 		// A drain can take long enough for the answer to have changed.
 		gate,
 		when(o.Lease.Held(), o.Lease.Hold),

@@ -121,5 +121,5 @@ func (o Life) recheckVolumes(ctx context.Context, n *state.Node) error {
 	if n.Want != nil {
 		after = append(after, &state.Node{Want: n.Want, Host: o.Hosts[n.ID]})
 	}
-	return guard.LocalVolumes(o.File, volumes, o.Seen.Datacenter).CheckStranded(before, after)
+	return guard.LocalVolumes(o.File, volumes, o.Seen.Datacenter).CheckStranded(o.Want.Commands, before, after)
 }

@@ -42,10 +42,16 @@ func (c *Clients) Compare(ctx context.Context, o *state.Cluster, nodes []*state.
 		d := o.Diffs[n.ID]
 		return c.Want.TakesAddresses(n) && (!n.At(marker.Joined) || !n.Running || d.Replace != "" || d.Unseen || len(d.Fields) > 0)
 	}) {
-		o.Addresses, err = addresses.InUse(ctx, c.PVE, lists.Filter(o.All, func(g proxmox.Guest) bool {
-			return !slices.ContainsFunc(o.Ours, func(v *state.VM) bool { return v.Ref.VMID == g.VMID })
-		}))
+		return c.ReadAddresses(ctx, o)
 	}
+	return nil
+}
+
+// ReadAddresses reads those that other VMs use.
+func (c *Clients) ReadAddresses(ctx context.Context, o *state.Cluster) (err error) {
+	o.Addresses, err = addresses.InUse(ctx, c.PVE, lists.Filter(o.All, func(g proxmox.Guest) bool {
+		return !slices.ContainsFunc(o.Ours, func(v *state.VM) bool { return v.Ref.VMID == g.VMID })
+	}))
 	return err
 }
 

@@ -39,7 +39,9 @@ func (p *planner) checkRemovals() {
 		p.Refuse("", "%s cannot be removed safely while Kubernetes is down (%v): %s", state.Names(going), p.KubeErr, guard.RestoreAdvice(p.want.Commands))
 		return
 	}
-	joining := len(lists.Filter(state.ControlPlanes(p.nodesTo(change.Create, change.Update)), func(n *state.Node) bool { return !n.Running }))
+	joining := len(lists.Filter(state.ControlPlanes(p.nodesTo(change.Create, change.Update)), func(n *state.Node) bool {
+		return !n.Running || n.StandsInFor != "" && !n.EtcdHealthy()
+	}))
 	if planes := state.ControlPlanes(deleted); len(planes) > 0 {
 		p.Add(guard.QuorumWithout(p.want.Commands, p.Members, p.Nodes, joining, planes...))
 	}
@@ -54,7 +56,7 @@ func (p *planner) checkRemovals() {
 		}
 		after = append(after, n)
 	}
-	p.Add(guard.LocalVolumes(p.file, p.Volumes, p.Datacenter).CheckStranded(lists.Filter(p.Nodes, (*state.Node).Exists), after))
+	p.Add(guard.LocalVolumes(p.file, p.Volumes, p.Datacenter).CheckStranded(p.want.Commands, lists.Filter(p.Nodes, (*state.Node).Exists), after))
 }
 
 func (p *planner) planPlaneRestore(n *state.Node, made bool) {

@@ -52,7 +52,7 @@ func (p *planner) warnOfMaintenance(n *state.Node, d state.Diff) {
 
 // checkMaintenance refuses steps that could only wait in vain for the nodes that are kept off.
 func (p *planner) checkMaintenance() {
-	off := lists.Filter(p.Nodes, (*state.Node).KeptOff)
+	off := lists.Filter(p.Nodes, func(n *state.Node) bool { return n.KeptOff() && n.Host != p.evacuating })
 	if len(off) == 0 {
 		return
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/desired"
@@ -61,6 +62,11 @@ type model struct {
 	// members has the names of etcd's members, and volumes the host of each volume.
 	members, volumes []string
 	lastVMID         int
+	// host is the one that the running command names, and evacuated has those that it has closed.
+	host      string
+	evacuated []string
+	// adjust changes each observation.
+	adjust func(*state.Cluster)
 }
 
 type machine struct {
@@ -126,9 +132,13 @@ func (m *model) observe() plan.Input {
 			handle := csi.Handle{Region: "lab", Zone: host, Storage: "data", Disk: fmt.Sprint("vm-9999-pvc-", i)}
 			var pv corev1.PersistentVolume
 			pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: csi.DriverName, VolumeHandle: handle.String()}
+			pv.Name, pv.Spec.Capacity = handle.PVName(), corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("100Gi")}
 			pv.Spec.ClaimRef, pv.Status.Phase = &corev1.ObjectReference{Namespace: "shop", Name: fmt.Sprint("db-", i)}, corev1.VolumeBound
 			seen.Volumes = append(seen.Volumes, pv)
 		}
+	}
+	if m.adjust != nil {
+		m.adjust(seen)
 	}
 	return plan.Input{Want: want, Seen: seen, EraseDisks: m.eraseDisks}
 }
@@ -191,6 +201,7 @@ func (m *model) configure(want *desired.Cluster, n *state.Node, ref proxmox.VMRe
 	must(m.t, err)
 	maps.Copy(options, d.Set)
 	vm.VM, vm.Marker.Stage = parse(options), stage
+	vm.Marker.Evacuated, vm.Marker.StandsInFor = m.evacuated, n.StandsInFor
 	return vm
 }
 
@@ -202,7 +213,9 @@ func (m *model) run(in plan.Input, p *plan.Plan, tasks int) bool {
 				m.t.Fatalf("a second etcd is bootstrapped")
 			} else if step.Kind == change.Etcd {
 				m.members = []string{lists.Find(m.machines, func(c *machine) bool { return c.vm.Marker.ControlPlane }).vm.Marker.Node}
-			} else if n := in.Seen.Node(step.Name); !m.do(task.Op, in.Want, n, p.Hosts[n.ID]) {
+			} else if step.Kind != change.Node {
+				m.doToHost(task.Op, step)
+			} else if n := p.Seen().Node(step.Name); !m.do(task.Op, in.Want, n, p.Hosts[n.ID]) {
 				return false
 			}
 		}
@@ -222,8 +235,11 @@ func (m *model) do(op plan.Op, want *desired.Cluster, n *state.Node, host string
 			m.t.Fatalf("etcd loses its quorum with %s", name)
 		}
 	}
+	if c != nil && c.keptOff() && slices.Contains([]plan.Op{plan.BringUp, plan.Update, plan.Resume, plan.Start, plan.SwitchOn, plan.Reboot}, op) {
+		m.t.Fatalf("%s is to stay off, and is in a task to %s", n.Name(), op)
+	}
 	switch {
-	case op == plan.Remove:
+	case op == plan.Remove || op == plan.Dismiss:
 		leaveEtcd(c.vm.Marker.Node)
 		m.machines = slices.DeleteFunc(m.machines, func(other *machine) bool { return other == c })
 	case op == plan.BringUp && c == nil:
@@ -231,6 +247,9 @@ func (m *model) do(op plan.Op, want *desired.Cluster, n *state.Node, host string
 			return false
 		}
 		leaveEtcd(n.Want.Name) // the member of a VM that was deleted by hand
+		if m.isClosed(host) {
+			m.t.Fatalf("%s is made on %s, which is drained or evacuated", n.Name(), host)
+		}
 		m.lastVMID++
 		m.machines = append(m.machines, &machine{vm: m.configure(want, n, proxmox.VMRef{Host: host, VMID: m.lastVMID}, marker.New), running: true})
 	case op == plan.BringUp:
@@ -244,6 +263,8 @@ func (m *model) do(op plan.Op, want *desired.Cluster, n *state.Node, host string
 		}
 	case op == plan.Update || op == plan.Resume:
 		c.vm = m.configure(want, n, c.vm.Ref, marker.Joined)
+	default:
+		return m.switchPower(op, c)
 	}
 	return true
 }

@@ -132,8 +132,9 @@ func (p *planner) placementHost(h *state.Host, counted map[int]*state.Node, prob
 		Reserve:     placement.Resources{CPU: *reserve.CPU, Memory: int64(*reserve.Memory), Storage: map[string]int64{}},
 	}
 	if why := p.whyClosed(h.Name); why != "" && !out.Excluded && making {
-		out.Excluded = true
-		p.Warn("%s", why)
+		if out.Excluded = true; h.Name != p.evacuating {
+			p.Warn("%s", why)
+		}
 	}
 	if lacks := p.lacksMedia(h); h.Online && lacks != "" && !out.Excluded && making {
 		out.Excluded = true
@@ -224,7 +225,7 @@ func (p *planner) placementGroup(pool spec.ResolvedPool) placement.Group {
 		group.VMs = append(group.VMs, n.Name)
 		if n.Host != "" {
 			group.Pins[n.Name] = n.Host
-		} else if host := p.in.Hosts[member.ID]; host != "" && !member.Exists() {
+		} else if host := p.in.Hosts[member.ID]; host != "" && (!member.Exists() || member.Host == p.evacuating) {
 			group.Pins[n.Name] = host
 		}
 		size := placement.Resources{CPU: n.CPU, Memory: n.Memory, Storage: map[string]int64{}, Devices: p.wantedDevices(n)}

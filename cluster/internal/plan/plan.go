@@ -47,6 +47,9 @@ type Plan struct {
 	seen *state.Cluster
 }
 
+// Seen returns the cluster that the tasks start from, with any nodes that the plan adds to the file's.
+func (p *Plan) Seen() *state.Cluster { return p.seen }
+
 // planner gathers a plan, and every reason why there cannot be one.
 type planner struct {
 	state.Cluster

@@ -42,6 +42,13 @@ var (
 	powersOn  = change.Field{Path: "vm.power", From: "stopped", To: "running"}
 )
 
+// newPowerPlanner leaves out the nodes that have no VM, one of which may have the name of one that has.
+func newPowerPlanner(in Input) *planner {
+	p := newPlanner(in)
+	p.Nodes, p.plan.seen = lists.Filter(p.Nodes, (*state.Node).Exists), &p.Cluster
+	return p
+}
+
 func updateOf(n *state.Node, summary string, fields ...change.Field) change.Step {
 	return change.Step{Action: change.Update, Kind: change.Node, Name: n.Name(), Summary: summary, Fields: fields}
 }
@@ -62,7 +69,7 @@ func (p *planner) checkExists() error {
 }
 
 func (p *planner) nodesOn(host string) []*state.Node {
-	return lists.Filter(p.Nodes, func(n *state.Node) bool { return n.Exists() && n.Host == host })
+	return lists.Filter(p.Nodes, func(n *state.Node) bool { return n.Host == host })
 }
 
 // planSwitchOff adds the step of a node that is to be kept off.
@@ -81,7 +88,7 @@ func (p *planner) planSwitchOff(n *state.Node, summary string, fields ...change.
 
 // DrainHost plans to shut down the nodes of a host, and to keep them off.
 func DrainHost(in Input, host string, allowQuorumLoss bool) (*Plan, error) {
-	p := newPlanner(in)
+	p := newPowerPlanner(in)
 	h, err := p.findHost(host)
 	if err != nil {
 		return nil, err
@@ -155,7 +162,7 @@ func (p *planner) warnOfHost(h *state.Host) {
 
 // ResumeHost plans to end a host's maintenance, and to let an evacuated host have nodes again.
 func ResumeHost(in Input, host string) (*Plan, error) {
-	p := newPlanner(in)
+	p := newPowerPlanner(in)
 	if p.isEvacuated(host) {
 		p.step(change.Step{Action: change.Update, Kind: change.Host, Name: host, Summary: "it was evacuated, and may get new VMs again"})
 	} else if !slices.Contains(p.InMaintenance(), host) {
@@ -180,7 +187,7 @@ func ResumeHost(in Input, host string) (*Plan, error) {
 
 // StopCluster plans to shut down every node, and to keep it off.
 func StopCluster(in Input) (*Plan, error) {
-	p := newPlanner(in)
+	p := newPowerPlanner(in)
 	if err := p.checkExists(); err != nil {
 		return nil, err
 	}
@@ -205,7 +212,7 @@ func StopCluster(in Input) (*Plan, error) {
 
 // StartCluster plans to start every node that is not in maintenance.
 func StartCluster(in Input) (*Plan, error) {
-	p := newPlanner(in)
+	p := newPowerPlanner(in)
 	if err := p.checkExists(); err != nil {
 		return nil, err
 	}
@@ -259,7 +266,7 @@ func (p *planner) planSwitchOn(nodes []*state.Node, end Op, ended change.Field, 
 
 // RebootNode plans to drain one node, reboot it, and wait until it is healthy.
 func RebootNode(in Input, name string) (*Plan, error) {
-	p := newPlanner(in)
+	p := newPowerPlanner(in)
 	n := p.Node(name)
 	switch err := p.checkSwitchedOn(); {
 	case n == nil:

@@ -49,6 +49,8 @@ type Cluster struct {
 	// Pods has those that have not ended, and Budgets their disruption budgets.
 	Pods    []corev1.Pod
 	Budgets []policyv1.PodDisruptionBudget
+	// Operations are those on volumes.
+	Operations []Operation
 	// Addresses are those that other VMs use.
 	Addresses []addresses.Use
 	// OutdatedManifests is how the cluster differs from Talos's own manifests.

@@ -52,3 +52,12 @@ func Evacuated(nodes []*Node) (hosts []string) {
 func Without(nodes, others []*Node) []*Node {
 	return lists.Filter(nodes, func(n *Node) bool { return !slices.Contains(others, n) })
 }
+
+// Operation is a restore, a move or a quiesced snapshot of a claim that has not ended.
+type Operation struct {
+	// Claim is namespace/name.
+	Claim, Kind string
+	// From and To are the hosts of a move that is not being rolled back.
+	From, To      string
+	FinishCommand string
+}

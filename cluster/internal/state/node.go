@@ -49,6 +49,8 @@ type Node struct {
 	Talos   talos.Status
 	// Remade is set once this run has deleted the node's VM to make another.
 	Remade bool
+	// StandsInFor is set for a node that is wanted only while that one moves to another host.
+	StandsInFor string
 	// Extras is read only for a node whose VM is to be, or was being, replaced.
 	Extras extras.Extras
 	// Kube is nil for a node that Kubernetes does not list, or while it is down.

@@ -83,6 +83,8 @@ func arguments(call *ast.CallExpr) (args []string) {
 		if literal, ok := arg.(*ast.BasicLit); ok {
 			text, _ := strconv.Unquote(literal.Value)
 			args = append(args, text)
+		} else if inner, ok := arg.(*ast.CallExpr); ok && len(args) == 1 && args[0] == "move" {
+			args = append(args, arguments(inner)...) // any number of claims, and then flags
 		} else {
 			args = append(args, "x")
 		}

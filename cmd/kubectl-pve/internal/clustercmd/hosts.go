@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubepve/kubepve/cluster"
+	"github.com/kubepve/kubepve/cmd/kubectl-pve/internal/snapshotcmd"
 	"github.com/kubepve/kubepve/internal/shell"
 )
 
@@ -38,7 +39,7 @@ func addPlanned(sh *shell.Shell, cmd *cobra.Command, question string, plan plann
 }
 
 func hostCommand(sh *shell.Shell) *cobra.Command {
-	return shell.Parent("host", "Take a Proxmox host out of service, for a while or for good", shell.GroupCluster, drainCommand(sh), resumeCommand(sh))
+	return shell.Parent("host", "Take a Proxmox host out of service, for a while or for good", shell.GroupCluster, drainCommand(sh), resumeCommand(sh), evacuateCommand(sh))
 }
 
 func drainCommand(sh *shell.Shell) *cobra.Command {
@@ -77,6 +78,34 @@ A host that was evacuated may get new VMs again.`,
 	addPlanned(sh, cmd, "Resume it?", func(ctx context.Context, c *cluster.Cluster, host string) (*cluster.Plan, error) {
 		return c.PlanResumeHost(ctx, host)
 	})
+	return cmd
+}
+
+func evacuateCommand(sh *shell.Shell) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "evacuate HOST -f FILE",
+		Short: "Move a host's nodes and volumes to the other hosts, for good",
+		Long: `Find room for a host's nodes and volumes, bring up stand-ins, move the volumes, and make the nodes again there.
+
+The host then gets no new VM, until "host resume". If there is no room, it says what would make some, and changes nothing.
+Moving volumes takes SSH to the hosts. Their old disks stay behind, as Released volumes.`,
+		Example: `  kubectl pve host evacuate pve2 -f cluster.yaml`,
+		Args:    cobra.ExactArgs(1),
+	}
+	var opts cluster.EvacuateOptions
+	addPlanned(sh, cmd, "Evacuate it?", func(ctx context.Context, c *cluster.Cluster, host string) (*cluster.Plan, error) {
+		return c.PlanEvacuateHost(ctx, host, opts)
+	}).addEraseFlag()
+	flags, run := snapshotcmd.AddHostFlags(cmd), cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		hosts, err := flags.Hosts(sh)
+		if err != nil {
+			return err
+		}
+		defer hosts.Close()
+		opts.Hosts = hosts
+		return run(cmd, args)
+	}
 	return cmd
 }
 

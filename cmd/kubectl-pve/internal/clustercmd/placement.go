@@ -15,7 +15,9 @@ type PlacementSource struct{ *source }
 
 // AddPlacementSource adds the file's flag, and those that reach Proxmox.
 func AddPlacementSource(sh *shell.Shell, cmd *cobra.Command) PlacementSource {
-	return PlacementSource{addSource(sh, cmd)}
+	file := addSource(sh, cmd)
+	file.planOnly = true
+	return PlacementSource{file}
 }
 
 // Path returns the file as it was given.
