@@ -38,9 +38,9 @@ func configure(links []Interface, nics []NIC, cfg config.Provider) {
 			dhcp = dhcp || asked.Name() == links[i].Name
 		}
 		if len(static) > 0 {
-			links[i].Addresses = append(static, slices.DeleteFunc(links[i].Addresses, func(address netip.Prefix) bool {
+			links[i].Addresses = slices.Concat(static, slices.DeleteFunc(links[i].Addresses, func(address netip.Prefix) bool {
 				return slices.Contains(static, address) || !dhcp && slices.Contains(nics[i].Leases, address)
-			})...)
+			}))
 		}
 	}
 }

@@ -40,9 +40,9 @@ const ukiCmdline = "machine.install.grubUseUKICmdline"
 var oldDefaults = []string{"machine.features.rbac", "machine.features.apidCheckExtKeyUsage", "cluster.apiServer.disablePodSecurityPolicy"}
 
 var sections = []section{
-	{name: "type", paths: []string{"machine.type"}}, // init, the old word for the first control plane
-	{name: "hostname", paths: []string{"machine.network.hostname", "machine.features.stableHostname"}, kinds: []string{"HostnameConfig"}},
-	{name: "install disk", paths: []string{"machine.install.disk", "machine.install.diskSelector"}},
+	{name: "type", paths: []string{"machine.type"}, onEdit: stays}, // init, the old word for the first control plane
+	{name: "hostname", paths: []string{"machine.network.hostname", "machine.features.stableHostname"}, kinds: []string{"HostnameConfig"}, onEdit: stays},
+	{name: "install disk", paths: []string{"machine.install.disk", "machine.install.diskSelector"}, onEdit: stays},
 	{name: "data disks", paths: []string{"machine.disks"}, onEdit: refused},
 	{name: "links", paths: []string{"machine.network.interfaces"}, kinds: linkKinds, onEdit: refused},
 	{name: "installer", paths: []string{"machine.install.image"}, onEdit: yields},
