@@ -17,7 +17,7 @@ func (r *Resolved) Spare(pool string, extra int) (Node, error) {
 	} else if i := slices.IndexFunc(singles, func(n SingleNode) bool { return n.Name == pool }); i >= 0 && extra == 1 {
 		second := singles[i]
 		second.Name, second.Host = pool+"-spare", ""
-		larger.Spec.Nodes, pool = append(singles, second), second.Name
+		larger.Spec.Nodes, pool = append(larger.Spec.Nodes, second), second.Name
 	} else {
 		return Node{}, fmt.Errorf("%s has no spare node number %d", pool, extra)
 	}

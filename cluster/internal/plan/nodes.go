@@ -167,7 +167,7 @@ func (p *planner) checkDeletion(n *state.Node, reason string) {
 	p.Add(guard.Deletable(n.VM))
 	p.Add(guard.OwnsNoVolume(n.VM, p.Volumes))
 	if data := guard.OwnData(n, p.Volumes); len(data) > 0 && !slices.Contains(p.in.EraseDisks, n.Name()) {
-		p.Add(&guard.EraseError{Node: n.Name(), Reason: reason, Data: data})
+		p.Add(&guard.EraseError{Node: n.Name(), Reason: reason, Data: data, Requested: p.evacuating != ""})
 	}
 }
 
