@@ -101,7 +101,7 @@ func (o *operator) pve(format string, args ...any) measured {
 
 // BenchmarkBackup backs a volume on real LVM up to a directory, beside a script that pipes it into restic.
 func BenchmarkBackup(b *testing.B) {
-	const size = 4 << 30
+	const size = 2 << 30
 	o := newOperator(b, storagehost.LVMThin, size)
 	script := "$SSH dd if=" + o.device + " bs=1M iflag=direct status=none | restic backup --stdin --stdin-filename disk.img"
 	for b.Loop() {
@@ -136,7 +136,7 @@ func BenchmarkBackup(b *testing.B) {
 // BenchmarkBackupMemory takes ten times the size. It runs on files, which unlike the emulated guest
 // are faster than the backup, so that every buffer fills.
 func BenchmarkBackupMemory(b *testing.B) {
-	o := newOperator(b, storagehost.Dir, 40<<30)
+	o := newOperator(b, storagehost.Dir, 20<<30)
 	for b.Loop() {
 		backup := o.pve("backup create app --min-free 0")
 		restore := o.pve("restore app --backup latest --to copy")
