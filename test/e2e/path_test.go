@@ -96,7 +96,8 @@ func (j journey) plan(t *testing.T) {
 }
 
 func (j journey) apply(t *testing.T) {
-	progress := j.exits(t, 0, "kubectl pve apply -f cluster.yaml --yes -v").stderr
+	contains(t, j.run(t, "kubectl pve plan -f cluster.yaml -o markdown"), nodes...)
+	progress := j.exits(t, 0, `kubectl pve apply -f cluster.yaml --yes -v --plan-id "$(kubectl pve plan -f cluster.yaml | sed -n 's/^Plan ID: //p')"`).stderr
 	contains(t, progress, nodes...)
 	if strings.Contains(progress, "\x1b") {
 		t.Error("a pipe got terminal escapes")
@@ -202,6 +203,17 @@ func (j journey) otherCommands(t *testing.T) {
 		"place -f placement.yaml",
 		"inventory -f cluster.yaml",
 		"render talos -f cluster.yaml --out rendered",
+		"place -f cluster.yaml --headroom worker",
+		"kubeconfig -f cluster.yaml --merge --kubeconfig merged --user reader --lifetime 1h",
+		"talosconfig -f cluster.yaml --merge --talosconfig merged-talos --role os:reader",
+		"snapshot list --space",
+		"snapshot browse data-db-0 --snapshot before-upgrade --dry-run",
+		"snapshot clean -A --yes",
+		"host drain pve1 -f cluster.yaml --dry-run",
+		"host resume pve1 -f cluster.yaml --dry-run",
+		"node reboot lab-worker-1 -f cluster.yaml --dry-run",
+		"stop -f cluster.yaml --dry-run",
+		"start -f cluster.yaml --dry-run",
 		"snapshot prune -A --keep-last 1 --keep-undo-last 1 --yes",
 		"snapshot delete data-db-0 --name before-upgrade --yes",
 		"snapshot manifests cronjob --image registry.example.com/kubepve --ssh-secret ssh",
