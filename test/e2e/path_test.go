@@ -69,6 +69,7 @@ func TestOneFileGivesAClusterAndAVolumeComesBack(t *testing.T) {
 				{"destroy keeps only the claims' disks", j.destroy},
 				{"after the storage is wiped, recover brings every byte back", j.recover},
 				{"the sandbox ends all that it started", stop},
+				{"another cluster is adopted and released", j.adopt},
 				{"no secret was printed or sent", j.secretsStayed},
 				{"every request fits the API's schema", j.requestsFit},
 			} {
@@ -228,6 +229,7 @@ func (j journey) otherCommands(t *testing.T) {
 	}
 	// These print their plans and stop. TestALifeInTheSandbox carries them out.
 	backup := strings.TrimSpace(j.run(t, "kubectl pve etcd backup -f cluster.yaml -v"))
+	contains(t, j.exits(t, 1, "kubectl pve host evacuate pve3 -f cluster.yaml --dry-run -v").stderr, "controlPlanesPerHost")
 	for _, command := range []string{"etcd restore " + backup, "node replace lab-cp-2"} {
 		contains(t, j.exits(t, 1, "kubectl pve "+command+" -f cluster.yaml -v </dev/null").stderr, "--yes")
 	}

@@ -72,14 +72,8 @@ func (b *browse) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	if b.dryRun {
-		defer warn(b.sh, plan.Warnings)
-		return s.printPlan(b.output, plan, func(w io.Writer) error { printBrowsePlan(w, plan); return nil })
-	}
-	fmt.Fprintln(b.sh.Err, s.cluster.Target)
-	printBrowsePlan(b.sh.Err, plan)
-	warn(b.sh, plan.Warnings)
-	if err := b.sh.Confirm(ctx, b.yes, "Go ahead?"); err != nil {
+	shown := proposal{plan: plan, warnings: plan.Warnings, print: func(w io.Writer) error { printBrowsePlan(w, plan); return nil }}
+	if approved, err := s.approve(ctx, b.output, shown, b.dryRun, b.yes); !approved {
 		return err
 	}
 

@@ -70,16 +70,8 @@ func (c *clean) run(ctx context.Context, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	if c.dryRun {
-		defer warn(c.sh, plan.Warnings)
-		return s.printPlan(c.output, plan, func(w io.Writer) error { return c.printPlan(w, plan) })
-	}
-	fmt.Fprintln(c.sh.Err, s.cluster.Target)
-	if err := c.printPlan(c.sh.Err, plan); err != nil {
-		return err
-	}
-	warn(c.sh, plan.Warnings)
-	if err := c.sh.Confirm(ctx, c.yes || len(plan.Remove) == 0, "Delete them for good?"); err != nil {
+	shown := proposal{plan: plan, warnings: plan.Warnings, print: func(w io.Writer) error { return c.printPlan(w, plan) }, question: "Delete them for good?"}
+	if approved, err := s.approve(ctx, c.output, shown, c.dryRun, c.yes || len(plan.Remove) == 0); !approved {
 		return err
 	}
 	stop := s.showProgress()

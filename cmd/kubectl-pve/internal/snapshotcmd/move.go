@@ -65,14 +65,8 @@ func (m *move) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if m.dryRun {
-		defer warn(m.sh, plan.Warnings)
-		return s.printPlan(m.output, plan, func(w io.Writer) error { printMovePlan(w, plan); return nil })
-	}
-	fmt.Fprintln(m.sh.Err, s.cluster.Target)
-	printMovePlan(m.sh.Err, plan)
-	warn(m.sh, plan.Warnings)
-	if err := m.sh.Confirm(ctx, m.yes || len(plan.Volumes) == 0, "Go ahead?"); err != nil {
+	shown := proposal{plan: plan, warnings: plan.Warnings, print: func(w io.Writer) error { printMovePlan(w, plan); return nil }}
+	if approved, err := s.approve(ctx, m.output, shown, m.dryRun, m.yes || len(plan.Volumes) == 0); !approved {
 		return err
 	}
 

@@ -77,16 +77,8 @@ func (r *recovery) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.dryRun {
-		defer warn(r.sh, plan.Warnings)
-		return s.printPlan(r.output, plan, func(w io.Writer) error { return printRecoverPlan(w, plan) })
-	}
-	fmt.Fprintln(r.sh.Err, s.cluster.Target)
-	if err := printRecoverPlan(r.sh.Err, plan); err != nil {
-		return err
-	}
-	warn(r.sh, plan.Warnings)
-	if err := r.sh.Confirm(ctx, r.yes || len(plan.Volumes) == 0, "Go ahead?"); err != nil {
+	shown := proposal{plan: plan, warnings: plan.Warnings, print: func(w io.Writer) error { return printRecoverPlan(w, plan) }}
+	if approved, err := s.approve(ctx, r.output, shown, r.dryRun, r.yes || len(plan.Volumes) == 0); !approved {
 		return err
 	}
 

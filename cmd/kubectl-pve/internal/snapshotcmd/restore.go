@@ -110,14 +110,8 @@ func (r *restore) run(ctx context.Context, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	if r.dryRun {
-		defer warn(r.sh, plan.Warnings)
-		return s.printPlan(r.output, plan, func(w io.Writer) error { printRestorePlan(w, plan); return nil })
-	}
-	fmt.Fprintln(r.sh.Err, s.cluster.Target)
-	printRestorePlan(r.sh.Err, plan)
-	warn(r.sh, plan.Warnings)
-	if err := r.sh.Confirm(ctx, r.yes, "Go ahead?"); err != nil {
+	shown := proposal{plan: plan, warnings: plan.Warnings, print: func(w io.Writer) error { printRestorePlan(w, plan); return nil }}
+	if approved, err := s.approve(ctx, r.output, shown, r.dryRun, r.yes); !approved {
 		return err
 	}
 

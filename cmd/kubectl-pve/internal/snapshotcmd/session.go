@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 
@@ -146,6 +147,29 @@ func (t *target) connect(ctx context.Context) (*session, error) {
 // printPlan prints a plan as a command's result, under the name of its cluster.
 func (s *session) printPlan(output *shell.Output, plan any, human func(io.Writer) error) error {
 	return s.cluster.Print(s.sh.Out, output, plan, human)
+}
+
+// proposal is a plan as a command shows it.
+type proposal struct {
+	plan     any
+	print    func(io.Writer) error
+	warnings []string
+	// question is "Go ahead?" by default.
+	question string
+}
+
+// approve shows a plan, and reports whether to carry it out. In a dry run it is the command's result.
+func (s *session) approve(ctx context.Context, output *shell.Output, p proposal, dryRun, yes bool) (bool, error) {
+	if dryRun {
+		defer warn(s.sh, p.warnings)
+		return false, s.printPlan(output, p.plan, p.print)
+	}
+	fmt.Fprintln(s.sh.Err, s.cluster.Target)
+	err := p.print(s.sh.Err)
+	if warn(s.sh, p.warnings); err == nil {
+		err = s.sh.Confirm(ctx, yes, cmp.Or(p.question, "Go ahead?"))
+	}
+	return err == nil, err
 }
 
 func (s *session) Close() error { return s.hosts.Close() }
