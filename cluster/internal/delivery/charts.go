@@ -166,6 +166,36 @@ func holdsData(object *unstructured.Unstructured) bool {
 	return slices.Contains([]string{"PersistentVolumeClaim", "Namespace", "CustomResourceDefinition"}, object.GetKind())
 }
 
+// ownedClaim returns the first of claims that Kubernetes would delete along with one of
+// objects, such as a StatefulSet that does not retain them or an operator's database.
+func ownedClaim(claims []corev1.PersistentVolumeClaim, objects []*unstructured.Unstructured) (claim string, owner *unstructured.Unstructured) {
+	for _, c := range claims {
+		for _, o := range objects {
+			owns := func(ref metav1.OwnerReference) bool { return ref.Kind == o.GetKind() && ref.Name == o.GetName() }
+			if (o.GetNamespace() == "" || o.GetNamespace() == c.Namespace) && slices.ContainsFunc(c.OwnerReferences, owns) {
+				return c.Namespace + "/" + c.Name, o
+			}
+		}
+	}
+	return "", nil
+}
+
+// checkOwnedClaims refuses to delete objects of a chart that would take a claim with them.
+func (c *Client) checkOwnedClaims(ctx context.Context, deleted []*unstructured.Unstructured) error {
+	if len(deleted) == 0 {
+		return nil
+	}
+	claims, err := c.kube.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("listing PersistentVolumeClaims: %w", err)
+	}
+	if claim, owner := ownedClaim(claims.Items, deleted); owner != nil {
+		return fmt.Errorf("%s would be deleted, and with it PVC %s, which it owns: delete it yourself if you mean that, "+
+			"or take the chart out of the file to leave it running", describe(owner), claim)
+	}
+	return nil
+}
+
 // planUninstall plans a chart that is turned off. Only a release that is still ours goes.
 func (c *Client) planUninstall(ctx context.Context, w *work) (err error) {
 	if c.config == nil || w.addon.Delivery != spec.DeliveryHelm {
@@ -186,6 +216,9 @@ func (c *Client) planUninstall(ctx context.Context, w *work) (err error) {
 	if i := slices.IndexFunc(stored, holdsData); i >= 0 {
 		return fmt.Errorf("it is turned off, but that would delete %s with all that it holds: uninstall it with helm if you mean that, "+
 			"or take it out of the file to leave it running", describe(stored[i]))
+	}
+	if err := c.checkOwnedClaims(ctx, stored); err != nil {
+		return err
 	}
 	w.release, w.step.Action, w.step.Summary = true, change.Delete, "it is turned off; its namespace stays"
 	return c.noteRemoved(ctx, w, stored)

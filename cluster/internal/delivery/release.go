@@ -176,6 +176,11 @@ func (c *Client) planDropped(ctx context.Context, w *work, dropped []*unstructur
 			deleted = append(deleted, object)
 		}
 	}
+	if w.step.Kind == change.Chart {
+		if err := c.checkOwnedClaims(ctx, deleted); err != nil {
+			return err
+		}
+	}
 	return c.noteRemoved(ctx, w, deleted)
 }
 
