@@ -162,6 +162,10 @@ func TestAFileThatWouldBeHarmedIsLeftAlone(t *testing.T) {
 		{"two documents", work + "---\n" + work, "not one valid config", false},
 		{"another kind of file", "kind: Cluster\n", "not one valid config", false},
 		{"a talosconfig", otherTalos, "not one valid config", false},
+		{"a secrets bundle", "cluster: {secret: hunter2}\ncerts: {}\n", "not one valid config", false},
+		{"an encrypted kubeconfig", work + "sops: {mac: ENC}\n", "encrypted with SOPS", false},
+		{"an encrypted talosconfig", "context: ENC\ncontexts: {work: {key: ENC}}\nsops: {mac: ENC}\n", "encrypted with SOPS", true},
+		{"an empty kubeconfig", "kind: Config\ncontexts: null\n", "not one valid config", true},
 		{"a kubeconfig", work, "not one valid config", true},
 		{"another Talos cluster of the name", otherTalos, "the context lab, and it is not this cluster's", true},
 	} {

@@ -55,6 +55,18 @@ func (f *file) malformed() error {
 	return fmt.Errorf("%s is not one valid config, so nothing was changed: repair it, or choose another file", f.path)
 }
 
+// checkKind refuses a file that has none of the keys of its kind of config, or one of another kind.
+func (f *file) checkKind(own []string, foreign string) error {
+	has := func(key string) bool { return get(f.root(), key) != nil }
+	switch {
+	case has("sops"):
+		return fmt.Errorf("%s is encrypted with SOPS, which could not read it after an edit, so nothing was changed: choose another file", f.path)
+	case has(foreign), len(f.root().Content) > 0 && !slices.ContainsFunc(own, has):
+		return f.malformed()
+	}
+	return nil
+}
+
 func (f *file) root() *yaml.Node { return f.document.Content[0] }
 
 // collection returns the list or mapping under a key, which it adds if need be.

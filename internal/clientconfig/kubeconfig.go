@@ -65,6 +65,9 @@ func (k kubeconfig) namesake(f *file, kind string) *yaml.Node {
 
 // check refuses a file whose entries of the same names are something else.
 func (k kubeconfig) check(f *file) error {
+	if err := f.checkKind([]string{"apiVersion", "kind", "clusters", "users", "contexts", "current-context", "preferences"}, "context"); err != nil {
+		return err
+	}
 	if kind := text(f.root(), "kind"); kind != "" && kind != "Config" {
 		return f.malformed()
 	}

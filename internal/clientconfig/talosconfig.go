@@ -27,8 +27,8 @@ func MergeTalosconfig(ctx context.Context, path string, fresh []byte) (Result, e
 	if err != nil {
 		return Result{}, err
 	}
-	if len(f.root().Content) > 0 && get(f.root(), "context") == nil && get(f.root(), "contexts") == nil {
-		return Result{}, f.malformed()
+	if err := f.checkKind([]string{"context", "contexts"}, "kind"); err != nil {
+		return Result{}, err
 	}
 	name := text(from.root(), "context")
 	if text(f.root(), "context") == "" {
