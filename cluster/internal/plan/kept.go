@@ -33,7 +33,7 @@ func (p *planner) planRecord() {
 		p.Warn("without the secrets Kubernetes cannot be read, so nothing records which claim each disk belongs to: %s", unnamed)
 	case p.KubeErr != nil:
 		p.Warn("Kubernetes cannot be read (%v), so nothing records which claim each disk belongs to: %s; to record them, first bring the cluster up with: %s",
-			p.KubeErr, unnamed, p.want.Commands.Plugin("apply"))
+			p.KubeErr, unnamed, p.bringUpCommand())
 	case len(volumes) == 0:
 	case p.mayRecord() != nil:
 		p.Warn("%v: %s", p.mayRecord(), unnamed)
@@ -47,6 +47,17 @@ func (p *planner) planRecord() {
 			p.planForget(r, "its disks are gone")
 		}
 	}
+}
+
+// bringUpCommand is apply, unless that would refuse a cluster that is off on purpose.
+func (p *planner) bringUpCommand() string {
+	switch {
+	case p.Stopped():
+		return p.want.Commands.Plugin("start")
+	case p.checkSwitchedOn() != nil:
+		return p.resumeCommand()
+	}
+	return p.want.Commands.Plugin("apply")
 }
 
 func (p *planner) mayRecord() error {

@@ -1,6 +1,7 @@
 package plan_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/internal/kept"
 	"github.com/kubepve/kubepve/cluster/internal/plan"
+	"github.com/kubepve/kubepve/talos"
 	"github.com/kubepve/kubepve/topology"
 )
 
@@ -51,4 +53,9 @@ func TestWhatARecordOfVolumesLeadsTo(t *testing.T) {
 	in.Seen.Permissions["/access/groups"] = map[string]bool{"Sys.Audit": true}
 	p, err = plan.Destroy(in)
 	check("a destroy that may create no user", p, err, "shut down", "lacks User.Modify")
+
+	in = m.observe()
+	in.Want.Secrets, in.Seen.KubeErr, in.Seen.Nodes[0].VM.Marker.Stopped = &talos.Secrets{}, errors.New("it is off"), true
+	p, err = plan.Destroy(in)
+	check("a destroy of a stopped cluster", p, err, "shut down", "up with: "+in.Want.Commands.Plugin("start"))
 }
