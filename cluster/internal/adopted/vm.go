@@ -27,6 +27,20 @@ func Disks(vm *proxmox.VM) []proxmox.Disk {
 	return disks
 }
 
+// BootsAhead returns the slot of a disk or a device that a VM would boot ahead of bootDisk, or "".
+// Talos may be on that, and bootDisk may then hold data.
+func BootsAhead(vm *proxmox.VM, bootDisk string) string {
+	for _, slot := range vm.Next().BootOrder {
+		if slot == bootDisk {
+			break
+		}
+		if disk, attached := vm.Disk(slot); attached && !disk.CDROM || strings.HasPrefix(slot, "hostpci") || strings.HasPrefix(slot, "usb") {
+			return slot
+		}
+	}
+	return ""
+}
+
 // HasCloudInit reports whether a VM has a cloud-init drive.
 func HasCloudInit(vm *proxmox.VM) bool { return slices.ContainsFunc(vm.Disks, isCloudInit) }
 

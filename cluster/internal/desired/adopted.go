@@ -61,6 +61,9 @@ func (c *Cluster) checkAdoptable(want *spec.Node, found *state.Found) error {
 		return fmt.Errorf("it is no %s", want.Role)
 	case len(disks) == 0:
 		return errors.New("it has no disk of its own")
+	case adopted.BootsAhead(found.VM, disks[0].Slot) != "":
+		return fmt.Errorf("it boots from %s, so %s may hold data: put the disk that Talos is on first in its boot order, and make sure that it is the VM's own",
+			adopted.BootsAhead(found.VM, disks[0].Slot), disks[0].Slot)
 	case disks[0].Storage != want.Disks[0].Storage:
 		return fmt.Errorf("its boot disk is on %s, not %s", disks[0].Storage, want.Disks[0].Storage)
 	case controlPlane && vip.IsValid() && !slices.Contains(found.Network.VIPs, vip):

@@ -184,6 +184,30 @@ environment: [TS_HOSTNAME=%[1]s, TS_AUTHKEY=tskey-hunter2]
 	s.describe(t, "hunter2")
 }
 
+func TestNoSecretOfAnImageOrAServiceIsInTheFile(t *testing.T) {
+	t.Parallel()
+	for _, argument := range []string{"talos.config=https://me:hunter2@example.com/config", "talos.config.inline=hunter2"} {
+		s := newSite(t, config.TalosVersion1_12, "https://api.example.com:6443")
+		s.image.KernelArgs = []string{"net.ifnames=0", argument}
+		s.add(t, "cp", machine.TypeControlPlane, nil, `{apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: ups, environment: [UPS_PASS=hunter2, UPS_HOST=192.0.2.7]}`)
+		result := must(describe(&s.reading, Options{}))
+		text := string(result.files()[fileName]) + strings.Join(result.Notes, "\n")
+		if strings.Contains(text, "hunter2") || strings.Contains(text, "would change") || !strings.Contains(text, s.image.ID()) || !strings.Contains(text, "192.0.2.7") {
+			t.Errorf("%s gives:\n%s", argument, text)
+		}
+	}
+}
+
+func TestADataDiskIsNotTakenForTheBootDisk(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, config.TalosVersion1_12, "https://api.example.com:6443")
+	vm := s.add(t, "cp", machine.TypeControlPlane, nil).VM
+	vm.BootOrder, vm.Disks = []string{"scsi0"}, append(vm.Disks, proxmox.Disk{Slot: "scsi0", Storage: "fast", Volume: "fast:vm-9000-disk-0"})
+	if _, err := describe(&s.reading, Options{}); !strings.Contains(fmt.Sprint(err), "it boots from scsi0, so virtio0 may hold data") {
+		t.Errorf("got %v", err)
+	}
+}
+
 // Configs from the days of Talos 1.7, with addresses in them, on VMs that have grown apart.
 func oldSite(t *testing.T) *site {
 	t.Helper()

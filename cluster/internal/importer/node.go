@@ -204,7 +204,12 @@ func (d *draft) dropRefused(n *node) {
 func (d *draft) describeImage(n *node) {
 	running := n.Talos.Image
 	n.image.Version = spec.Version(running.Version)
-	switch built := n.Installation.Schematic; {
+	built := n.Installation.Schematic
+	if built != nil && slices.ContainsFunc(built.KernelArgs, isSecretArgument) {
+		built = nil
+		d.note(n.name, "a kernel argument may be a secret, so the file has only the schematic's ID, for which the factory gives anyone the image")
+	}
+	switch {
 	case built != nil && (len(built.KernelArgs) == 0 || !strings.HasPrefix(running.Version, "v1.11.")):
 		n.image.Extensions = slices.Sorted(slices.Values(lists.Filter(built.Extensions, func(name string) bool { return name != talos.GuestAgent })))
 		n.image.KernelArgs = built.KernelArgs
@@ -221,6 +226,10 @@ func (d *draft) describeImage(n *node) {
 	if n.Installation.SecureBoot {
 		d.note(n.name, "Secure Boot stays through upgrades, but a new VM boots without it")
 	}
+}
+
+func isSecretArgument(argument string) bool {
+	return strings.HasPrefix(argument, "talos.config.inline=") || mayBeSecret([]string{"extraKernelArgs"}, adopted.Scalar(argument))
 }
 
 func describeLabels(n *node) {
@@ -250,7 +259,7 @@ func (d *draft) describeServices() {
 		}
 		service := spec.ExtensionService{Name: name, Environment: map[string]string{}, SecretEnvironment: map[string]spec.SecretSource{}}
 		for key, value := range variables {
-			if value == "" || strings.Contains(value, "{node}") || !mayBeSecret([]string{key}, adopted.Scalar(value)) {
+			if value == "" || strings.Contains(value, "{node}") || harmless.MatchString(value) && !mayBeSecret([]string{key}, adopted.Scalar(value)) {
 				service.Environment[key] = value
 				continue
 			}
@@ -260,6 +269,9 @@ func (d *draft) describeServices() {
 		d.file.Spec.Talos.ExtensionServices = append(d.file.Spec.Talos.ExtensionServices, service)
 	}
 }
+
+// harmless matches a switch, or a list of IPv4 addresses. Any other value may be a secret, whatever its name.
+var harmless = regexp.MustCompile(`^(true|false|0|1|(\d+(\.\d+){3}([/:]\d+)?,?)+)$`)
 
 var plainVariable = regexp.MustCompile(`^([A-Za-z_]\w*)=([^{}\s]([^{}\n]*[^{}\s])?|)$`)
 
