@@ -185,22 +185,11 @@ func (o Maintenance) startAll(ctx context.Context, nodes []*state.Node) ([]*stat
 	return lists.Filter(nodes, func(n *state.Node) bool { return n.Running }), errors.Join(failures...)
 }
 
-// start leaves the VM's settings as they are, unlike [VMs.PowerOn]: no plan has shown the file's.
 func (o Maintenance) start(ctx context.Context, n *state.Node) error {
 	if o.Record.Begin(change.Node, n.Name()); n.Running {
 		return nil
 	}
-	o.report(n, StepStart, "starting %s", n.VM)
-	err := o.VMs.with(ctx, n, 0, func(ctx context.Context) error {
-		if order := n.SafeBootOrder(); order != "" { // the one setting that the plan does show
-			if err := o.VMs.write(ctx, n, n.VM.Marker, n.VM.Notes, proxmox.VMOptions{"boot": order}); err != nil {
-				return err
-			}
-		}
-		return o.PVE.StartVM(ctx, n.VM.Ref)
-	})
-	n.Running = err == nil
-	return err
+	return o.VMs.start(ctx, n)
 }
 
 // Start starts control planes, then workers once the API answers, and waits until all are healthy.

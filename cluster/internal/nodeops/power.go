@@ -31,6 +31,21 @@ func (o VMs) PowerOn(ctx context.Context, n *state.Node) error {
 	return o.with(ctx, n, 0, func(context.Context) error { return nil })
 }
 
+// start leaves the VM's settings as they are, unlike [VMs.PowerOn]: no plan has shown the file's.
+func (o VMs) start(ctx context.Context, n *state.Node) error {
+	o.report(n, StepStart, "starting %s", n.VM)
+	err := o.with(ctx, n, 0, func(ctx context.Context) error {
+		if order := n.SafeBootOrder(); order != "" { // the one setting that the plan does show
+			if err := o.write(ctx, n, n.VM.Marker, n.VM.Notes, proxmox.VMOptions{"boot": order}); err != nil {
+				return err
+			}
+		}
+		return o.PVE.StartVM(ctx, n.VM.Ref)
+	})
+	n.Running = err == nil
+	return err
+}
+
 // AwaitUnlocked waits for whatever holds a VM, such as a backup. Talos would power
 // off under a lock, and Proxmox would then neither change nor start the VM.
 func (o VMs) AwaitUnlocked(ctx context.Context, n *state.Node) error {

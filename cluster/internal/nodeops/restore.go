@@ -117,6 +117,13 @@ func (o Etcd) restore(ctx context.Context, path string, backup io.Reader, dead [
 
 func (o Etcd) erase(ctx context.Context, n *state.Node) error {
 	o.Record.Begin(change.Node, n.Name())
+	if n.SafeBootOrder() != "" {
+		// The reset reboots from within, into the ISO unless the VM has been started with another order.
+		restart := func(ctx context.Context) error { return o.Updates.restart(ctx, n, state.Diff{}) }
+		if err := inOrder(ctx, on(n, o.VMs.AwaitUnlocked), restart); err != nil {
+			return err
+		}
+	}
 	err := o.Health.await(ctx, n, o.File.Timeouts.Boot.Std(), "it to say whether it has etcd data", func(context.Context) error {
 		if n.Talos.EtcdData || n.Talos.EtcdEmpty {
 			return state.CheckConfigured(n)

@@ -3,7 +3,6 @@ package nodeops
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -55,7 +54,8 @@ func (o Updates) update(ctx context.Context, n *state.Node) error {
 		case act == nil:
 			return o.finish(ctx, n, disturbed || d.Unconfirmed)
 		case actions == mostActions:
-			return fmt.Errorf("it still differs from the file after every change was made; is something else changing it? First: %+v", d.Fields[:min(len(d.Fields), 1)])
+			// No values: only a plan knows which of them to hide.
+			return errors.New("it still differs from the file after every change was made; is something else changing it? A new plan shows what differs")
 		}
 		if (d.Reboots() || len(d.Changes.Changes) > 0) && !drained {
 			disturbed, drained = true, d.Reboots()
@@ -147,11 +147,17 @@ func (o Updates) restart(ctx context.Context, n *state.Node, d state.Diff) error
 			return err
 		}
 	}
-	if d.VM.PowerCycle {
+	switch {
+	case d.VM.PowerCycle:
 		if err := o.VMs.PowerCycle(ctx, n); err != nil {
 			return err
 		}
-	} else {
+	case n.SafeBootOrder() != "":
+		// A reboot from within would keep the old boot order.
+		if err := inOrder(ctx, on(n, o.VMs.PowerOff), on(n, o.VMs.start)); err != nil {
+			return err
+		}
+	default:
 		o.report(n, StepStop, "rebooting")
 		if err := o.Talos.Reboot(ctx, n.Target()); err != nil && !errors.Is(err, talos.ErrUnreachable) {
 			return err

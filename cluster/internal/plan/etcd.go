@@ -72,7 +72,8 @@ func (p *planner) planPlaneRestore(n *state.Node, made bool) {
 	case made:
 		p.planReplace(n, "it does not answer")
 	default:
-		p.step(change.Step{Action: change.Update, Kind: change.Node, Name: n.Name(), Summary: "erase its /var: etcd's data, and any hostPath volumes", Reboots: true})
+		p.step(change.Step{Action: change.Update, Kind: change.Node, Name: n.Name(), Summary: "erase its /var: etcd's data, and any hostPath volumes",
+			Fields: bootOrderChange(n), Reboots: true})
 	}
 }
 

@@ -222,6 +222,9 @@ func (p *planner) planUpdate(n *state.Node, d state.Diff) {
 	}
 	if p.MustRegister(n) {
 		step.Summary, step.Reboots = "reboot it, so that it registers again: "+n.Registered().Error(), true
+		if !d.VM.Repairs {
+			step.Fields = slices.Concat(step.Fields, bootOrderChange(n))
+		}
 	} else if d.Unconfirmed && len(step.Fields) == 0 {
 		step.Summary = "wait for it to be healthy with the config that it has"
 	}
