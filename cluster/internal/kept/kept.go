@@ -48,6 +48,15 @@ func New(cluster, region string, now time.Time, pvs []corev1.PersistentVolume, c
 	return record, nil
 }
 
+// Merge adds the volumes that only earlier records of the same cluster have, as
+// after etcd went back to a backup, unless their disks are gone.
+func (r *Record) Merge(earlier []Stored, gone func(topology.Volume) bool) {
+	own := slices.DeleteFunc(slices.Clone(earlier), func(s Stored) bool { return s.Cluster != r.Cluster })
+	for _, v := range slices.DeleteFunc(Missing(own, r.Volumes), gone) {
+		r.Volumes = append(r.Volumes, *v.PV)
+	}
+}
+
 // ClaimName returns the namespace/name in a volume's claimRef.
 func ClaimName(pv *corev1.PersistentVolume) string {
 	return pv.Spec.ClaimRef.Namespace + "/" + pv.Spec.ClaimRef.Name

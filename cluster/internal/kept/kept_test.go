@@ -145,3 +145,13 @@ func TestFormat1StillOpens(t *testing.T) {
 		t.Errorf("got %+v", missing)
 	}
 }
+
+func TestARecordKeepsWhatOnlyTheOneItReplacesHas(t *testing.T) {
+	pvs, claims := bound(4)
+	earlier := []kept.Stored{{Record: record(t, "same", noon, pvs[:3], claims)}, {Record: record(t, "other", noon, pvs[3:], claims)}}
+	got := record(t, "same", noon, pvs[:1], claims)
+	got.Merge(earlier, func(v topology.Volume) bool { return v.PV.Name == pvs[2].Name })
+	if diff := cmp.Diff(slices.Concat(record(t, "same", noon, pvs[:1], claims).Volumes, record(t, "same", noon, pvs[1:2], claims).Volumes), got.Volumes); diff != "" {
+		t.Error(diff)
+	}
+}

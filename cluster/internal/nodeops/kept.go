@@ -13,8 +13,8 @@ import (
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/kept"
 	"github.com/kubepve/kubepve/internal/wait"
-	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/proxmox"
+	"github.com/kubepve/kubepve/topology"
 )
 
 // Save records which claim each disk belongs to. Only once the new record is
@@ -24,11 +24,15 @@ func (o Volumes) Save(ctx context.Context, step change.Step) error {
 	if err != nil {
 		return err
 	}
+	earlier, err := o.ReadRecords(ctx)
+	if err != nil {
+		return err
+	}
+	record.Merge(earlier, func(v topology.Volume) bool { return o.Seen.Earlier.Gone[v.Handle] })
 	users, err := record.Users(o.File.Name)
 	if errors.Is(err, kept.ErrTooLarge) {
-		// Refusing would leave no way to destroy the cluster.
-		o.OnEvent.Report(step.Name, progress.Warning, "%v, so only the plan's list of kept disks says which claim each belongs to", err)
-		return nil
+		return fmt.Errorf("%w, so nothing was deleted: delete the volumes that you do not need, or, to destroy the cluster without a record, first run: %s",
+			err, o.Want.Commands.Plugin("stop"))
 	} else if err != nil {
 		return err
 	}
