@@ -13,6 +13,8 @@ import (
 	"hash"
 	"slices"
 
+	"golang.org/x/crypto/argon2"
+
 	"github.com/kubepve/kubepve/cluster/addons"
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/spec"
@@ -98,5 +100,11 @@ func (d *Digest) ID() (string, error) {
 	if d.err != nil {
 		return "", fmt.Errorf("working out the plan's ID: %w", d.err)
 	}
-	return hex.EncodeToString(d.mac.Sum(nil)[:16]), nil
+	sum := d.mac.Sum(nil)
+	if !d.keyed {
+		// A patch may hold a password in plain text, so each guess must cost what it would against a stored one.
+		const passes, kibibytes = 2, 19 << 10
+		sum = argon2.IDKey(sum, []byte("kubepve plan ID"), passes, kibibytes, 1, 16)
+	}
+	return hex.EncodeToString(sum[:16]), nil
 }
