@@ -33,7 +33,7 @@ var (
 	reference = regexp.MustCompile(`(?i)(name|namespace|\.existing\w*|(tolerations|expressions|items|taints)\[[^\]]+\]\.key)$`)
 	// A flag's value may follow it as an item of its own.
 	commandLine = regexp.MustCompile(`(?i)(args|command)$`)
-	secretValue = regexp.MustCompile(`(?i)(key|token|secret|password|passwd|passphrase|signature|sig)=|://[^/\s]*@|://\S*\?\S*=|PRIVATE KEY`)
+	secretValue = regexp.MustCompile(`(?i)(key|token|secret|password|passwd|passphrase|signature|sig|talos\.config\.inline)=|://[^/\s]*@|://\S*\?\S*=|PRIVATE KEY`)
 )
 
 const longestShown = 200

@@ -320,3 +320,35 @@ func TestWhatAnEditDoesToAnAdoptedNode(t *testing.T) {
 		})
 	}
 }
+
+func TestCredentialsStayAsTheyRun(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, config.TalosVersion1_9, "https://api.example.com:6443")
+	s.add(t, "cp", machine.TypeControlPlane, nil, `machine:
+  install: {extraKernelArgs: [talos.config.inline=hunter2]}
+  env: {API_TOKEN: "a${X}b$${Y}", OTHER: "${Z}"}
+  registries: {config: {example.com: {auth: {username: me, password: "${PASSWORD}"}}}}`,
+		`{apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: ups, environment: ["UPS_PASSWORD=${X}", "UPS_HOST=${Y}"]}`)
+	result := must(describe(&s.reading, Options{}))
+	if notes := strings.Join(result.Notes, "\n"); strings.Contains(notes, "would change") {
+		t.Error(notes)
+	}
+	for name, text := range result.files() {
+		if strings.Contains(string(text), "hunter2") != (name == "secrets/all.yaml") {
+			t.Errorf("the inline config belongs in secrets/all.yaml alone, and %s has:\n%s", name, text)
+		}
+	}
+}
+
+func TestAHostNameMayHaveDotsButNotANodesName(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, config.TalosVersion1_9, "https://api.example.com:6443")
+	n := s.add(t, "cp", machine.TypeControlPlane, nil, `machine: {network: {hostname: cp.example.com}}`)
+	if notes := strings.Join(must(describe(&s.reading, Options{})).Notes, "\n"); strings.Contains(notes, "would change") {
+		t.Error(notes)
+	}
+	n.Kube.Name = "cp.example.com"
+	if _, err := describe(&s.reading, Options{}); err == nil || !strings.Contains(err.Error(), "cp.example.com has a dot") {
+		t.Errorf("got %v", err)
+	}
+}

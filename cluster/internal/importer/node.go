@@ -229,7 +229,7 @@ func (d *draft) describeImage(n *node) {
 }
 
 func isSecretArgument(argument string) bool {
-	return strings.HasPrefix(argument, "talos.config.inline=") || mayBeSecret([]string{"extraKernelArgs"}, adopted.Scalar(argument))
+	return mayBeSecret([]string{"extraKernelArgs"}, adopted.Scalar(argument))
 }
 
 func describeLabels(n *node) {

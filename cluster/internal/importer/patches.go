@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kubepve/kubepve/cluster/internal/adopted"
+	"github.com/kubepve/kubepve/cluster/internal/nodeconfig"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/internal/fielddiff"
 	"github.com/kubepve/kubepve/internal/lists"
@@ -144,6 +145,9 @@ func (d *draft) writePatches(name string, settings []setting) (patches []spec.Pa
 			continue
 		}
 		text, err := adopted.Encode(patchDocuments(chosen)...)
+		if err == nil {
+			text, err = nodeconfig.Escape(text)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -24,6 +24,8 @@ type expander struct {
 	lookup    spec.Lookup
 	// decrypted is set for a SOPS file, whose passwords are as they stand, and must not be quoted.
 	decrypted bool
+	// escaping turns the work around: see [Escape].
+	escaping bool
 
 	// secrets are the texts that got a variable.
 	secrets []string
@@ -31,6 +33,13 @@ type expander struct {
 	undeclared []string
 	// unresolved is about the first variable that has no value.
 	unresolved error
+}
+
+// Escape returns the patch that, in a file without variables, gives the values that patch has now.
+func Escape(patch []byte) ([]byte, error) {
+	e := expander{escaping: true}
+	patch = e.documents(patch)
+	return patch, e.unresolved
 }
 
 // err puts a fault of the file before one of the machine that reads it.
@@ -141,6 +150,8 @@ func (e *expander) text(text string, at place) string {
 		variable, declared := e.variables[name]
 		credential := at.isCredential(text, m[0], m[1]) && (!e.decrypted || strings.TrimPrefix(written, "$$") == strings.TrimPrefix(text, "$$"))
 		switch {
+		case e.escaping && credential:
+			written = "$" + written
 		case escaped && (declared && plain || credential):
 			written = written[1:]
 		case declared && plain:
