@@ -66,6 +66,7 @@ func TestOwnChartsTakeTheirValuesInOrderAndRefuseBadInput(t *testing.T) {
 		"[{" + a + ", valuesFiles: [two]}]":                              "two is not one mapping",
 		"[{" + a + ", podNetwork: true}]":                                "Cilium is the pod network",
 		"[{" + a + ", replacesKubeProxy: true}]":                         "needs podNetwork",
+		"[{" + a + ", delivery: once, enabled: false}]":                  "uninstalls nothing",
 		"[{" + a + ", delivery: inline}]":                                "once",
 		"[{" + a + "}, {" + a + "}]":                                     "already used",
 		"[{name: cilium, chart: {path: a}}]":                             "cilium is an add-on",

@@ -91,6 +91,9 @@ func (r Release) check(c *checker, field string) {
 	if r.On() && r.Delivery != DeliveryExternal && r.Chart.Path == "" && (r.Chart.Repository == "" || r.Chart.Version == "") {
 		c.fail(field+".chart", "set repository and version, or path")
 	}
+	if !r.On() && r.Delivery == DeliveryOnce {
+		c.fail(field+".enabled", "the delivery once uninstalls nothing; set the delivery helm to uninstall the chart, or take it out of the file to leave it running")
+	}
 	if r.ReplacesKubeProxy && !r.PodNetwork {
 		c.fail(field+".replacesKubeProxy", "needs podNetwork: true")
 	}

@@ -180,6 +180,34 @@ func ownedClaim(claims []corev1.PersistentVolumeClaim, objects []*unstructured.U
 	return "", nil
 }
 
+// addIndirectOwners adds to a claim's owners those that own them in turn. It does
+// not look beyond a pod, whose ephemeral volume is meant to go with it.
+func addIndirectOwners(ctx context.Context, claim *corev1.PersistentVolumeClaim, get func(context.Context, *unstructured.Unstructured) (*unstructured.Unstructured, error)) error {
+	for i := 0; i < len(claim.OwnerReferences); i++ {
+		ref := claim.OwnerReferences[i]
+		if ref.Kind == "Pod" {
+			continue
+		}
+		owner := &unstructured.Unstructured{}
+		owner.SetAPIVersion(ref.APIVersion)
+		owner.SetKind(ref.Kind)
+		owner.SetNamespace(claim.Namespace)
+		owner.SetName(ref.Name)
+		owner, err := get(ctx, owner)
+		if err != nil {
+			return err
+		} else if owner == nil {
+			continue
+		}
+		for _, next := range owner.GetOwnerReferences() {
+			if !slices.ContainsFunc(claim.OwnerReferences, func(have metav1.OwnerReference) bool { return have.UID == next.UID }) {
+				claim.OwnerReferences = append(claim.OwnerReferences, next)
+			}
+		}
+	}
+	return nil
+}
+
 // checkOwnedClaims refuses to delete objects of a chart that would take a claim with them.
 func (c *Client) checkOwnedClaims(ctx context.Context, deleted []*unstructured.Unstructured) error {
 	if len(deleted) == 0 {
@@ -188,6 +216,11 @@ func (c *Client) checkOwnedClaims(ctx context.Context, deleted []*unstructured.U
 	claims, err := c.kube.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return fmt.Errorf("listing PersistentVolumeClaims: %w", err)
+	}
+	for i := range claims.Items {
+		if err := addIndirectOwners(ctx, &claims.Items[i], c.get); err != nil {
+			return err
+		}
 	}
 	if claim, owner := ownedClaim(claims.Items, deleted); owner != nil {
 		return fmt.Errorf("%s would be deleted, and with it PVC %s, which it owns: delete it yourself if you mean that, "+
