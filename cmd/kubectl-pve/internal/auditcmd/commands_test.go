@@ -63,7 +63,7 @@ func TestAGhostIsSeenExplainedAndMended(t *testing.T) {
 		u.env[name] = value
 	}
 	u.env["KUBECONFIG"] = cluster.Kubeconfig
-	u.run("doctor", 0, `\ACluster: context sandbox, server https:\S+\n0 errors, 0 warnings; 35 checks passed\.\n\z`)
+	u.run("doctor", 0, `\ACluster: context sandbox, server https:\S+\n0 errors, 0 warnings; 36 checks passed\.\n\z`)
 	u.run("volumes", 0, "No claims .* in default")
 
 	for _, w := range []sandbox.Workload{{Name: "db", Kind: sandbox.Pod, Node: "w-2"}, {Name: "idle", Kind: sandbox.Unused, Node: "w-1"}} {

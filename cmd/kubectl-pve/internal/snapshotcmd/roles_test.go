@@ -7,6 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubepve/kubepve/snapshot/fence"
 	"github.com/kubepve/kubepve/test/sandbox"
 )
 
@@ -27,8 +28,10 @@ func TestTheRolesAreEnoughToBackUpMoveAndRecover(t *testing.T) {
 	u.must(err)
 	mentions(t, string(text), "kubepve_backup_created 2", "kubepve_backup_last_run_success 1", "kubepve_backup_added_bytes")
 
-	u.as("move").run("move kept -n $NS --to-host pve1 --yes")
-	u.as("move").run("move kept -n $NS --to-host pve2 --yes", "is on pve2")
+	u.must(fence.Install(u.Context(), u.Config))
+	mover := u.as("move")
+	mover.run("move kept -n $NS --to-host pve1 --yes")
+	mover.run("move kept -n $NS --to-host pve2 --yes", "is on pve2")
 	u.write("kept", "news")
 
 	claims := u.Client.CoreV1().PersistentVolumeClaims(u.namespace)
