@@ -54,7 +54,7 @@ func ExampleInit() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 
 	made, err := backup.Init(context.Background(), backup.Options{Location: dir, Password: "a long password"})
 	fmt.Println(made, err)

@@ -102,7 +102,7 @@ func TestAFullRepositoryKeepsItsBackupsAndCanBePruned(t *testing.T) {
 	room := r.bytes() + chunk
 	r.faults.set(func(_ blob.ID, size int) error {
 		used := int64(size)
-		_ = r.faults.Storage.ListBlobs(t.Context(), "", func(m blob.Metadata) error { used += m.Length; return nil })
+		_ = r.faults.ListBlobs(t.Context(), "", func(m blob.Metadata) error { used += m.Length; return nil })
 		if size > 0 && used > room {
 			return syscall.ENOSPC
 		}

@@ -43,7 +43,7 @@ func TestAPatchWritesItsPiecesAndNoMore(t *testing.T) {
 			return
 		}
 		if r.config.Type == "zfspool" {
-			d.shell("zfs set mountpoint=/mnt/%[2]s %[1]s/%[2]s; ln -s /mnt/%[2]s/disk /dev/zvol/%[1]s/%[2]s", r.config.Pool, d.name)
+			d.shell("volume=%[2]s dataset=%[1]s/%[2]s\n"+mountDataset+"ln -s /mnt/$volume/disk /dev/zvol/$dataset", r.config.Pool, d.name)
 		}
 		copy(want[mib-100:], bytes.Repeat([]byte("first"), mib/4))
 		must(t, d.Patch(d.ctx, patch, imageOf(want)))

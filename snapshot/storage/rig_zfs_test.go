@@ -60,8 +60,9 @@ type zfsDatasets struct {
 	parent string
 }
 
+// zfs-fuse keeps a dataset busy for a moment after its last use.
 const (
-	mountDataset   = "zfs set mountpoint=/mnt/$volume $dataset\n"
+	mountDataset   = "until zfs set mountpoint=/mnt/$volume $dataset; do sleep 0.1; zfs inherit mountpoint $dataset || :; done\n"
 	unmountDataset = "\nuntil zfs inherit mountpoint $dataset; do sleep 0.1; done"
 )
 
