@@ -229,7 +229,7 @@ func (j journey) otherCommands(t *testing.T) {
 	}
 	// These print their plans and stop. TestALifeInTheSandbox carries them out.
 	backup := strings.TrimSpace(j.run(t, "kubectl pve etcd backup -f cluster.yaml -v"))
-	contains(t, j.exits(t, 1, "kubectl pve host evacuate pve3 -f cluster.yaml --dry-run -v").stderr, "controlPlanesPerHost")
+	contains(t, j.exits(t, 1, "kubectl pve host evacuate pve3 -f cluster.yaml --dry-run -v").stderr, "up to 2 control planes for each host")
 	for _, command := range []string{"etcd restore " + backup, "node replace lab-cp-2"} {
 		contains(t, j.exits(t, 1, "kubectl pve "+command+" -f cluster.yaml -v </dev/null").stderr, "--yes")
 	}

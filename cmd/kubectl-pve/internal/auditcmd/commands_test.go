@@ -77,7 +77,7 @@ func TestAGhostIsSeenExplainedAndMended(t *testing.T) {
 	u.run("volumes -A -l app=db -o wide --no-ssh", 0, `^`+ns+` +db .* unknown +data +pvc-\S+ +9999/vm-9999-pvc-`)
 	u.run("volumes --by node", 0, `^w-2 +pve2 +501 +1/24 `)
 	u.run("volumes --by storage", 0, `^data +pve1 +dir +1 +512 MiB .* 25%$`)
-	u.run("doctor", 0, `^0 errors, 0 warnings; 34 checks passed\.\ndrain-lacks-node: 1 for information`)
+	u.run("doctor", 0, `^0 errors, 0 warnings; 35 checks passed\.\ndrain-lacks-node: 1 for information`)
 	u.run("doctor --all", 0, `^info drain-lacks-node:w-2$`, `^passed ghost-disk, `)
 
 	u.run("doctor --backup-age 1ms", 0, `^not checked backup-old\n.*none was given`)
