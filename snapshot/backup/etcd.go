@@ -15,6 +15,8 @@ import (
 	"github.com/kopia/kopia/repo/object"
 	kopia "github.com/kopia/kopia/snapshot"
 
+	"github.com/kubepve/kubepve/internal/words"
+	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/backup/internal/image"
 	"github.com/kubepve/kubepve/snapshot/retention"
@@ -54,7 +56,7 @@ func (r *Repository) StoreEtcd(ctx context.Context, cluster string, take func(co
 	err := r.write(ctx, func(ctx context.Context, w repo.DirectRepositoryWriter) error {
 		s.Created = w.Time().UTC().Truncate(time.Millisecond)
 		s.Name = s.Created.Format("20060102T150405.000Z")
-		// No verify covers etcd, so what it shares with earlier backups is checked, and mended, each time.
+		// Damage to etcd's backups is not noted, so what this shares with them is checked, and mended, each time.
 		to, ids := image.Objects{Repository: w, Repair: true}, []object.ID{}
 		blocks := bufio.NewWriterSize(writerFunc(func(data []byte) (int, error) {
 			for block := range slices.Chunk(data, storage.BlockSize) {
@@ -142,29 +144,67 @@ func (r *Repository) ReadEtcd(ctx context.Context, cluster, name string, w io.Wr
 		if err != nil {
 			return err
 		}
-		if name != snapshot.LatestBackup {
-			all = slices.DeleteFunc(all, func(s storedEtcd) bool { return s.Name != name })
-		}
-		if len(all) == 0 {
+		if all = namedEtcd(all, name); len(all) == 0 || name == "" {
 			return fmt.Errorf("the etcd backup %q of cluster %s: %w", name, cluster, snapshot.ErrNotFound)
 		}
 		s := all[len(all)-1]
 		found = s.Etcd
-		var errWrite error
-		from, err := r.kopia.OpenObject(ctx, s.Object)
-		if err == nil {
-			defer from.Close()
-			_, err = io.CopyN(writerFunc(func(data []byte) (n int, _ error) {
-				n, errWrite = w.Write(data)
-				return n, errWrite
-			}), from, s.Size)
-		}
-		if err != nil {
-			return cmp.Or(errWrite, context.Cause(ctx), fmt.Errorf("etcd backup %s: %w: %w", s.Name, ErrDamaged, err))
-		}
-		return nil
+		return s.read(ctx, r.kopia, w)
 	})
 	return found, err
+}
+
+func (s storedEtcd) read(ctx context.Context, rep repo.Repository, w io.Writer) error {
+	var errWrite error
+	from, err := rep.OpenObject(ctx, s.Object)
+	if err == nil {
+		defer from.Close()
+		_, err = io.CopyN(writerFunc(func(data []byte) (n int, _ error) {
+			n, errWrite = w.Write(data)
+			return n, errWrite
+		}), from, s.Size)
+	}
+	if err != nil {
+		return cmp.Or(errWrite, context.Cause(ctx), fmt.Errorf("etcd backup %s: %w: %w", s.Name, ErrDamaged, err))
+	}
+	return nil
+}
+
+// verifyEtcd reads back the backups of etcd, which only a selection of everything covers.
+func (r *Repository) verifyEtcd(ctx context.Context, selection snapshot.Selection, name string) (whole []Etcd, problems error) {
+	if !selection.AllNamespaces || !selection.All {
+		return nil, nil
+	}
+	sources, err := kopia.ListSources(ctx, r.kopia)
+	if err != nil {
+		return nil, fmt.Errorf("reading the list of etcd's backups: %w", err)
+	}
+	for _, source := range sources {
+		if source.UserName != owner || source.Path != etcdPath || !selection.MatchesCluster(source.Host) {
+			continue
+		}
+		all, err := readEtcd(ctx, r.kopia, source.Host)
+		problems = errors.Join(problems, err)
+		for _, s := range namedEtcd(all, name) {
+			if err := s.read(ctx, r.kopia, io.Discard); errors.Is(err, ErrDamaged) {
+				problems = errors.Join(problems, fmt.Errorf("cluster %s: %w", snapshot.ShortID(source.Host), err))
+			} else if err != nil {
+				return whole, errors.Join(problems, err)
+			} else {
+				whole = append(whole, s.Etcd)
+				r.opts.OnEvent.In(StepVerify).Report("etcd", progress.Done, "backup %s is whole, with %s", s.Name, words.Size(s.Size))
+			}
+		}
+	}
+	return whole, problems
+}
+
+// namedEtcd narrows a cluster's backups to one name, unless that is empty.
+func namedEtcd(all []storedEtcd, name string) []storedEtcd {
+	if name == snapshot.LatestBackup {
+		return all[max(len(all)-1, 0):]
+	}
+	return slices.DeleteFunc(all, func(s storedEtcd) bool { return name != "" && s.Name != name })
 }
 
 // CheckEtcdRules says what is wrong with keep as the rules of [Repository.PruneEtcd], if anything.

@@ -87,6 +87,15 @@ func TestEtcdBackupsComeBackWholeAndArePrunedByCluster(t *testing.T) {
 		t.Errorf("the other cluster's backup has changed: %v", err)
 	}
 
+	for name, count := range map[string]int{"": 2, snapshot.LatestBackup: 2, newest.Name: 1} {
+		if got, err := r.Verify(ctx, snapshot.Selection{AllNamespaces: true, All: true}, name); err != nil || len(got.Etcd) != count || got.Bytes != int64(count*len(want)) {
+			t.Errorf("a check of %q gave %+v, %v", name, got, err)
+		}
+	}
+	if _, err := r.Verify(ctx, snapshot.Selection{Namespaces: []string{"shop"}, All: true}, ""); !errors.Is(err, snapshot.ErrNotFound) {
+		t.Errorf("a check of one namespace gave %v", err)
+	}
+
 	program, err := tools.Program("kopia")
 	if err != nil && os.Getenv("KUBEPVE_REQUIRE_TOOLS") == "" {
 		t.Skip(err)
@@ -116,6 +125,9 @@ func TestEtcdBackupsComeBackWholeAndArePrunedByCluster(t *testing.T) {
 	}
 	if _, err := read("lab", newest.Name); !errors.Is(err, backup.ErrDamaged) {
 		t.Errorf("a flipped bit gave %v", err)
+	}
+	if got, err := r.Verify(ctx, snapshot.Selection{AllNamespaces: true, All: true}, ""); !errors.Is(err, backup.ErrDamaged) || slices.Contains(got.Etcd, newest) {
+		t.Errorf("a check of flipped bits gave %+v, %v", got, err)
 	}
 	_, again, err := store("lab", 3, nil)
 	check(err)

@@ -194,8 +194,14 @@ func TestTheDoubtOutlastsADamagedBackupThatIsDeleted(t *testing.T) {
 	plan, err := r.PlanDelete(t.Context(), everything, "second")
 	r.must(err)
 	_, _ = r.Remove(t.Context(), plan) // It may fail to rewrite the damaged pack.
+	// A claim of the same name in another cluster checks only its own blocks.
+	other := newDisk("db", mib).source("other")
+	other.Backup.Cluster, other.Backup.Handle = "another-cluster", "another/handle"
+	_, err = r.Store(t.Context(), other)
+	r.must(err)
 	r.backUp(d, "third")
-	r.holds("first", "third")
+	r.want["other"] = make([]byte, mib)
+	r.holds("first", "other", "third")
 }
 
 func TestABackupDoesNotBuildOnABlockThatItFindsDamaged(t *testing.T) {

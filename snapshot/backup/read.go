@@ -47,15 +47,19 @@ func (r *Repository) readBackup(ctx context.Context, needs access, of snapshot.B
 type Verified struct {
 	// Backups are those that were checked. One that is damaged has its Damage set.
 	Backups []snapshot.Backup `json:"backups"`
-	// Bytes is how much was read back. What backups share counts once.
+	// Etcd are the backups of etcd that were checked and are whole.
+	Etcd []Etcd `json:"etcd,omitempty"`
+	// Bytes is how much was read back. What the volumes' backups share counts once.
 	Bytes int64 `json:"bytes"`
 }
 
 // Verify reads the chosen backups back, all of their bytes. A name narrows the choice, and
 // may be [snapshot.LatestBackup]. If one is damaged, the error matches [ErrDamaged].
 //
-// Damage is noted in the repository. A choice of the newest then passes over that backup, and
-// the claim's next backup replaces the blocks that its volume still has.
+// A selection of all namespaces, without a selector, covers the backups of etcd too.
+//
+// Damage to a volume's backup is noted in the repository. A choice of the newest then passes
+// over it, and the claim's next backup replaces the blocks that its volume still has.
 func (r *Repository) Verify(ctx context.Context, selection snapshot.Selection, name string) (Verified, error) {
 	result := Verified{Backups: []snapshot.Backup{}}
 	var (
@@ -68,6 +72,9 @@ func (r *Repository) Verify(ctx context.Context, selection snapshot.Selection, n
 			return err
 		}
 		chosen, err := c.named(selection, name)
+		if err != nil && !errors.Is(err, snapshot.ErrNotFound) {
+			return err
+		}
 		good := map[object.ID]bool{}
 		for _, s := range chosen {
 			bytes, damage := r.verify(ctx, s, good)
@@ -82,7 +89,15 @@ func (r *Repository) Verify(ctx context.Context, selection snapshot.Selection, n
 				changed = append(changed, checked)
 			}
 		}
-		problems = append(problems, c.unreadable)
+		var errEtcd error
+		result.Etcd, errEtcd = r.verifyEtcd(ctx, selection, name)
+		for _, b := range result.Etcd {
+			result.Bytes += b.Size
+		}
+		problems = append(problems, c.unreadable, errEtcd)
+		if len(result.Etcd) > 0 || errEtcd != nil {
+			return nil
+		}
 		return err
 	})
 	r.noteDamage(ctx, changed)
@@ -126,7 +141,7 @@ func (r *Repository) noteDamage(ctx context.Context, backups []snapshot.Backup) 
 				continue
 			}
 			if s.Damage = b.Damage; b.Damage != "" {
-				_, errDoubt := w.PutManifest(ctx, doubtLabels(s.key()), struct{}{})
+				_, errDoubt := w.PutManifest(ctx, s.doubtLabels(), struct{}{})
 				err = errors.Join(err, errDoubt)
 			}
 			err = errors.Join(err, s.save(ctx, w))

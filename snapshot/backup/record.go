@@ -58,9 +58,11 @@ type record struct {
 
 // doubtLabels are those of a Kopia manifest which says that damage was found in a claim's backups, and
 // that none has checked its blocks since. It outlasts the damaged backup, as the blocks may.
-func doubtLabels(claim string) map[string]string {
-	return map[string]string{manifest.TypeLabelKey: "kubepve.dev/doubt", "claim": claim}
+func (s stored) doubtLabels() map[string]string {
+	return map[string]string{manifest.TypeLabelKey: doubtType, "cluster": s.Cluster, "claim": s.key()}
 }
+
+const doubtType = "kubepve.dev/doubt"
 
 func newRecord(b snapshot.Backup) record {
 	return record{

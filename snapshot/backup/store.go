@@ -16,6 +16,7 @@ import (
 	kopia "github.com/kopia/kopia/snapshot"
 	"github.com/kopia/kopia/snapshot/snapshotfs"
 
+	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/progress"
 	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/backup/internal/blobs"
@@ -33,14 +34,16 @@ func (r *Repository) Store(ctx context.Context, source snapshot.Source) (snapsho
 		if err != nil {
 			return err
 		}
-		doubts, err := r.kopia.FindManifests(ctx, doubtLabels(s.key()))
+		all, err := r.kopia.FindManifests(ctx, map[string]string{manifest.TypeLabelKey: doubtType, "claim": s.key()})
 		if err != nil {
 			return err
 		}
+		// Another cluster's claim of this name may have other blocks, so its doubts stay.
+		doubts := lists.Filter(all, func(m *manifest.EntryMetadata) bool { return m.Labels["cluster"] == s.Cluster })
 		// A backup that reads everything can come upon any damaged block, also of another claim.
 		parent := c.parent(source)
 		how := storing{parent: parent, doubts: doubts, check: r.opts.Full || len(doubts) > 0 ||
-			parent == nil && slices.ContainsFunc(c.backups, func(s stored) bool { return s.Damage != "" })}
+			parent == nil && (len(all) > 0 || slices.ContainsFunc(c.backups, func(s stored) bool { return s.Damage != "" }))}
 		err = r.store(ctx, &s, source, how)
 		if errors.Is(err, ErrDamaged) && !how.check {
 			r.opts.OnEvent.Report(s.key(), progress.Warning, "all of %s is read, since the backup before cannot be built on: %v", s.key(), err)

@@ -146,9 +146,10 @@ func backupVerifyCommand(sh *shell.Shell) *cobra.Command {
 		Use:   "verify [CLAIM | KIND/NAME]... [--name NAME]",
 		Short: "Read backups back, and check every byte",
 		Long: `Read backups back from the repository, and check every byte. What they share is read once.
+With -A, the backups of etcd are checked too.
 
-A damaged backup is marked. "restore --backup latest" and "recover" then pass over
-it, and the claim's next backup replaces the blocks that its volume still has.`,
+A volume's damaged backup is marked. "restore --backup latest" and "recover" then
+pass over it, and the claim's next backup replaces the blocks that its volume still has.`,
 		Example: `  kubectl pve backup verify -A
   kubectl pve backup verify data-db-1 --name latest --limit-rate 20Mi`,
 	}
@@ -164,12 +165,16 @@ it, and the claim's next backup replaces the blocks that its volume still has.`,
 		return t.inRepository(cmd.Context(), selection, false, func(repository *backup.Repository, selection snapshot.Selection) error {
 			stop := t.showProgress()
 			result, err := repository.Verify(cmd.Context(), selection, *name)
-			if stop(); len(result.Backups) == 0 {
+			if stop(); len(result.Backups)+len(result.Etcd) == 0 {
 				return err
 			}
 			return errors.Join(err, output.Print(sh.Out, result, func(w io.Writer) error {
+				checked := words.Count(len(result.Backups), "backup")
+				if len(result.Etcd) > 0 {
+					checked += " of volumes and " + words.Count(len(result.Etcd), "backup") + " of etcd"
+				}
 				if err == nil {
-					defer fmt.Fprintf(w, "\nRead %s back, and found no damage in %s.\n", words.Size(result.Bytes), words.Count(len(result.Backups), "backup"))
+					defer fmt.Fprintf(w, "\nRead %s back, and found no damage in %s.\n", words.Size(result.Bytes), checked)
 				}
 				return t.table(output).printBackups(w, result.Backups)
 			}))
