@@ -34,7 +34,8 @@ func (c *Cluster) PlanEvacuateHost(ctx context.Context, host string, opts Evacua
 			return n.Want != nil && n.Unread == nil && (n.Host == host || !n.Exists() || n.At(marker.New))
 		})
 		if s.seen.KubeErr == nil {
-			err := errors.Join(s.Compare(ctx, s.seen, made), s.ReadAddresses(ctx, s.seen), s.ReadNeeds(ctx, s.seen, made), s.ReadWorkloads(ctx, s.seen), s.ReadOperations(ctx, s.seen))
+			err := errors.Join(s.Compare(ctx, s.seen, made), s.ReadAddresses(ctx, s.seen), s.ReadNeeds(ctx, s.seen, made),
+				s.ReadWorkloads(ctx, s.seen), s.ReadCronJobs(ctx, s.seen), s.ReadOperations(ctx, s.seen))
 			if err != nil {
 				return nil, err
 			}

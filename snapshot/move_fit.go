@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/podfit"
 	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/snapshot/internal/workload"
 )
@@ -60,7 +61,7 @@ func (s *survey) checkPodsCanFollow(ctx context.Context, moves map[string]*move)
 	moving := func(pod *corev1.Pod) bool {
 		return slices.ContainsFunc(workload.ClaimsOf(pod.Spec), func(name string) bool { return moves[key(pod.Namespace, name)] != nil })
 	}
-	fit, followers := workload.NewFit(nodes.Items, pods.Items, moving)
+	fit, followers := podfit.New(nodes.Items, pods.Items, moving)
 	used := map[string]bool{}
 	for _, pod := range followers {
 		var volumes []*corev1.PersistentVolume

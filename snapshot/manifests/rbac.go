@@ -165,7 +165,8 @@ func rules(roles []Role) []rbacv1.PolicyRule {
 		granted = append(granted, may("", []string{"persistentvolumes"}, "update", "patch"))
 	}
 	if moves {
-		granted = append(granted, may("", []string{"persistentvolumes"}, "create", "update", "patch", "delete"), may("", []string{"nodes"}, "list"))
+		granted = append(granted, may("", []string{"persistentvolumes"}, "create", "update", "patch", "delete"),
+			may("", []string{"nodes"}, "list"), may("batch", []string{"cronjobs"}, "list"))
 	}
 	if slices.Contains(roles, RoleAudit) {
 		granted = append(granted,

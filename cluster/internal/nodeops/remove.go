@@ -116,6 +116,10 @@ func (o Life) recheckVolumes(ctx context.Context, n *state.Node) error {
 	if seen := o.Seen.Node(n.Name()); len(guard.OwnData(n, volumes)) > len(guard.OwnData(seen, o.Seen.Volumes)) {
 		return fmt.Errorf("it has been given more data, which would be erased: %w", change.ErrStalePlan)
 	}
+	// A control plane that is down goes before the volumes of an evacuated host do, and runs none of their pods.
+	if n.ControlPlane() && !n.Ready() && slices.Contains(n.VM.Marker.Evacuated, n.Host) {
+		return nil
+	}
 	before := lists.Filter(o.Nodes, (*state.Node).Exists)
 	after := lists.Filter(before, func(other *state.Node) bool { return other != n })
 	if n.Want != nil {

@@ -28,6 +28,18 @@ func (c *Clients) ReadWorkloads(ctx context.Context, o *state.Cluster) error {
 	return nil
 }
 
+// ReadCronJobs reads them for the claims that their pods will mount.
+func (c *Clients) ReadCronJobs(ctx context.Context, o *state.Cluster) error {
+	ctx, cancel := context.WithTimeout(ctx, AskTimeout)
+	defer cancel()
+	jobs, err := c.Kube.BatchV1().CronJobs("").List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("listing CronJobs: %w", err)
+	}
+	o.CronJobs = jobs.Items
+	return nil
+}
+
 // ReadForDrains is like ReadWorkloads, but reads only if the file may have a node drained.
 // A failure is only a warning, since the edit may be what mends the cluster.
 func (c *Clients) ReadForDrains(ctx context.Context, o *state.Cluster) {

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/internal/state"
@@ -143,7 +145,7 @@ func (e *evacuation) chooseHosts(ctx context.Context, made []*state.Node) {
 	problem := e.problemWithVolumeStorages(made)
 	for _, g := range lists.Filter(e.groups, func(g *claimGroup) bool { return g.to == "" }) {
 		group := g.placementGroup()
-		if n := lists.Find(e.moving, func(n *state.Node) bool { return e.canRun(n, g.pods) }); n != nil {
+		if n := lists.Find(e.moving, func(n *state.Node) bool { return g.fits([]corev1.Node{e.asItWillBe(n)}, nil) == nil }); n != nil {
 			group.Affinity = []placement.Peer{{Group: n.ID.Pool}}
 		}
 		problem.Groups = append(problem.Groups, group)
@@ -224,11 +226,11 @@ func (e *evacuation) order() {
 	e.task(AwaitReady, standIns)
 	e.task(Finish, added)
 
-	// So that no pod moves to the host, and no volume is made there.
-	e.task(Cordon, deletes, replaces)
 	for _, g := range e.groups {
 		e.task(MoveVolumes, g.steps)
 	}
+	// So that no pod has to move twice. Any earlier, a move that is rolled back would leave its pods with no node.
+	e.task(Cordon, deletes, replaces)
 	e.task(Remove, slices.Concat(e.split(deletes, (*state.Node).Worker)))
 	for one := range slices.Chunk(replaces, 1) {
 		e.task(Remove, one)

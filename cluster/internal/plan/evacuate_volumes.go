@@ -10,13 +10,13 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/kubepve/kubepve/cluster/change"
-	"github.com/kubepve/kubepve/cluster/internal/kube"
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/internal/lists"
+	"github.com/kubepve/kubepve/internal/podfit"
 	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/placement"
 	"github.com/kubepve/kubepve/proxmox"
@@ -75,17 +75,30 @@ func (e *evacuation) groupClaims() {
 			groupOf[claim] = into
 		}
 	}
-	for _, pod := range e.Pods {
+	joinClaimsOf := func(pod corev1.Pod) []string {
 		claims := lists.Filter(claimsOf(pod), func(claim string) bool { return groupOf[claim] != nil })
 		for _, claim := range claims {
 			join(groupOf[claims[0]], groupOf[claim])
 		}
+		return claims
+	}
+	for _, job := range e.CronJobs {
+		joinClaimsOf(corev1.Pod{ObjectMeta: job.ObjectMeta, Spec: job.Spec.JobTemplate.Spec.Template.Spec})
+	}
+	for _, pod := range e.Pods {
+		// An ephemeral claim goes with its pod.
+		for _, v := range lists.Filter(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Ephemeral != nil }) {
+			delete(groupOf, pod.Namespace+"/"+pod.Name+"-"+v.Name)
+		}
+		claims := joinClaimsOf(pod)
 		if len(claims) == 0 {
 			continue
 		}
 		groupOf[claims[0]].pods = append(groupOf[claims[0]].pods, pod)
-		if metav1.GetControllerOf(&pod) == nil {
+		if owner := metav1.GetControllerOf(&pod); owner == nil {
 			e.Refuse("", "pod %s/%s must stop for PVC %s to move, and nothing would start it again: delete it first", pod.Namespace, pod.Name, claims[0])
+		} else if owner.Kind == "Job" {
+			e.Refuse("", "pod %s/%s must stop for PVC %s to move, which its Job would count as a failure: wait until it has ended", pod.Namespace, pod.Name, claims[0])
 		}
 	}
 	// Which of a namespace's idle claims belong together is not known, and they keep no pod waiting.
@@ -117,45 +130,94 @@ func (e *evacuation) problemWithVolumeStorages(made []*state.Node) placement.Pro
 	return problem
 }
 
-// canRun reports whether a node's labels and taints admit all of the pods. Those of a new VM are the file's.
-func (e *evacuation) canRun(n *state.Node, pods []corev1.Pod) bool {
-	node := n.Kube
-	if host, made := e.plan.Hosts[n.ID]; made || node == nil {
+// asItWillBe returns a node's Node once it is up and takes pods. That of a new VM follows from the file.
+func (e *evacuation) asItWillBe(n *state.Node) corev1.Node {
+	var node corev1.Node
+	if host, made := e.plan.Hosts[n.ID]; made || n.Kube == nil {
 		marks := e.want.Marks(&state.Node{Want: n.Want, Host: cmp.Or(host, n.Host)})
-		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Want.Name, Labels: marks.Labels}, Spec: corev1.NodeSpec{Taints: marks.Taints}}
-		maps.Copy(node.Labels, map[string]string{corev1.LabelHostname: node.Name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64"})
+		node.Labels, node.Spec.Taints = marks.Labels, marks.Taints
+		maps.Copy(node.Labels, map[string]string{corev1.LabelHostname: n.Name(), corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64"})
+		node.Status.Allocatable = corev1.ResourceList{
+			corev1.ResourceCPU: *resource.NewQuantity(int64(n.Want.CPU), resource.DecimalSI), corev1.ResourceMemory: *resource.NewQuantity(n.Want.Memory, resource.BinarySI),
+			corev1.ResourceEphemeralStorage: *resource.NewQuantity(n.Want.Disks[0].Size, resource.BinarySI),
+		}
+		if like := cmp.Or(e.Node(n.StandsInFor), n); like.Kube != nil && len(like.Kube.Status.Allocatable) > 0 {
+			node.Status.Allocatable = like.Kube.Status.Allocatable
+		}
+	} else {
+		node = *n.Kube
 	}
+	node.Name, node.Status.Conditions = n.Name(), []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	// Those of Kubernetes itself come and go with the node's health.
-	taints := lists.Filter(node.Spec.Taints, func(t corev1.Taint) bool { return !strings.HasPrefix(t.Key, "node.kubernetes.io/") })
-	return (n.Worker() || e.file.Kubernetes.ScheduleOnControlPlanes) && !slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
-		matches, _ := nodeaffinity.GetRequiredNodeAffinity(&pod).Match(node)
-		return !matches || !kube.Tolerates(pod, taints)
-	})
+	node.Spec.Taints = lists.Filter(node.Spec.Taints, func(t corev1.Taint) bool { return !strings.HasPrefix(t.Key, "node.kubernetes.io/") })
+	node.Spec.Unschedulable = n.ControlPlane() && !e.file.Kubernetes.ScheduleOnControlPlanes
+	return node
 }
 
-// hostsFor lists the hosts on which a node can run a group's pods before the old nodes go.
-func (e *evacuation) hostsFor(g *claimGroup) (hosts []string) {
-	for _, n := range state.Without(e.Nodes, e.moving) {
-		arrives := slices.Contains(slices.Concat(e.missing, e.unfinished, e.standIns), n)
-		if n.Want != nil && (arrives || n.Ready() && !n.KeptOff() && !n.Kube.Spec.Unschedulable) && e.canRun(n, g.pods) {
-			hosts = lists.AppendNew(hosts, cmp.Or(e.plan.Hosts[n.ID], n.Host))
+// fits says why not all of a group's pods could run on nodes, beside the other pods there.
+func (g *claimGroup) fits(nodes []corev1.Node, others []corev1.Pod) error {
+	fit, _ := podfit.New(nodes, others, func(pod *corev1.Pod) bool {
+		return slices.ContainsFunc(g.pods, func(own corev1.Pod) bool { return own.Namespace == pod.Namespace && own.Name == pod.Name })
+	})
+	for i := range g.pods {
+		if err := fit.Place(&g.pods[i], nil); err != nil {
+			return err
 		}
 	}
-	return hosts
+	return nil
+}
+
+// hostsFor lists the hosts on which nodes can run a group's pods before the old nodes go.
+func (e *evacuation) hostsFor(g *claimGroup) (hosts []string, whyNot error) {
+	nodes := map[string][]corev1.Node{}
+	for _, n := range state.Without(e.Nodes, e.moving) {
+		arrives := slices.Contains(slices.Concat(e.missing, e.unfinished, e.standIns), n)
+		takesPods := n.Worker() || e.file.Kubernetes.ScheduleOnControlPlanes
+		if n.Want != nil && takesPods && (arrives || n.Ready() && !n.KeptOff() && !n.Kube.Spec.Unschedulable) {
+			host := cmp.Or(e.plan.Hosts[n.ID], n.Host)
+			nodes[host] = append(nodes[host], e.asItWillBe(n))
+		}
+	}
+	for _, host := range slices.Sorted(maps.Keys(nodes)) {
+		if err := g.fits(nodes[host], e.Pods); err != nil {
+			whyNot = errors.Join(whyNot, err)
+		} else {
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts, whyNot
+}
+
+// standInHost returns the host of the stand-in for the node that runs a group's pods, or "".
+func (e *evacuation) standInHost(g *claimGroup) string {
+	n := lists.Find(e.standIns, func(n *state.Node) bool { return len(g.pods) > 0 && n.StandsInFor == g.pods[0].Spec.NodeName })
+	if n == nil {
+		return ""
+	}
+	return cmp.Or(e.plan.Hosts[n.ID], n.Host)
 }
 
 // placeVolumes gives each group a host with room and a node for its pods, and adds its steps.
 func (e *evacuation) placeVolumes(ctx context.Context) {
-	problem := e.room
+	// Each group is tried alone, but a stand-in can take all the pods of its node.
+	anywhere, withStandIns := e.room, e.room
 	for _, g := range lists.Filter(e.groups, func(g *claimGroup) bool { return g.to == "" }) {
 		group := g.placementGroup()
-		if group.Hosts = e.hostsFor(g); len(group.Hosts) == 0 {
-			e.Refuse("", "no node on another host could run the pods of %s: add one that their node selector, affinity and tolerations allow", g)
+		var whyNot error
+		if group.Hosts, whyNot = e.hostsFor(g); len(group.Hosts) == 0 {
+			e.Refuse("", "no node on another host could run the pods of %s, so add one that can: %v", g, cmp.Or(whyNot, errors.New("none takes pods")))
 			continue
 		}
-		problem.Groups = append(problem.Groups, group)
+		anywhere.Groups = append(anywhere.Groups, group)
+		if host := e.standInHost(g); slices.Contains(group.Hosts, host) {
+			group.Hosts = []string{host}
+		}
+		withStandIns.Groups = append(withStandIns.Groups, group)
 	}
-	plan, err := placement.Solve(ctx, problem, placement.Options{})
+	plan, err := placement.Solve(ctx, withStandIns, placement.Options{})
+	if errors.As(err, new(*placement.Refusal)) {
+		plan, err = placement.Solve(ctx, anywhere, placement.Options{})
+	}
 	if errors.As(err, new(*placement.Refusal)) {
 		err = fmt.Errorf("the volumes of %s do not fit, at their full size, on the storages of the same name beside a node for their pods: %w", e.host, err)
 	}

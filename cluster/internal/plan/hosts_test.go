@@ -2,13 +2,17 @@ package plan_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubepve/kubepve/cluster/change"
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/proxmox"
@@ -53,6 +57,7 @@ var offline = adjusting(func(o *state.Cluster) {
 func TestWhatACommandForHostsLeadsTo(t *testing.T) {
 	const moveCP = "remove cp-1; bring up cp-1; join cp-1"
 	const moveWorker = "remove worker-1; bring up worker-1; join worker-1"
+	const thenNodes = "cordon cp-1 worker-1; " + moveCP + "; " + moveWorker + "; dismiss worker-3 cp-4"
 	for name, test := range map[string]struct {
 		// commands are run up to the last, which is planned after the edit.
 		commands string
@@ -92,11 +97,25 @@ func TestWhatACommandForHostsLeadsTo(t *testing.T) {
 		"a start spares a drained host":       {"drain pve1, stop, start", nil, "end stop cp-1 cp-2 cp-3 worker-1 worker-2; start cp-2 cp-3 worker-2", "lab-cp-1 stays off"},
 		"a reboot that would stop etcd":       {"reboot lab-cp-2", func(m *model) { m.machine("lab-cp-1").dead = true }, "", "which is no quorum"},
 
-		"an evacuation": {"evacuate pve1", withDatabase(2, nil), "close the host pve1; bring up cp-4 worker-3; join cp-4 worker-3; cordon cp-1 worker-1; " +
-			"move shop/db-0; move shop/db-1; " + moveCP + "; " + moveWorker + "; dismiss worker-3 cp-4", "stands in for lab-worker-1"},
+		"an evacuation": {"evacuate pve1", withDatabase(2, nil), "close the host pve1; bring up cp-4 worker-3; join cp-4 worker-3; " +
+			"move shop/db-0; move shop/db-1; " + thenNodes, "stands in for lab-worker-1"},
 		"the claims of a pod move together": {"evacuate pve1", withDatabase(2, func(pod *corev1.Pod) {
 			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "db-0"}}})
-		}), "close the host pve1; bring up cp-4 worker-3; join cp-4 worker-3; cordon cp-1 worker-1; move shop/db-0 shop/db-1; " + moveCP + "; " + moveWorker + "; dismiss worker-3 cp-4", ""},
+		}), "close the host pve1; bring up cp-4 worker-3; join cp-4 worker-3; move shop/db-0 shop/db-1; " + thenNodes, ""},
+		"so do those of a CronJob": {"evacuate pve1", func(m *model) {
+			withDatabase(2, nil)(m)
+			adjust := m.adjust
+			m.adjust = func(o *state.Cluster) {
+				adjust(o)
+				o.CronJobs = []batchv1.CronJob{{ObjectMeta: o.Pods[0].ObjectMeta}}
+				o.CronJobs[0].Spec.JobTemplate.Spec.Template.Spec.Volumes = slices.Concat(o.Pods[0].Spec.Volumes, o.Pods[1].Spec.Volumes)
+				o.Pods = o.Pods[:1]
+			}
+		}, "close the host pve1; bring up cp-4 worker-3; join cp-4 worker-3; move shop/db-0 shop/db-1; " + thenNodes, ""},
+		"of a pod that is too large for any node": {"evacuate pve1", withDatabase(2, func(pod *corev1.Pod) {
+			pod.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("64")}}}}
+		}), "", "the pod asks for 64"},
+		"of a Job's pod":            {"evacuate pve1", withDatabase(2, func(pod *corev1.Pod) { pod.OwnerReferences[0].Kind = "Job" }), "", "wait until it has ended"},
 		"it lasts":                  {"evacuate pve1, apply", nil, "-", ""},
 		"also for new nodes":        {"evacuate pve3, apply", func(m *model) { m.pool(1).Count = 3 }, "bring up worker-3; join worker-3", "pve3 gets no new VM, because it was evacuated"},
 		"until the host is resumed": {"evacuate pve3, resume pve3", nil, "open the host pve3", ""},
@@ -130,5 +149,22 @@ func TestWhatACommandForHostsLeadsTo(t *testing.T) {
 				t.Errorf("got %q\nwant %q\nwith %q in: %s", got, test.tasks, test.says, text)
 			}
 		})
+	}
+}
+
+func TestAnEvacuatedPodFollowsItsNodesStandIn(t *testing.T) {
+	m := newModel(t)
+	must(t, m.command("apply"))
+	withDatabase(2, nil)(m)
+	p, err := m.plan("evacuate pve1", m.observe())
+	must(t, err)
+	var hosts []string
+	for _, step := range p.Steps {
+		if step.Kind == change.Volume {
+			hosts = append(hosts, step.Fields[0].To)
+		}
+	}
+	if standIn := p.Hosts[state.ID{Pool: "worker", Index: 3}]; !slices.Equal(hosts, []string{standIn, standIn}) {
+		t.Errorf("the volumes go to %q, and the stand-in to %s", hosts, standIn)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/blang/semver/v4"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 
@@ -47,8 +48,9 @@ type Cluster struct {
 	// Diffs says how each of the file's nodes differs from it.
 	Diffs map[ID]Diff
 	// Pods has those that have not ended, and Budgets their disruption budgets.
-	Pods    []corev1.Pod
-	Budgets []policyv1.PodDisruptionBudget
+	Pods     []corev1.Pod
+	Budgets  []policyv1.PodDisruptionBudget
+	CronJobs []batchv1.CronJob
 	// Operations are those on volumes.
 	Operations []Operation
 	// Addresses are those that other VMs use.

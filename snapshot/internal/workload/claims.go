@@ -74,8 +74,8 @@ func (n Namespace) DeletedClaim(ctx context.Context, pod *corev1.Pod) (string, e
 	return "", nil
 }
 
-// MountedTogether returns the claims of each pod, and of each that a Deployment
-// or StatefulSet would make, since those are often scaled down for a restore.
+// MountedTogether returns the claims of each pod, and of each that a Deployment,
+// StatefulSet or CronJob would make, since those often have none at the moment.
 // A caller who may not list the workloads gets the pods alone.
 func (n Namespace) MountedTogether(ctx context.Context, existing []string) ([][]string, error) {
 	pods, err := n.Pods(ctx)
@@ -93,6 +93,11 @@ func (n Namespace) MountedTogether(ctx context.Context, existing []string) ([][]
 	if sets, err := n.Kube.AppsV1().StatefulSets(n.Name).List(ctx, metav1.ListOptions{}); err == nil {
 		for _, set := range sets.Items {
 			groups = slices.AppendSeq(groups, maps.Values(replicaClaims(set.Name, set.Spec.VolumeClaimTemplates, existing)))
+		}
+	}
+	if jobs, err := n.Kube.BatchV1().CronJobs(n.Name).List(ctx, metav1.ListOptions{}); err == nil {
+		for _, job := range jobs.Items {
+			groups = append(groups, ClaimsOf(job.Spec.JobTemplate.Spec.Template.Spec))
 		}
 	}
 	return groups, err

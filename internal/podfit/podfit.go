@@ -1,4 +1,5 @@
-package workload
+// Package podfit tells where Kubernetes could run a pod.
+package podfit
 
 import (
 	"cmp"
@@ -24,12 +25,12 @@ type Fit struct {
 	pods  map[string][]*corev1.Pod // by node
 }
 
-// NewFit takes the pods for which leaving is true off their nodes, and returns them.
-func NewFit(nodes []corev1.Node, pods []corev1.Pod, leaving func(*corev1.Pod) bool) (f *Fit, left []*corev1.Pod) {
+// New takes the pods for which leaving is true off their nodes, and returns them.
+func New(nodes []corev1.Node, pods []corev1.Pod, leaving func(*corev1.Pod) bool) (f *Fit, left []*corev1.Pod) {
 	f = &Fit{nodes: nodes, pods: map[string][]*corev1.Pod{}}
 	for i := range pods {
 		switch pod := &pods[i]; {
-		case ended(pod) || pod.DeletionTimestamp != nil:
+		case pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil:
 		case leaving(pod):
 			left = append(left, pod)
 		default:
