@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,8 +21,7 @@ import (
 func checkDisksExist(e *examination) {
 	for _, v := range e.volumes {
 		// A restore renames disks, and has its own finding if it stopped halfway.
-		restoring := slices.ContainsFunc(e.operations.value, func(op snapshot.Operation) bool { return op.Namespace+"/"+op.Claim == v.name() })
-		if e.blind(v.diskUnknown) || v.disk != nil || v.isBeingDeleted() || restoring {
+		if e.blind(v.diskUnknown) || v.disk != nil || v.isBeingDeleted() || e.hasOperation(v) {
 			continue
 		}
 		evidence := fmt.Sprintf("storage %s does not list %s", v.handle.Storage, v.handle.Disk)
@@ -45,9 +45,17 @@ func checkDisksExist(e *examination) {
 	}
 }
 
+func (e *examination) hasOperation(v *volume) bool {
+	return slices.ContainsFunc(e.operations.value, func(op snapshot.Operation) bool { return op.Namespace+"/"+op.Claim == v.name() })
+}
+
 func checkStrayDisks(e *examination) {
-	known := map[diskKey]bool{}
+	known, claimed := map[diskKey]bool{}, map[string]*volume{}
 	for _, v := range e.volumes {
+		// An unfinished move has a finding of its own.
+		if v.claim != nil && !e.hasOperation(v) {
+			claimed[csi.BeforeMoves(v.pv.Name)] = v
+		}
 		known[e.keyOf(v.handle.Zone, v.id())] = true
 	}
 	for _, h := range e.strays {
@@ -75,7 +83,10 @@ func checkStrayDisks(e *examination) {
 				if known[key] || known[diskKey{"", disk.ID}] {
 					continue
 				}
-				if pv := (csi.Handle{Disk: disk.ID.Name()}).PVName(); isVolumeName(pv) && !provisioning[pv] {
+				pv := (csi.Handle{Disk: disk.ID.Name()}).PVName()
+				if v, name := claimed[pv], movedName.FindString(path.Base(disk.ID.Name())); v != nil && name != "" {
+					e.found(e.movedDisk(v, at, disk, name))
+				} else if isVolumeName(pv) && !provisioning[pv] {
 					e.found(e.strayDisk(at, disk, inVM[key]))
 				}
 			}
@@ -86,6 +97,7 @@ func checkStrayDisks(e *examination) {
 var (
 	volumeName = regexp.MustCompile(`^pvc-[a-z0-9-]+$`)
 	copyName   = regexp.MustCompile(`^pvc-[0-9a-f-]{36}.`)
+	movedName  = regexp.MustCompile(`pvc-[a-z0-9-]+-move-[a-z2-7]{6}`)
 )
 
 // isVolumeName reports whether the driver would give a volume this name. Other
@@ -151,5 +163,31 @@ func checkBootDisks(e *examination) {
 				"--"+target, h.disk, "--boot", "order="+strings.Join(append([]string{target}, others...), ";"))
 		}
 		e.found(f)
+	}
+}
+
+// movedDisk is for a disk that a move made for a claim which does not have it. The mend
+// gives it a Released volume of a name, as a move's abort would.
+func (e *examination) movedDisk(v *volume, at place, disk proxmox.Volume, name string) Finding {
+	handle := csi.Handle{Region: v.handle.Region, Zone: e.keyOf(at.host, disk.ID).host, Storage: at.storage, Disk: disk.ID.Name()}
+	in := func(key, value string) string {
+		return fmt.Sprintf(`{"key":%q,"operator":"In","values":[%q]}`, key, value)
+	}
+	terms := in(csi.LabelRegion, handle.Region)
+	if !handle.Shared() {
+		terms += "," + in(csi.LabelZone, handle.Zone)
+	}
+	patch := fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":null,"uid":null},"spec":{"persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":"none"},`+
+		`"csi":{"volumeHandle":%q,"volumeAttributes":{%q:%q}},"nodeAffinity":{"required":{"nodeSelectorTerms":[{"matchExpressions":[%s]}]}}}}`,
+		name, handle, csi.ParamStorage, at.storage, terms)
+	return Finding{
+		Severity: Error, Subject: v.name(), Summary: "a move made a disk for the claim, which may have newer data than the one it uses",
+		Evidence: []string{
+			fmt.Sprintf("the claim has %s, and no volume has %s", v.handle, handle),
+			"if etcd was restored to before a move, that disk has all that was written after the move; if the move was rolled back, it is only part of a copy",
+			"the command gives it a Released volume; to use that, delete the claim and run: " + e.commands.Plugin("recover", "-n", v.claim.Namespace, v.claim.Name, "--from-volume", name),
+		},
+		Mend:   e.commands.Kubectl("patch", "pv", v.pv.Name, "--dry-run=client", "--type=merge", "-o", "json", "-p", patch) + " | " + e.commands.Kubectl("create", "-f", "-"),
+		volume: v, link: LinkDisk,
 	}
 }

@@ -112,6 +112,16 @@ func TestEachPlantedFaultGetsExactlyItsFinding(t *testing.T) {
 		"a disk with no volume, which is only information": func(l *lab) {
 			equal(l, l.expect("disk-without-volume:pve1/"+l.strayDisk()).Severity, audit.Info)
 		},
+		"a claim that etcd has put back on its disk from before a move": func(l *lab) {
+			pv := l.volume("idle").PV + "-move-abc234"
+			disk := "data:9999/vm-9999-" + pv + ".raw"
+			ok(l, l.sim.AddVolume("pve2", disk, gib/2))
+			l.Cleanup(func() { ok(l, l.sim.RemoveVolume("pve2", disk)) })
+			f := l.expect("disk-without-volume:shop/idle")
+			equal(l, f.Severity, audit.Error)
+			says(l, f.Evidence, "recover -n shop idle --from-volume "+pv)
+			says(l, f.Mend, "/pve2/data/9999/vm-9999-"+pv+".raw", "| kubectl create -f -")
+		},
 		"a node near its limit": func(l *lab) {
 			l.limit("n-2", 1)
 			says(l, l.expect("slots-low:n-2").Evidence, "1 of 1")

@@ -16,9 +16,10 @@ import (
 	"github.com/kubepve/kubepve/snapshot/internal/workload"
 )
 
-// Clear removes every journal, which lifts its fence, and puts back the
+// Clear removes every restore's journal, which lifts its fence, and puts back the
 // replicas that it records. It touches no volume. Use it once etcd has been
 // restored: the journals in a backup tell of a past that the hosts have left.
+// A move's journal stays, since only that knows of the claim's other disk.
 // It returns the claims that it freed, as namespace/name, also after an error.
 func Clear(ctx context.Context, config *rest.Config) (claims []string, err error) {
 	config = restconfig.ForLibrary(config)
@@ -36,6 +37,9 @@ func Clear(ctx context.Context, config *rest.Config) (claims []string, err error
 		return nil, err
 	}
 	for _, j := range journals {
+		if j.Spec.Operation == journal.Move {
+			continue
+		}
 		workloads := workload.Namespace{Kube: kube, Dynamic: client, Name: j.Namespace}
 		for _, owner := range j.Spec.Owners {
 			if owner.Replicas == nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/kubepve/kubepve/internal/lists"
 	"github.com/kubepve/kubepve/internal/wait"
 	"github.com/kubepve/kubepve/progress"
+	"github.com/kubepve/kubepve/snapshot"
 	"github.com/kubepve/kubepve/snapshot/fence"
 	"github.com/kubepve/kubepve/talos"
 )
@@ -56,6 +57,14 @@ func (o Etcd) clearJournals(ctx context.Context) error {
 			namespace, name, _ := strings.Cut(claim, "/")
 			o.OnEvent.Report(claim, progress.Warning, "the backup was taken during a restore of this PVC, whose journal is removed; if that restore never ended, run: %s",
 				o.Want.Commands.Plugin("restore", name, "-n", namespace, "--abort"))
+		}
+		if err != nil {
+			return err
+		}
+		moves, err := snapshot.Unfinished(ctx, o.Kube.Config, snapshot.WithCommands(o.Want.Commands))
+		for _, move := range moves {
+			o.OnEvent.Report(move.Namespace+"/"+move.Claim, progress.Warning,
+				"the backup was taken during a %s of this PVC, whose new disk may hold newer data; this keeps both disks, and says what to do: %s", move.Kind, move.AbortCommand)
 		}
 		return err
 	})

@@ -91,6 +91,6 @@ func EtcdRestore(ctx context.Context, in Input, path string) (*Plan, error) {
 		p.planPlaneRestore(n, slices.Contains(made, n))
 	}
 	p.step(change.Step{Action: change.Replace, Kind: change.Etcd, Name: state.RestoreStep, Summary: "from " + path + "; what was changed in Kubernetes since is lost"})
-	p.Warn("volumes made since the backup keep their disks but lose their claims; afterwards run apply, and then doctor")
+	p.Warn("volumes made since the backup keep their disks but lose their claims, and those moved since go back to their old disks; afterwards run apply, and then doctor")
 	return p.finish(func() { p.task(RestoreEtcd, p.plan.Steps) })
 }
