@@ -121,7 +121,7 @@ func (c *Client) planClean(ctx context.Context, opts CleanOptions, approved func
 			plan.Keep = append(plan.Keep, *l)
 			continue
 		}
-		l.LastCopy = l.holdsData() && !l.Replaced && !slices.ContainsFunc(all, func(other *Leftover) bool {
+		l.LastCopy = l.holdsData() && !l.Replaced && !l.moved && !slices.ContainsFunc(all, func(other *Leftover) bool {
 			return other.key() == l.key() && (other.hasOtherCopies || other.holdsData() && !slices.Contains(doomed, other))
 		})
 		plan.Remove = append(plan.Remove, *l)

@@ -66,6 +66,8 @@ type Leftover struct {
 	staged    *storage.StagedCopy
 	// hasOtherCopies says that a disk or snapshots of the volume stay when it is deleted.
 	hasDisk, hasOtherCopies bool
+	// moved says that its claim lives on, on another disk.
+	moved bool
 }
 
 func (l Leftover) String() string {
@@ -192,7 +194,9 @@ func (s *survey) leftVolumes(p *store) (found []*Leftover) {
 
 func (s *survey) fillLeftover(l *Leftover) {
 	disk, there := l.store.report.Volumes[l.handle.Disk]
-	l.Replaced, l.hasOtherCopies = s.volumeOf(s.claims[l.key()]) != nil, there
+	present := s.volumeOf(s.claims[l.key()])
+	l.moved = present != nil && csi.BeforeMoves(present.Name) == l.handle.PVName()
+	l.Replaced, l.hasOtherCopies = present != nil && !l.moved, there
 	if l.pv != nil {
 		l.Kind, l.PersistentVolume, l.Size, l.Since = ReleasedVolume, l.pv.Name, disk.Size, releasedAt(l.pv)
 		l.hasDisk, l.hasOtherCopies = there, false

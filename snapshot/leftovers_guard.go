@@ -46,7 +46,7 @@ func (s *survey) guard(ctx context.Context, leftovers []*Leftover) error {
 	return err
 }
 
-// whyNeeded looks for work that is going on, or that was cut short.
+// whyNeeded looks for a claim that needs it, and for work that is going on or was cut short.
 func (s *survey) whyNeeded(l *Leftover) string {
 	if id := l.store.report.Interrupted[l.handle.Disk]; id != "" {
 		return "restore " + id + " stopped in the middle of its swap"
@@ -67,6 +67,9 @@ func (s *survey) whyNeeded(l *Leftover) string {
 		case l.Kind == ReleasedVolume && claim.Spec.VolumeName == l.pv.Name:
 			return "claim " + name + " asks for it"
 		}
+	}
+	if l.moved && !s.selection.named() && slices.ContainsFunc(l.snapshots, func(one located) bool { return one.Kind == storage.Regular }) {
+		return "its claim has moved, and still has snapshots here; it goes once they are pruned, or if the claim is named"
 	}
 	if l.Kind == ReleasedVolume && l.pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
 		return "the driver is to delete it"

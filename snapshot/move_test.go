@@ -78,11 +78,19 @@ func TestAMoveKeepsTheClaimItsHistoryAndTheOldDisk(t *testing.T) {
 		t.Errorf("a second run moved %+v", again.Volumes)
 	}
 	l.equal("staged snapshots", l.names(snapshot.Staged, "app"))
+	l.eventually("the old disk to be released", func() bool {
+		plan := l.planClean(-1)
+		return len(plan.Keep) == 1 && plan.Keep[0].Kind == snapshot.ReleasedVolume
+	})
+	l.says([]string{l.planClean(-1).Keep[0].Reason}, "still has snapshots here")
 	l.restore(snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true})
 	l.holds("good", "app")
 	// The rules count the snapshots on both disks as one history.
 	l.snap("later", "app")
 	l.equal("pruned", l.prune(l.choose("app"), keepOne), "s")
+	if going := l.planClean(-1).Remove; len(going) != 1 || going[0].Replaced || going[0].LastCopy {
+		t.Errorf("without its snapshots, the old disk gives %#v", going)
+	}
 }
 
 func TestAMoveThatCannotWorkIsRefusedBeforeAnythingIsCopied(t *testing.T) {
@@ -94,6 +102,13 @@ func TestAMoveThatCannotWorkIsRefusedBeforeAnythingIsCopied(t *testing.T) {
 		return err
 	}
 	l.refused(try(l.client, l.away(both[0])), nil, both[1], "move them together")
+	l.must(l.cluster.Apply(l.Context(), `{apiVersion: batch/v1, kind: CronJob, metadata: {name: dump, namespace: `+l.ns+`}, spec: {suspend: true, schedule: "@daily",
+  jobTemplate: {spec: {template: {spec: {restartPolicy: Never, containers: [{name: a, image: "app:1"}],
+    volumes: [{name: a, persistentVolumeClaim: {claimName: idle}}, {name: b, persistentVolumeClaim: {claimName: dumps}}]}}}}}}`))
+	for _, name := range []string{"idle", "dumps"} {
+		l.start(sandbox.Workload{Name: name, Kind: sandbox.Unused, Node: "existing-1"})
+	}
+	l.refused(try(l.client, l.away("idle")), nil, "dumps", "move them together")
 	l.refused(try(l.client, l.away(pinned...)), nil, "could not run after the move", "node selector")
 	l.refused(try(l.sabotaged("allocated", `stat() { echo '1000000000 * 1000000'; }`), l.away(both...)), storage.ErrNoSpace)
 	l.refused(try(l.client, snapshot.MoveOptions{Selection: l.choose(both...), Host: "pve9"}), nil, "pve9")
