@@ -237,6 +237,16 @@ func (l *lab) lose(name string) {
 	})
 }
 
+func TestTheLatestIsNotTakenOverAnEarlierVolumeWithoutSnapshots(t *testing.T) {
+	l := onDir.lab(t)
+	w := sandbox.Workload{Name: "app", Kind: sandbox.Unused, Class: "data-retain"}
+	l.start(w)
+	earlier := l.volume("app").PV
+	l.remake(w)
+	l.snap("empty", "app")
+	l.refused(l.try(snapshot.RestoreOptions{Selection: l.choose("app"), Latest: true}), snapshot.ErrAmbiguous, "--from-volume "+earlier)
+}
+
 func TestAClaimThatWasMadeAnewIsRestoredFromItsEarlierVolume(t *testing.T) {
 	l := onDir.lab(t)
 	w := sandbox.Workload{Name: "app", Class: "data-retain"}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
@@ -87,10 +88,10 @@ func (c *Client) workloads(namespace string) workload.Namespace {
 }
 
 // clusterID tells this cluster's snapshots from those of others on the storage.
-func (c *Client) clusterID(ctx context.Context) (string, error) {
+func (c *Client) identity(ctx context.Context) (id string, born time.Time, err error) {
 	namespace, err := c.kube.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	if err != nil {
-		return "", fmt.Errorf("reading the cluster's identity: %w", err)
+		return "", born, fmt.Errorf("reading the cluster's identity: %w", err)
 	}
-	return string(namespace.UID), nil
+	return string(namespace.UID), namespace.CreationTimestamp.Time, nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/words"
 	"github.com/kubepve/kubepve/snapshot/internal/journal"
 	"github.com/kubepve/kubepve/snapshot/storage"
 )
@@ -34,8 +35,8 @@ type RecoverOptions struct {
 // the claims and their volumes, so that their own manifests then apply to them.
 //
 // It overwrites no claim, and takes no disk that a VM holds. A disk that another
-// cluster may own is copied. A cluster that has disks attached is alive, and
-// counts only if the selection names it.
+// cluster may own is copied. A cluster that has disks attached, or has made backups
+// since this one was created, is alive, and counts only if the selection names it.
 func (c *Client) PlanRecover(ctx context.Context, opts RecoverOptions) (*RestorePlan, error) {
 	switch {
 	case len(opts.Workloads) > 0:
@@ -79,6 +80,7 @@ func (c *Client) PlanRecover(ctx context.Context, opts RecoverOptions) (*Restore
 		}
 	}
 	r.warnOfMovedDisks(ctx)
+	r.warnOfMixedSets()
 	if len(left) == 0 && opts.scope() != "" && len(s.claims) == 0 {
 		return nil, errors.Join(append([]error{fmt.Errorf("a disk, snapshot or backup from namespace %s: %w", opts.scope(), ErrNotFound)}, r.hints()...)...)
 	}
@@ -117,7 +119,9 @@ func (r *recovery) findLeft(ctx context.Context) (sources, error) {
 	}
 	for _, p := range r.sortedStores() {
 		switch {
-		case p.err == nil || errors.Is(p.err, ErrNotFound) || !r.expected[p]:
+		case p.err == nil || !r.expected[p]:
+		case errors.Is(p.err, ErrNotFound):
+			r.warn("%v\nIf that storage comes back, the disks and snapshots on it may be newer than what is recovered", p.err)
 		case errors.Is(p.err, errOffline):
 			r.warn("host %s is offline, so the disks and snapshots on its %s are not counted, and may be newer", p.host, p.storage)
 		default:
@@ -140,14 +144,19 @@ func (r *recovery) findLeft(ctx context.Context) (sources, error) {
 		}
 		found = append(found, d.located)
 	}
+	// A cluster that shares only the repository has no disk here to show it.
+	for _, one := range r.backups {
+		if alive[one.Cluster] == "" && one.Cluster != r.clusterID && one.Created.After(r.born.Add(time.Second)) {
+			alive[one.Cluster] = "it has made backups since this cluster was created"
+		}
+	}
 	found = slices.DeleteFunc(found, func(one located) bool {
-		return !r.selection.Matches(one.Namespace, one.Claim, one.labels()) || !r.selection.MatchesCluster(one.Cluster) ||
-			r.opts.Volume != "" && one.volumeName() != r.opts.Volume
+		return !r.selection.Matches(one.Namespace, one.Claim, one.labels()) || r.opts.Volume != "" && one.volumeName() != r.opts.Volume
 	})
+	slices.SortStableFunc(found, func(a, b located) int { return a.Created.Compare(b.Created) })
 	if found, err = r.chooseClusters(found, alive); err != nil {
 		return nil, err
 	}
-	slices.SortStableFunc(found, func(a, b located) int { return a.Created.Compare(b.Created) })
 	left := sources{}
 	left.add(found...)
 	return left, nil
@@ -207,28 +216,50 @@ func (r *recovery) findCopies(ctx context.Context) ([]located, error) {
 	return copies, nil
 }
 
-// chooseClusters leaves what this cluster has left, and what one earlier cluster has.
+// isOwn counts what a volume of this cluster leaves no doubt about: its disk and its snapshots.
+func (r *recovery) isOwn(one located) bool {
+	return one.Cluster == r.clusterID || one.Kind != FromBackup && one.pv != nil
+}
+
+// chooseClusters leaves what the chosen cluster has left or, with none, this cluster and one earlier.
+// found is oldest first.
 func (r *recovery) chooseClusters(found []located, alive map[string]string) ([]located, error) {
+	// own has the newest that this cluster has left of each claim that is gone.
+	own := map[string]located{}
+	for _, one := range found {
+		if r.isOwn(one) && r.claims[one.key()] == nil {
+			own[one.key()] = one
+		}
+	}
 	if r.selection.Cluster != "" {
-		return found, nil
+		for _, claim := range slices.Sorted(maps.Keys(own)) {
+			if one := own[claim]; !r.selection.MatchesCluster(one.Cluster) {
+				r.warn("this cluster has %s of %s, from %s, which is left out; to take that: %s",
+					one, claim, one.Created.Format(time.RFC3339), r.client.command("recover", []string{claim}))
+			}
+		}
+		return slices.DeleteFunc(found, func(one located) bool { return !r.selection.MatchesCluster(one.Cluster) }), nil
 	}
 	var earlier []located
 	clusters := map[string]bool{}
 	found = slices.DeleteFunc(found, func(one located) bool {
-		// A volume of this cluster leaves no doubt about whose its disk and snapshots are.
-		switch ours := one.Cluster == r.clusterID || one.Kind != FromBackup && one.pv != nil; {
-		case ours:
+		switch {
+		case r.isOwn(one):
 		case alive[one.Cluster] != "":
 			r.warn("cluster %s is left out, since it seems to be running: %s. To copy its snapshots and backups all the same: %s",
 				ShortID(one.Cluster), alive[one.Cluster], r.client.commands.Plugin("recover", "-n", one.Namespace, "--from-cluster", ShortID(one.Cluster)))
 			return true
-		case r.claims[one.key()] == nil:
+		case r.claims[one.key()] == nil && !one.Created.Before(own[one.key()].Created):
 			earlier, clusters[one.Cluster] = append(earlier, one), true
 		}
 		return false
 	})
 	if len(clusters) > 1 {
-		return nil, severalClusters(earlier)
+		err := severalClusters(earlier)
+		if len(own) > 0 {
+			err = fmt.Errorf("%w\n  %s, which is this cluster: %s", err, ShortID(r.clusterID), words.Count(len(own), "claim"))
+		}
+		return nil, err
 	}
 	return found, nil
 }
@@ -271,6 +302,19 @@ func (r *recovery) planClaim(ctx context.Context, claim string, left []located) 
 		return err
 	}
 	return r.planClone(ctx, r.plan, source, opts)
+}
+
+// warnOfMixedSets names the namespaces whose claims come back from different moments.
+func (r *recovery) warnOfMixedSets() {
+	first := map[string]located{}
+	for _, c := range r.plan.clones {
+		one := c.source
+		if other, seen := first[one.Namespace]; !seen {
+			first[one.Namespace] = one
+		} else if other.stored.Set != one.stored.Set {
+			r.warn("the claims of namespace %s come from different moments. If one pod has several of them, restore those together afterwards, with --latest or --backup latest", one.Namespace)
+		}
+	}
 }
 
 // newest returns the newest that can be used.
@@ -321,7 +365,7 @@ func (r *recovery) explainExisting(claim string, left []located) {
 		}
 		how := "restore it: " + r.client.command("restore", []string{claim}, one.flags()...)
 		if one.Kind == FromDisk || one.backup == nil && one.pv == nil && one.Cluster != r.clusterID || r.volumeOf(existing) == nil {
-			how = "delete the claim, and run: " + r.client.command("recover", []string{claim}, "--from-volume", one.volumeName())
+			how = r.recoverCommand(claim, one.volumeName())
 		}
 		r.warn("%s exists, and is left alone. If it was made empty, %s has its earlier data; %s", claim, one, how)
 		return

@@ -33,6 +33,10 @@ type survivor struct {
 func (s *survey) findSurvivors(ctx context.Context, copies []located) (found []*survivor, err error) {
 	owners, disks := s.volumesByHandle(), map[csi.Handle]*survivor{}
 	for _, one := range copies {
+		// A killed recovery's own snapshot says nothing of how the volume is mounted.
+		if strings.HasPrefix(one.stored.Name, toRecover) && one.Kind == Staged {
+			continue
+		}
 		if handle, err := csi.ParseHandle(one.Handle); err == nil && (disks[handle] == nil || !one.Created.Before(disks[handle].Created)) {
 			disks[handle] = &survivor{located: one, handle: handle}
 			disks[handle].pv = nil
@@ -80,7 +84,7 @@ func (s *survey) findSurvivors(ctx context.Context, copies []located) (found []*
 			Namespace: d.Namespace, Claim: d.Claim, Kind: FromDisk, Created: d.Created, Size: state.Size, Cluster: d.Cluster,
 			Host: d.handle.Zone, Storage: d.handle.Storage, Handle: d.handle.String(), Orphaned: true,
 		}
-		d.stored.Volume, d.stored.Size = d.handle.Disk, state.Size
+		d.stored.Volume, d.stored.Size, d.stored.Set = d.handle.Disk, state.Size, ""
 	}
 	return found, err
 }
@@ -193,10 +197,12 @@ func (c *Client) finishAdoption(ctx context.Context, pv *corev1.PersistentVolume
 	return err
 }
 
+const toRecover = "to-recover-"
+
 // snapshotDisk makes a disk a source that can be copied. The snapshot's record
 // leaves the disk with the cluster that it belongs to.
 func (c *Client) snapshotDisk(ctx context.Context, disk *located, newVolume string) (remove func(), err error) {
-	disk.stored.Name = "to-recover-" + digest(newVolume)
+	disk.stored.Name = toRecover + digest(newVolume)
 	request := storage.Request{Volume: disk.stored.Volume, Name: disk.stored.Name, Closed: true, Origin: storage.Origin{
 		Cluster: disk.Cluster, Namespace: disk.Namespace, Claim: disk.Claim, Extra: map[string]string{keyStaged: "1"},
 	}}

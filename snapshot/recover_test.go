@@ -1,6 +1,7 @@
 package snapshot_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -66,6 +67,7 @@ func TestADeletedNamespaceComesBackFromTheNewestOfEverything(t *testing.T) {
 		_, err := namespaces.Get(l.Context(), l.ns, metav1.GetOptions{})
 		return err != nil && len(l.planRecover(all).Refused) == 0
 	})
+	l.says(l.planRecover(all).Warnings, "come from different moments")
 	l.equal("recovered", l.recovered(all), "backed: backup b2", "kept: disk", "snapped: snapshot s2")
 	l.equal("the disk and Helm's mark", []string{l.volume("kept").Handle, l.claim("snapped").Annotations["meta.helm.sh/release-name"]}, kept.Handle, "shop")
 	l.holds("newest", "backed", "kept", "snapped")
@@ -114,6 +116,9 @@ func TestADeadHostsClaimsComeBackOnAnother(t *testing.T) {
 	// A host that is there and does not answer may have newer data than any backup.
 	_, err := l.sabotaged("survey", "exit 1").PlanRecover(l.Context(), all)
 	l.refused(err, nil, "may hold newer data")
+	plan, err := l.sabotaged("survey", "readlink() { return 1; }").PlanRecover(l.Context(), snapshot.RecoverOptions{Selection: snapshot.Selection{AllNamespaces: true, All: true}})
+	l.must(err)
+	l.says(plan.Warnings, "is the storage mounted?")
 	l.cluster.Sandbox.Proxmox.SetOnline("pve2", false)
 	l.says(l.planRecover(all).Warnings, "host pve2 is offline")
 	l.equal("recovered", l.recovered(all), "app: backup b")
@@ -167,14 +172,55 @@ func TestWhatOtherClustersHaveLeftIsSeenAndTakenWithCare(t *testing.T) {
 
 	// Another VM exists, so nothing proves that the idle disk has no owner: it is copied.
 	l.says(l.planRecover(all).Warnings, "cluster bbbbbbbb is left out")
+	// The snapshot that a killed recovery leaves does not replace what is known of the claim.
+	_, err = l.storageOf(left).Create(l.Context(), storage.Request{Volume: left.Name, Name: "to-recover-killed", Origin: storage.Origin{
+		Cluster: earlier, Namespace: l.ns, Claim: "left", Extra: map[string]string{"staged": "1"},
+	}})
+	l.must(err)
 	l.equal("recovered", l.recovered(all), "left: disk")
 	l.holds("disk", "left")
+	if class := l.claim("left").Spec.StorageClassName; class == nil || *class != "data" {
+		t.Error("it has lost its class")
+	}
 	if l.volume("left").Name == left.Name {
 		t.Error("it took a disk that may be another cluster's")
 	}
 	all.Cluster = "bbbbbbbb"
 	l.equal("from the running one", l.recovered(all), "attached: snapshot s", "idle: disk")
 	l.holds("snap", "attached")
+}
+
+// listed is a repository that also lists some backups which it cannot read.
+type listed struct {
+	snapshot.Archive
+	more []snapshot.Backup
+}
+
+func (a listed) Backups(ctx context.Context) ([]snapshot.Backup, error) {
+	backups, err := a.Archive.Backups(ctx)
+	return append(backups, a.more...), err
+}
+
+func TestOtherClustersBackupsDoNotHideThisClustersOwn(t *testing.T) {
+	l := onDir.lab(t)
+	l.start(sandbox.Workload{Name: "app", Kind: sandbox.Unused, Class: "data-retain"})
+	own := l.backUp("own", "app")[0]
+	l.lose("app")
+	shared := listed{Archive: l.repository()}
+	for cluster, age := range map[string]time.Duration{"aaaaaaaa-1": 48 * time.Hour, "bbbbbbbb-2": 24 * time.Hour, "cccccccc-3": -time.Hour} {
+		other := own
+		other.Cluster, other.Created, other.Handle, other.PersistentVolume = cluster, time.Now().Add(-age), "elsewhere/pve1/data/vm-9999-pvc-"+cluster, "pvc-"+cluster
+		shared.more = append(shared.more, other)
+	}
+	opts := snapshot.RecoverOptions{Selection: l.choose(), From: shared}
+	plan, err := l.client.PlanRecover(l.Context(), opts)
+	l.must(err)
+	l.equal("its source", []string{string(plan.Volumes[0].From.Kind)}, "disk")
+	l.says(plan.Warnings, "cluster cccccccc is left out")
+	opts.Cluster = "bbbbbbbb"
+	plan, err = l.client.PlanRecover(l.Context(), opts)
+	l.must(err)
+	l.says(plan.Warnings, "this cluster has the disk of volume")
 }
 
 func TestADiskThatAVMHoldsIsNotRecovered(t *testing.T) {

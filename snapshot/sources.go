@@ -213,12 +213,30 @@ func (s *survey) checkNotAnew(chosen located, among []located) error {
 			earlier = &one
 		}
 	}
-	if earlier == nil || restored || claim != nil && csi.BeforeMoves(claim.Spec.VolumeName) == chosen.lineage() && claim.Annotations[restoredFrom] != "" {
+	command := func(one located) string { return s.client.command("restore", []string{one.key()}, one.flags()...) }
+	toEarlier := ""
+	for _, v := range s.released(chosen.key()) {
+		if csi.BeforeMoves(v.PV.Name) != chosen.lineage() && !releasedAt(v.PV).After(chosen.Created) {
+			toEarlier = s.recoverCommand(chosen.key(), v.PV.Name)
+		}
+	}
+	if earlier != nil {
+		toEarlier = command(*earlier)
+	}
+	if toEarlier == "" || restored || claim != nil && csi.BeforeMoves(claim.Spec.VolumeName) == chosen.lineage() && claim.Annotations[restoredFrom] != "" {
 		return nil
 	}
-	command := func(one located) string { return s.client.command("restore", []string{one.key()}, one.flags()...) }
 	return fmt.Errorf("claim %s was made anew, so its latest, %s, may be of an empty volume; %w.\nThe latest of its earlier volume: %s\nThe latest of all:                %s",
-		chosen.key(), chosen, ErrAmbiguous, command(*earlier), command(chosen))
+		chosen.key(), chosen, ErrAmbiguous, toEarlier, command(chosen))
+}
+
+// recoverCommand says how a claim gets a Released volume's disk.
+func (s *survey) recoverCommand(claim, volume string) string {
+	command := s.client.command("recover", []string{claim}, "--from-volume", volume)
+	if s.claims[claim] != nil {
+		return "delete the claim, and run: " + command
+	}
+	return "run: " + command
 }
 
 // releasedAt returns when a volume lost its claim, or the zero time.
@@ -256,12 +274,7 @@ func (s *survey) warnOfReleased(chosen located) {
 	for _, v := range s.released(chosen.key()) {
 		// Kubernetes keeps whole seconds.
 		if at := releasedAt(v.PV); !wasMoved(v.PV.Name) && (at.IsZero() || at.Add(time.Second).After(chosen.Created)) {
-			first := ""
-			if s.claims[chosen.key()] != nil {
-				first = "delete the claim, and "
-			}
-			s.warn("the Released volume %s holds newer data of %s than %s; to get that instead, %srun: %s",
-				v.PV.Name, chosen.key(), chosen, first, s.client.command("recover", []string{chosen.key()}, "--from-volume", v.PV.Name))
+			s.warn("the Released volume %s holds newer data of %s than %s; to get that instead, %s", v.PV.Name, chosen.key(), chosen, s.recoverCommand(chosen.key(), v.PV.Name))
 		}
 	}
 }

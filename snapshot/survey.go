@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +26,7 @@ type survey struct {
 	selection Selection
 
 	clusterID string
+	born      time.Time
 	region    string
 	claims    map[string]*corev1.PersistentVolumeClaim // by key
 	volumes   map[string]*corev1.PersistentVolume      // by name
@@ -79,7 +81,7 @@ func (c *Client) survey(ctx context.Context, selection Selection) (*survey, erro
 		newHosts: map[string]string{},
 	}
 	var reads errgroup.Group
-	reads.Go(func() (err error) { s.clusterID, err = c.clusterID(ctx); return err })
+	reads.Go(func() (err error) { s.clusterID, s.born, err = c.identity(ctx); return err })
 	reads.Go(func() (err error) { s.storages, err = c.proxmox.Storages(ctx); return err })
 	reads.Go(func() (err error) { s.hosts, err = c.proxmox.Hosts(ctx); return err })
 	reads.Go(func() error { return s.readClaims(ctx, selection.scope()) })
