@@ -42,7 +42,7 @@ func Config(file *spec.Resolved, node spec.Node, in Inputs) (talos.Config, error
 	node = node.OnHost(in.Host)
 	o := options(file, node, in)
 
-	var installerErr, servicesErr, patchesErr, manifestsErr error
+	var installerErr, servicesErr, patchesErr, urlsErr, manifestsErr error
 	o.InstallerImage, installerErr = Installer(file, node.Talos)
 	if in.Installer != "" && node.Talos.Installer == "" {
 		o.InstallerImage = strings.Replace(o.InstallerImage, "/nocloud-installer/", "/"+in.Installer+"/", 1)
@@ -50,11 +50,12 @@ func Config(file *spec.Resolved, node spec.Node, in Inputs) (talos.Config, error
 	o.ExtensionServices, servicesErr = extensionServices(file, node, in.Lookup)
 	o.Patches, patchesErr = patches(file, node, in.Lookup)
 	if o.ControlPlane {
+		o.ManifestURLs, urlsErr = manifestURLs(file, in.Lookup)
 		var own []talos.Manifest
 		own, manifestsErr = Manifests(file, in.Lookup)
 		o.InlineManifests = slices.Concat(in.Manifests, own)
 	}
-	if err := errors.Join(installerErr, servicesErr, patchesErr, manifestsErr); err != nil {
+	if err := errors.Join(installerErr, servicesErr, patchesErr, urlsErr, manifestsErr); err != nil {
 		return talos.Config{}, err
 	}
 
@@ -98,7 +99,6 @@ func options(file *spec.Resolved, node spec.Node, in Inputs) talos.ConfigOptions
 
 		ScheduleOnControlPlanes: k.ScheduleOnControlPlanes,
 		Labels:                  labels(file, node, in),
-		ManifestURLs:            k.ExtraManifests,
 
 		NoCNI:                    in.Addons.NoCNI,
 		NoKubeProxy:              in.Addons.NoKubeProxy,
@@ -188,6 +188,17 @@ func extensionServices(file *spec.Resolved, node spec.Node, lookup spec.Lookup) 
 		services = append(services, talos.ExtensionService{Name: service.Name, Environment: environment, Files: resolve(service.Files)})
 	}
 	return services, errors.Join(errs...)
+}
+
+func manifestURLs(file *spec.Resolved, lookup spec.Lookup) (urls []string, _ error) {
+	e := &expander{variables: file.Variables, lookup: lookup}
+	for _, url := range file.Kubernetes.ExtraManifests {
+		urls = append(urls, e.text(url, place{keys: []string{"extraManifests"}}))
+	}
+	if err := e.err(); err != nil {
+		return nil, file.Problem("spec.kubernetes.extraManifests", "%v", err)
+	}
+	return urls, nil
 }
 
 func patches(file *spec.Resolved, node spec.Node, lookup spec.Lookup) ([]talos.Patch, error) {

@@ -70,6 +70,18 @@ func TestAnUndeclaredVariableInACredentialIsRefused(t *testing.T) {
 	}
 }
 
+func TestAManifestsURLTakesVariables(t *testing.T) {
+	t.Parallel()
+	r := patched(t, "machine: {env: {A: b}}", "hunter2")
+	r.file.Kubernetes.ExtraManifests = []string{"https://example.com/a.yaml?token=${X}"}
+	equal(t, "the URL", r.load(r.controlPlane()).Cluster().ExtraManifestURLs(), []string{"https://example.com/a.yaml?token=hunter2"})
+	equal(t, "a message", nodeconfig.ReadInputs(r.file, r.in.Lookup).Text("token=hunter2"), "token=(hidden)")
+	r.file.Kubernetes.ExtraManifests = []string{"https://example.com/a.yaml?token=${NO}"}
+	if _, err := r.try(r.controlPlane()); !strings.Contains(fmt.Sprint(err), "extraManifests has ${NO}") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAScriptKeepsItsOwnVariables(t *testing.T) {
 	t.Parallel()
 	for _, script := range []string{
