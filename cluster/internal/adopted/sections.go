@@ -34,7 +34,10 @@ type section struct {
 	only func(file, node Tree) bool
 }
 
-const ukiCmdline = "machine.install.grubUseUKICmdline"
+const (
+	ukiCmdline = "machine.install.grubUseUKICmdline"
+	dataDisks  = "data disks"
+)
 
 // oldDefaults are switches that Talos turned on in each config until 1.11, and that it no longer writes.
 var oldDefaults = []string{"machine.features.rbac", "machine.features.apidCheckExtKeyUsage", "cluster.apiServer.disablePodSecurityPolicy"}
@@ -43,7 +46,8 @@ var sections = []section{
 	{name: "type", paths: []string{"machine.type"}, onEdit: stays}, // init, the old word for the first control plane
 	{name: "hostname", paths: []string{"machine.network.hostname", "machine.features.stableHostname"}, kinds: []string{"HostnameConfig"}, onEdit: stays},
 	{name: "install disk", paths: []string{"machine.install.disk", "machine.install.diskSelector"}, onEdit: stays},
-	{name: "data disks", paths: []string{"machine.disks"}, onEdit: refused},
+	{name: "provider ID", paths: []string{"machine.kubelet.extraArgs.provider-id"}, onEdit: stays},
+	{name: dataDisks, paths: []string{"machine.disks"}, onEdit: refused},
 	{name: "links", paths: []string{"machine.network.interfaces"}, kinds: linkKinds, onEdit: refused},
 	{name: "installer", paths: []string{"machine.install.image"}, onEdit: yields},
 	// With the next image, so that the kernel arguments that it may have count.
@@ -104,10 +108,11 @@ func (s section) digest(file Tree) string {
 type Kept map[string]string
 
 // Differences returns the sections in which a node's config is not the file's, and may stay so.
-func Differences(file, node Tree) Kept {
+// Unless it boots from virtio0, its disks have other names than the file's, now and later.
+func Differences(file, node Tree, bootDisk string) Kept {
 	kept := Kept{}
 	for _, s := range sections {
-		if s.text(file) != s.text(node) && (s.only == nil || s.only(file, node)) {
+		if s.text(file) != s.text(node) && (s.only == nil || s.only(file, node)) || s.name == dataDisks && bootDisk != "virtio0" {
 			kept[s.name] = s.digest(file)
 		}
 	}

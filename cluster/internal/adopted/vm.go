@@ -27,6 +27,25 @@ func Disks(vm *proxmox.VM) []proxmox.Disk {
 	return disks
 }
 
+// NewNames maps the names that a VM's own disks have in its guest to those on a new VM.
+func NewNames(vm *proxmox.VM) map[string]string {
+	disks, names := Disks(vm), map[string]string{}
+	inGuest := slices.SortedFunc(slices.Values(disks), func(a, b proxmox.Disk) int {
+		return cmp.Or(len(a.Slot)-len(b.Slot), cmp.Compare(a.Slot, b.Slot))
+	})
+	seen := map[string]int{}
+	for _, disk := range inGuest {
+		prefix := "/dev/sd"
+		if strings.HasPrefix(disk.Slot, "virtio") {
+			prefix = "/dev/vd"
+		}
+		position := slices.IndexFunc(disks, func(d proxmox.Disk) bool { return d.Slot == disk.Slot })
+		names[prefix+string(rune('a'+seen[prefix]))] = "/dev/vd" + string(rune('a'+position))
+		seen[prefix]++
+	}
+	return names
+}
+
 // BootsAhead returns the slot of a disk or a device that a VM would boot ahead of bootDisk, or "".
 // Talos may be on that, and bootDisk may then hold data.
 func BootsAhead(vm *proxmox.VM, bootDisk string) string {
@@ -67,7 +86,11 @@ func Settings(vm *proxmox.VM, wanted proxmox.VMOptions, slots []string) proxmox.
 	maps.DeleteFunc(settings, func(key, _ string) bool {
 		return slices.Contains([]string{"name", "boot", "ostype", "agent"}, key) || diskBus.MatchString(key) && strings.HasPrefix(key, "virtio")
 	})
-	keepIf(wanted["cores"] == strconv.Itoa(have.Cores*have.Sockets), "cores", "sockets")
+	sameCPUs := wanted["cores"] == strconv.Itoa(have.Cores*have.Sockets)
+	keepIf(sameCPUs, "cores", "sockets")
+	if _, given := wanted["vcpus"]; !sameCPUs && !given && have.Options["vcpus"] != "" {
+		settings["vcpus"] = "" // or it would go on with the old number
+	}
 	keepIf(wanted["onboot"] == "0" && have.Options["onboot"] == "", "onboot")
 	keepIf(!strings.HasPrefix(have.Options["scsihw"], "virtio-scsi"), "scsihw")
 	// Before Proxmox had x86-64-v2, Talos's guide added its instructions to kvm64 in args.

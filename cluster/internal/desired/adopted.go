@@ -44,7 +44,7 @@ func (c *Cluster) Adopt(n *state.Node, found *state.Found) error {
 	}
 	config, file, err := c.fileTree(n)
 	if err == nil {
-		a.Keeps, a.Config = adopted.Differences(file, found.Config), Digest(config.Bytes())
+		a.Keeps, a.Config = adopted.Differences(file, found.Config, disks[0].Slot), Digest(config.Bytes())
 	}
 	return err
 }

@@ -39,6 +39,7 @@ func (d *draft) eachAdopted(do func(*desired.Cluster, *node, *state.Node) error)
 	}
 	for _, n := range d.nodes {
 		adopting := &state.Node{Want: &file.Nodes[slices.IndexFunc(file.Nodes, func(want spec.Node) bool { return want.Name == n.name })]}
+		adopting.ResourcePool = d.resourcePools[n.VM.Ref.VMID]
 		err := want.Adopt(adopting, n.Found)
 		if err == nil {
 			err = do(want, n, adopting)

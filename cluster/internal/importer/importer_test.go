@@ -25,6 +25,7 @@ import (
 
 	"github.com/kubepve/kubepve/cluster/internal/adopted"
 	"github.com/kubepve/kubepve/cluster/internal/desired"
+	"github.com/kubepve/kubepve/cluster/internal/marker"
 	"github.com/kubepve/kubepve/cluster/internal/state"
 	"github.com/kubepve/kubepve/cluster/spec"
 	"github.com/kubepve/kubepve/proxmox"
@@ -269,7 +270,7 @@ func TestWhatAnEditDoesToAnAdoptedNode(t *testing.T) {
 	t.Parallel()
 	s := oldSite(t)
 	s.nodes = s.nodes[:1]
-	s.nodes[0].VM.BootOrder = []string{"ide0", "scsi0"}
+	s.nodes[0].VM.BootOrder, s.nodes[0].VM.Options["vcpus"] = []string{"ide0", "scsi0"}, "4"
 	s.nodes[0].VM.Disks = append(s.nodes[0].VM.Disks, proxmox.Disk{Slot: "ide0", CDROM: true, Volume: "local:iso/metal-amd64.iso"})
 	files := must(describe(&s.reading, Options{})).files()
 	patch := func(text string) func(*spec.ClusterSpec) {
@@ -292,12 +293,13 @@ func TestWhatAnEditDoesToAnAdoptedNode(t *testing.T) {
 		want string
 	}{
 		"a sysctl is all that changes":          {patch(`machine: {sysctls: {vm.swappiness: "1"}}`), "machine.sysctls[vm.swappiness]"},
-		"a reboot puts the disk before the ISO": {func(s *spec.ClusterSpec) { s.Pools[0].CPU = 6 }, "vm.cores vm.sockets vm.agent vm.boot"},
+		"a reboot puts the disk before the ISO": {func(s *spec.ClusterSpec) { s.Pools[0].CPU = 6 }, "vm.cores vm.sockets vm.vcpus vm.agent vm.boot"},
 		"an upgrade keeps the platform":         {func(s *spec.ClusterSpec) { s.Talos.Version = "v1.13.9" }, "talos.version machine.install.grubUseUKICmdline machine.install.image vm.agent vm.boot metal-installer"},
 		"the boot disk grows where it is":       {func(s *spec.ClusterSpec) { s.Pools[0].Disk.Size = 40 * spec.GiB }, "vm.scsi0.size vm.agent vm.boot"},
 		"a new disk takes a VirtIO slot":        {func(s *spec.ClusterSpec) { s.Pools[0].ExtraDisks = []spec.Disk{{Size: spec.GiB}} }, "vm.virtio1"},
 		"name servers become the file's":        {func(s *spec.ClusterSpec) { s.Pools[0].Nameservers = []string{"192.0.2.54"} }, "ResolverConfig ResolverConfig.nameservers[0].address machine.network.nameservers"},
 		"another address needs a new VM":        {func(s *spec.ClusterSpec) { s.Pools[0].Networks[0].Addresses = []string{"192.0.2.99/24"} }, "new VM for addresses"},
+		"and a disk by a name that it lacks":    {patch(`machine: {disks: [{device: /dev/vdb, partitions: [{mountpoint: /var/mnt/a}]}]}`), "new VM for data disks"},
 		"so does a patch of its links":          {patch(`machine: {network: {interfaces: [{interface: eth1, dhcp: true}]}}`), "new VM for links"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -318,6 +320,34 @@ func TestWhatAnEditDoesToAnAdoptedNode(t *testing.T) {
 				t.Error(diff)
 			}
 		})
+	}
+}
+
+func TestNewNodesGetWhatSuitsThem(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, config.TalosVersion1_12, "https://api.example.com:6443")
+	n := s.add(t, "cp", machine.TypeControlPlane, map[string]string{"scsi0": "fast:32", "virtio0": "fast:100", "boot": "order=scsi0"}, `machine:
+  kubelet: {extraArgs: {provider-id: "proxmox://home/100"}}
+  disks: [{device: /dev/vda, partitions: [{mountpoint: /var/mnt/data}]}]
+  sysctls: {vm.swappiness: "1"}
+cluster: {etcd: {extraArgs: {quota-backend-bytes: "4000000000"}}}`)
+	s.resourcePools = map[int]string{n.VM.Ref.VMID: "k8s"}
+	result := must(describe(&s.reading, Options{}))
+	files := result.files()
+	for name, want := range map[string]string{fileName: "resourcePool: k8s", "patches/all.yaml": "device: /dev/vdb", "patches/controlplane.yaml": "quota-backend-bytes"} {
+		if text := string(files[name]); !strings.Contains(text, want) || strings.Contains(text, "provider-id") {
+			t.Errorf("want %q, and no provider ID, in %s:\n%s", want, name, text)
+		}
+	}
+	if notes := strings.Join(result.Notes, "\n"); strings.Contains(notes, "would change") {
+		t.Error(notes)
+	}
+
+	vm := &state.VM{VM: n.VM}
+	vm.Marker.Adopted = &marker.Adopted{Disks: []string{"scsi0", "virtio0"}}
+	vm.Disks = append(vm.Disks, proxmox.Disk{Slot: "scsi1", Volume: "fast:vm-9000-disk-0"}, proxmox.Disk{Slot: "scsi2", Volume: "fast:vm-9999-pvc-a"})
+	if got := state.ClaimDisks(vm); !slices.Equal(got, []string{"fast:vm-9999-pvc-a"}) {
+		t.Errorf("a drain would wait for %q", got)
 	}
 }
 

@@ -29,10 +29,8 @@ var inFields = regexp.MustCompile(`^(cores|sockets|cpu|memory|onboot|scsihw|tags
 
 func (d *draft) describeNode(n *node) error {
 	vm, m := n.VM.Next(), &n.machine
-	if strings.Contains(n.name, ".") {
-		return errors.New("kubepve needs a Node's name to be one DNS label, without dots")
-	}
 	m.CPU, m.Memory = vm.Cores*vm.Sockets, spec.Size(vm.Memory)
+	m.VM.ResourcePool = d.resourcePools[vm.Ref.VMID]
 	if cpu := strings.TrimPrefix(vm.Options["cpu"], "cputype="); cpu != "x86-64-v2-AES" && vm.CPUType != "kvm64" {
 		m.VM.CPUType = cpu
 	}

@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -63,18 +64,17 @@ func walk(document *yaml.Node, at []string, from, to *yaml.Node) (settings []set
 	return settings
 }
 
-var scsiDevice = regexp.MustCompile(`^/dev/sd([b-z])$`)
-
 // dataDisks returns machine.disks for a new VM, whose disks are VirtIO. The node keeps its own.
 func dataDisks(n *node) []setting {
 	disks := adopted.Items(n.Config.At("machine.disks"))
 	if len(disks) == 0 {
 		return nil
 	}
-	list := &yaml.Node{Kind: yaml.SequenceNode}
+	list, names := &yaml.Node{Kind: yaml.SequenceNode}, adopted.NewNames(n.VM)
 	for _, disk := range disks {
 		moved := &yaml.Node{Kind: yaml.MappingNode, Content: slices.Clone(disk.Content)}
-		adopted.Set(moved, adopted.Scalar(scsiDevice.ReplaceAllString(adopted.Text(disk, "device"), "/dev/vd$1")), "device")
+		device := adopted.Text(disk, "device")
+		adopted.Set(moved, adopted.Scalar(cmp.Or(names[device], device)), "device")
 		list.Content = append(list.Content, moved)
 	}
 	return []setting{{path: []string{"machine", "disks"}, value: list}}
@@ -94,6 +94,10 @@ func mayBeSecret(at []string, node *yaml.Node) bool {
 	})
 }
 
+// planesOnly matches the settings that a worker's config must not have, or has no place for.
+var planesOnly = regexp.MustCompile(`^cluster\.(apiServer|controllerManager|scheduler|etcd|proxy|coreDNS|adminKubeconfig|allowSchedulingOn|inlineManifests|extraManifest)|` +
+	`^machine\.(controlPlane|nodeLabels|nodeTaints|features\.kubernetesTalosAPIAccess)`)
+
 // addPatches writes each setting once, at the widest level where all nodes have it.
 func (d *draft) addPatches() error {
 	left, err := d.remainders()
@@ -104,7 +108,10 @@ func (d *draft) addPatches() error {
 		if len(nodes) == 0 || err != nil {
 			return
 		}
-		shared := left[nodes[0]]
+		// Also without workers, since the first one would get these.
+		shared := lists.Filter(left[nodes[0]], func(s setting) bool {
+			return name != "all" || len(d.controlPlanes()) < len(d.nodes) || !planesOnly.MatchString(strings.Join(s.path, "."))
+		})
 		among := func(settings []setting, wanted bool) func(setting) bool {
 			return func(s setting) bool {
 				return slices.ContainsFunc(settings, func(other setting) bool { return other.id() == s.id() }) == wanted

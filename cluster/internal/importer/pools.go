@@ -231,6 +231,7 @@ func (d *draft) shareDefaults() {
 	share(d, func(m *spec.Machine) *[]string { return &m.Tags })
 	share(d, func(m *spec.Machine) *string { return &m.VM.CPUType })
 	share(d, func(m *spec.Machine) *string { return &m.VM.SCSIController })
+	share(d, func(m *spec.Machine) *string { return &m.VM.ResourcePool })
 	share(d, func(m *spec.Machine) **bool { return &m.VM.OnBoot })
 	for _, of := range []func(*spec.Machine) *map[string]string{
 		func(m *spec.Machine) *map[string]string { return &m.Labels },

@@ -36,6 +36,8 @@ type reading struct {
 	endpoints []string
 	region    string
 	storages  []proxmox.Storage
+	// resourcePools has each VM's, by VMID.
+	resourcePools map[int]string
 	// taken has the addresses that Proxmox's hosts and VMs are known to use.
 	taken []netip.Addr
 	notes []string
@@ -81,7 +83,9 @@ func (r *reading) readProxmox(ctx context.Context, site *survey.Site) error {
 	vms, failures := make([]*proxmox.VM, len(guests)), make([]error, len(guests))
 	var group errgroup.Group
 	group.SetLimit(16)
+	r.resourcePools = map[int]string{}
 	for i, guest := range guests {
+		r.resourcePools[guest.VMID] = guest.Pool
 		group.Go(func() error { vms[i], failures[i] = site.PVE.VM(ctx, guest.Ref()); return ctx.Err() })
 	}
 	if err := group.Wait(); err != nil {

@@ -3,6 +3,7 @@ package state
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -61,8 +62,11 @@ func (v *VM) AdoptedDisk(slot string) bool {
 
 // keepsDisk reports whether an adopted VM has a disk that is no claim's in one of the driver's slots.
 func (v *VM) keepsDisk(disk proxmox.Disk) bool {
-	ofHost := disk.Volume.Storage() == ""
-	return v.Marker.Adopted != nil && (ofHost || v.AdoptedDisk(disk.Slot) && disk.Volume.Owner() == v.Ref.VMID)
+	if disk.Volume.Owner() == v.Ref.VMID {
+		return v.AdoptedDisk(disk.Slot)
+	}
+	// It is the host's or another VM's, unless the driver has named it.
+	return v.Marker.Adopted != nil && !strings.Contains(disk.Volume.Name(), "-pvc-")
 }
 
 // KubeAddresses returns the IP addresses of a Node, which may be nil.
