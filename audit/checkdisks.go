@@ -58,8 +58,10 @@ func checkStrayDisks(e *examination) {
 		}
 		known[e.keyOf(v.handle.Zone, v.id())] = true
 	}
+	// These have a finding as ghosts.
+	ghosts := map[diskKey]bool{}
 	for _, h := range e.strays {
-		known[e.keyOf(h.vm.Ref.Host, h.disk.Volume)] = true
+		ghosts[e.keyOf(h.vm.Ref.Host, h.disk.Volume)] = true
 	}
 	// The driver makes the disk before the PV, and names it after the claim.
 	provisioning := map[string]bool{}
@@ -86,7 +88,7 @@ func checkStrayDisks(e *examination) {
 				pv := (csi.Handle{Disk: disk.ID.Name()}).PVName()
 				if v, name := claimed[pv], movedName.FindString(path.Base(disk.ID.Name())); v != nil && name != "" {
 					e.found(e.movedDisk(v, at, disk, name))
-				} else if isVolumeName(pv) && !provisioning[pv] {
+				} else if isVolumeName(pv) && !provisioning[pv] && !ghosts[key] {
 					e.found(e.strayDisk(at, disk, inVM[key]))
 				}
 			}
@@ -185,7 +187,7 @@ func (e *examination) movedDisk(v *volume, at place, disk proxmox.Volume, name s
 		Evidence: []string{
 			fmt.Sprintf("the claim has %s, and no volume has %s", v.handle, handle),
 			"if etcd was restored to before a move, that disk has all that was written after the move; if the move was rolled back, it is only part of a copy",
-			"the command gives it a Released volume; to use that, delete the claim and run: " + e.commands.Plugin("recover", "-n", v.claim.Namespace, v.claim.Name, "--from-volume", name),
+			"the command gives it a Released volume; to use that, detach it with --fix if a VM holds it, delete the claim and run: " + e.commands.Plugin("recover", "-n", v.claim.Namespace, v.claim.Name, "--from-volume", name),
 		},
 		Mend:   e.commands.Kubectl("patch", "pv", v.pv.Name, "--dry-run=client", "--type=merge", "-o", "json", "-p", patch) + " | " + e.commands.Kubectl("create", "-f", "-"),
 		volume: v, link: LinkDisk,

@@ -121,6 +121,8 @@ func TestEachPlantedFaultGetsExactlyItsFinding(t *testing.T) {
 			equal(l, f.Severity, audit.Error)
 			says(l, f.Evidence, "recover -n shop idle --from-volume "+pv)
 			says(l, f.Mend, "/pve2/data/9999/vm-9999-"+pv+".raw", "| kubectl create -f -")
+			l.configure("n-2", "scsi7", disk)
+			l.expect("disk-without-volume:shop/idle", "ghost-disk:"+disk)
 		},
 		"a node near its limit": func(l *lab) {
 			l.limit("n-2", 1)
