@@ -198,3 +198,32 @@ func TestTheOnlyControlPlaneIsDrainedIfQuorumMayBeLost(t *testing.T) {
 	r.carryOut(t, resuming("pve1"))
 	must(t, r.kube().WaitReady(t.Context(), "default", "db"))
 }
+
+// Its control plane has to go before its volume can, since etcd takes no new member while one is down.
+func TestADrainedHostIsEvacuatedWhenPodsRunOnControlPlanes(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	r := newRig(t, sandbox.Options{}, sandbox.FileOptions{Workers: 1}).withSecrets(t)
+	r.file.Spec.Pools = r.file.Spec.Pools[:1]
+	r.file.Spec.Kubernetes.ScheduleOnControlPlanes, r.file.Spec.Placement.ControlPlanesPerHost = true, 2
+	r.apply(t)
+	_, err := r.kube().Run(ctx, sandbox.Workload{Namespace: "default", Name: "db"})
+	must(t, err)
+	must(t, r.kube().Write(ctx, "default", "db", []byte("kept")))
+	volume, err := r.kube().Volume(ctx, "default", "db")
+	must(t, err)
+	shells, err := hostshell.New(hostshell.WithSSHConfig(r.Storage.SSHConfig()))
+	must(t, err)
+	defer shells.Close()
+
+	r.carryOut(t, draining(volume.Host))
+	_, _, err = r.try(ctx, func(c *cluster.Cluster, ctx context.Context) (*cluster.Plan, error) {
+		return c.PlanEvacuateHost(ctx, volume.Host, cluster.EvacuateOptions{Hosts: shells})
+	}, nil)
+	must(t, err)
+	must(t, r.kube().WaitReady(ctx, "default", "db"))
+	got, err := r.kube().Read(ctx, "default", "db", 4)
+	must(t, err)
+	same(t, "the volume", "kept", string(got))
+	same(t, "steps at the end", nil, r.plan(t).Steps)
+}

@@ -117,7 +117,7 @@ func (o Life) recheckVolumes(ctx context.Context, n *state.Node) error {
 		return fmt.Errorf("it has been given more data, which would be erased: %w", change.ErrStalePlan)
 	}
 	// A control plane that is down goes before the volumes of an evacuated host do, and runs none of their pods.
-	if n.ControlPlane() && !n.Ready() && slices.Contains(n.VM.Marker.Evacuated, n.Host) {
+	if n.ControlPlane() && (!n.Running || !n.Ready()) && slices.Contains(n.VM.Marker.Evacuated, n.Host) {
 		return nil
 	}
 	before := lists.Filter(o.Nodes, (*state.Node).Exists)
