@@ -148,6 +148,7 @@ func TestOpeningSaysWhatIsWrongAndChangesNothing(t *testing.T) {
 		return err
 	}
 	r.refused(open(r.opts.Location, "wrong"), ErrWrongPassword)
+	r.refused(open(r.opts.Location, password+" "), ErrWrongPassword, "ends with a space")
 	r.refused(open(r.opts.Location, ""), ErrNoPassword)
 	r.refused(open(filepath.Join(home, "typo"), password), ErrNoRepository)
 	r.refused(open("s3://backups?endpoint=https://s3.example.com", password), ErrNoKeys)

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -139,7 +140,9 @@ func open(ctx context.Context, opts Options, create bool) (_ *Repository, made b
 		err = r.storage.Run(ctx, nil, r.connect)
 	}
 	if errors.Is(err, repo.ErrInvalidPassword) {
-		err = ErrWrongPassword
+		if err = ErrWrongPassword; opts.Password != strings.TrimSpace(opts.Password) {
+			err = fmt.Errorf("%w; it begins or ends with a space, which counts", err)
+		}
 	}
 	if err != nil {
 		_ = storage.Close(ctx)
