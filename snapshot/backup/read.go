@@ -96,7 +96,7 @@ func (r *Repository) Verify(ctx context.Context, selection snapshot.Selection, n
 		}
 		problems = append(problems, c.unreadable, errEtcd)
 		if len(result.Etcd) > 0 || errEtcd != nil {
-			return nil
+			err = nil // the name is that of an etcd backup
 		}
 		return err
 	})
