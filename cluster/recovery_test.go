@@ -174,19 +174,26 @@ func replaceWorker(t *testing.T, r *rig) {
 func restoreEtcd(t *testing.T, r *rig) {
 	ctx := t.Context()
 	must(t, r.kube().WaitReady(ctx, "default", "db"))
-	// The backup is taken during a volume's restore, which then ends.
+	// The backup is taken during a volume's restore and another's move, which then end.
 	must(t, r.kube().Apply(ctx, `{apiVersion: apps/v1, kind: Deployment, metadata: {name: stopped, namespace: default}, spec: {replicas: 0, selector: {matchLabels: {a: b}},
   template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: "app:1"}]}}}}
 ---
 {apiVersion: kubepve.dev/v1alpha1, kind: Restore, metadata: {name: data, namespace: default, labels: {kubepve.dev/fence: "true"}},
   spec: {format: 1, id: a, operation: Restore, request: --latest, snapshot: s, claims: [default/data], phase: Stopping, epoch: 1, holder: h,
-    owners: [{apiVersion: apps/v1, kind: Deployment, name: stopped, replicas: 1}]}}`))
+    owners: [{apiVersion: apps/v1, kind: Deployment, name: stopped, replicas: 1}]}}
+---
+{apiVersion: kubepve.dev/v1alpha1, kind: Restore, metadata: {name: moving, namespace: default},
+  spec: {format: 2, id: b, operation: Move, claims: [default/moving], phase: Preparing, epoch: 1, holder: h, target: {host: pve2}}}`))
+	dropJournal := func(claim string) {
+		must(t, r.kube().Client.CoreV1().RESTClient().Delete().AbsPath("/apis/kubepve.dev/v1alpha1/namespaces/default/restores", claim).Do(ctx).Error())
+	}
 	backup, err := r.open(t).BackUpEtcd(ctx, cluster.BackupOptions{})
 	must(t, err)
 	same(t, "the backups are ignored", true, exists(filepath.Join(filepath.Dir(backup.Path), ".gitignore")))
 	_, err = r.open(t).PlanEtcdRestore(ctx, backup.Path)
 	wantError(t, err, "default/data has an unfinished restore")
-	must(t, r.kube().Client.CoreV1().RESTClient().Delete().AbsPath("/apis/kubepve.dev/v1alpha1/namespaces/default/restores/data").Do(ctx).Error())
+	dropJournal("data")
+	dropJournal("moving")
 	must(t, r.kube().Apply(ctx, "{apiVersion: v1, kind: ConfigMap, metadata: {name: later, namespace: default}}"))
 	r.kill(t, "lab-cp-1")
 	// Its VMID passes to a stranger, whom the Node in the backup still names.
@@ -225,7 +232,10 @@ func restoreEtcd(t *testing.T, r *rig) {
 	r.onEvent = nil
 	unfinished, err := snapshot.Unfinished(ctx, r.kube().Config)
 	must(t, err)
-	same(t, "journals", nil, unfinished)
+	if len(unfinished) != 1 || unfinished[0].Claim != "moving" {
+		t.Fatalf("only the move's journal, which knows of its other disk, is to stay: %+v", unfinished)
+	}
+	dropJournal("moving")
 	stopped, err := r.kube().Client.AppsV1().Deployments("default").Get(ctx, "stopped", metav1.GetOptions{})
 	must(t, err)
 	same(t, "replicas that the journal recorded", 1, *stopped.Spec.Replicas)
