@@ -34,6 +34,19 @@ func TestPoolsThatDifferWithTheirSecretsInGit(t *testing.T) {
 	)
 }
 
+func TestNodesWhoseNamesHaveADomainJoinAndLeave(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, sandbox.Options{}, pair)
+	r.pool("cp").Count, r.pool("worker").Count = 3, 0
+	r.file.Spec.Kubernetes.ScheduleOnControlPlanes = true
+	r.pool("cp").Overrides = []spec.Override{{Index: 1, Name: "one.example.com"}, {Index: 2, Name: "two.example.com"}}
+	r.apply(t)
+	r.carryOut(t, replacing("two.example.com"))
+	r.awaitHealthy(t)
+	same(t, "Nodes", []string{"lab-cp-3", "one.example.com", "two.example.com"}, r.nodeNames(t))
+	same(t, "the next plan", nil, r.plan(t).Steps)
+}
+
 func addGPUNode(t *testing.T, r *rig) {
 	must(t, r.Proxmox.Call("POST", "/pools", "poolid=gpus"))
 	must(t, r.Proxmox.Call("POST", "/cluster/mapping/pci", "id=gpu&map=node=pve2,path=0000:01:00.0,id=1234:5678&map=node=pve3,path=0000:01:00.0,id=1234:5678"))

@@ -134,6 +134,9 @@ func setMachine(main *v1alpha1.Config, o *ConfigOptions) {
 
 	kubelet := m.MachineKubelet
 	kubelet.KubeletImage = constants.KubeletImage + ":" + tag(o.Kubernetes.Kubelet)
+	if o.RegisterWithFQDN {
+		kubelet.KubeletRegisterWithFQDN = new(true)
+	}
 	if o.RotateServerCertificates {
 		kubelet.KubeletExtraArgs = args(map[string]string{"rotate-server-certificates": "true"})
 	}

@@ -23,6 +23,8 @@ type ConfigOptions struct {
 	Kubernetes   KubernetesVersions
 	ControlPlane bool
 	Hostname     string
+	// RegisterWithFQDN keeps the Hostname's domain in the name of the Kubernetes Node.
+	RegisterWithFQDN bool
 	// InstallDisk is the device that Talos is installed on, such as /dev/vda.
 	InstallDisk string
 	// InstallerImage is usually from [Factory.InstallerImage].

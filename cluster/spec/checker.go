@@ -65,6 +65,7 @@ const (
 var (
 	dnsLabel   = newSyntax(dnsLabelPattern, 63, "at most 63 lower-case letters, digits and inner hyphens")
 	dnsName    = newSyntax(dnsNamePattern, 253, "a DNS name in lower case")
+	nodeName   = newSyntax(dnsNamePattern, 63, "a DNS name of at most 63 characters, in lower case") // it is a label's value too
 	labelKey   = newSyntax(`(`+dnsNamePattern+`/)?`+labelNamePattern, 317, "a Kubernetes key, such as example.com/name")
 	labelValue = newSyntax(`(`+labelNamePattern+`)?`, 63, "a label value: at most 63 letters, digits and inner - _ .")
 	hostName   = newSyntax(`[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?`, 63, "a host's short name, as Proxmox lists it")

@@ -48,7 +48,8 @@ type SingleNode struct {
 type Override struct {
 	// The node's number in its pool.
 	Index int `json:"index" jsonschema:"required"`
-	// The node's name, in place of the one that namePattern gives.
+	// The node's name, in place of the one that namePattern gives. It may have a domain,
+	// which the Kubernetes Node then has too.
 	Name string `json:"name,omitempty"`
 	// The host that the VM is created on.
 	Host string `json:"host,omitempty"`

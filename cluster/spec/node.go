@@ -8,7 +8,7 @@ import (
 // Node is one node of a resolved cluster. Its identity is Pool and Index, and
 // nothing in it depends on the size of any pool.
 type Node struct {
-	// Name is one DNS label: the VM's name, the host name and the Kubernetes Node's name.
+	// Name is the VM's name, the host name and the Kubernetes Node's name. Only an override gives it a domain.
 	Name  string
 	Pool  string
 	Index int // from 1

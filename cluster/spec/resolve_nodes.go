@@ -99,11 +99,12 @@ func (r *Resolved) resolveNodes(c *checker, s ClusterSpec) {
 			for i, network := range own {
 				node.NICs = append(node.NICs, network.nic(c, r.Name, node, i))
 			}
-			if other, taken := nodeNames[node.Name]; taken && !c.failed[p.field+".name"] && p.Name != "" {
+			short, _, _ := strings.Cut(node.Name, ".") // all that etcd knows it by
+			if other, taken := nodeNames[short]; taken && !c.failed[p.field+".name"] && p.Name != "" {
 				c.fail(p.origin("namePattern"), "node %d of %s and node %d of %s would both be named %s; use {pool} and {index} in the pattern",
-					other.Index, other.Pool, node.Index, node.Pool, node.Name)
+					other.Index, other.Pool, node.Index, node.Pool, short)
 			}
-			nodeNames[node.Name] = node
+			nodeNames[short] = node
 			r.Nodes = append(r.Nodes, node)
 		}
 	}
@@ -155,7 +156,7 @@ func (p *poolSpec) node(r *Resolved, template Node, index int) Node {
 	}
 	n.Name = p.nodeName(values)
 	if o, field := p.overrideOf(index); o.Name != "" {
-		c.matches(field+".name", o.Name, dnsLabel)
+		c.matches(field+".name", o.Name, nodeName)
 		n.Name = o.Name
 	}
 

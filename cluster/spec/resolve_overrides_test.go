@@ -43,7 +43,8 @@ func TestANodeOfAPoolHasItsOwnNameMACAndAddress(t *testing.T) {
 func TestAnOverrideTakesNothingOfAnothers(t *testing.T) {
 	for override, want := range map[string]string{
 		`name: lab-cp-1`:                                      "would both be named lab-cp-1",
-		`name: a.b`:                                           "overrides[1].name",
+		`name: lab-cp-1.example.com`:                          "would both be named lab-cp-1;",
+		`name: a_b`:                                           "overrides[1].name",
 		`networks: [{mac: "02:00:00:00:00:01"}]`:              "overrides[1].networks[0].mac",
 		`networks: [{mac: nonsense}]`:                         "want a unicast MAC address",
 		`networks: [{}, {mac: "02:00:00:00:00:09"}]`:          "the pool has no network net1",

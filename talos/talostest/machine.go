@@ -83,6 +83,8 @@ type Info struct {
 	// From here to Metadata, fields are set only while Talos runs.
 	Hostname, BootID   string
 	Version, Schematic string
+	// FQDN is the Hostname with its domain, if it has one.
+	FQDN string
 	// Platform is nocloud or metal.
 	Platform               string
 	Extensions, KernelArgs []string
@@ -179,7 +181,7 @@ func (m *Machine) info() Info {
 		}
 	}
 	if b := m.boot; b != nil {
-		info.Hostname, info.BootID = b.hostname(), b.id
+		info.Hostname, info.FQDN, info.BootID = b.hostname(), b.fqdn(), b.id
 		info.Version, info.Schematic, info.Platform = b.image.Version, b.image.Schematic, b.image.Platform
 		info.Extensions, info.KernelArgs, info.BootConfig = slices.Clone(b.image.Extensions), slices.Clone(b.image.KernelArgs), b.bootConfig
 		info.Addresses, info.Metadata = b.addresses(), b.metadata

@@ -96,14 +96,18 @@ func (b *boot) addresses() []netip.Prefix {
 	return addresses
 }
 
-// hostname prefers the machine config, then the platform, then a made-up name.
 func (b *boot) hostname() string {
+	name, _, _ := strings.Cut(b.fqdn(), ".")
+	return name
+}
+
+// fqdn prefers the machine config, then the platform, then a made-up name.
+func (b *boot) fqdn() string {
 	var configured string
 	if b.config != nil && b.config.NetworkHostnameConfig() != nil {
 		configured = b.config.NetworkHostnameConfig().Hostname()
 	}
-	name, _, _ := strings.Cut(cmp.Or(configured, b.metadata.Hostname, fmt.Sprintf("talos-%.7s", b.hardware.UUID)), ".")
-	return name
+	return cmp.Or(configured, b.metadata.Hostname, fmt.Sprintf("talos-%.7s", b.hardware.UUID))
 }
 
 // vip returns the shared address in the machine's config and its link, if any.

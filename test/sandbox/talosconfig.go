@@ -91,7 +91,7 @@ func talosMachine(g guest, info talostest.Info) standin.Machine {
 	arg := func(name string) string { return strings.Join(kubelet.ExtraArgs()[name], ",") }
 
 	m := kubeletOn(g.vm)
-	m.Name, m.BootID, m.Addresses = strings.ToLower(cmp.Or(info.Hostname, info.Name)), info.BootID, addressesOf(info)
+	m.Name, m.BootID, m.Addresses = strings.ToLower(cmp.Or(info.FQDN, info.Name)), info.BootID, addressesOf(info)
 	if !kubelet.RegisterWithFQDN() {
 		m.Name, _, _ = strings.Cut(m.Name, ".")
 	}

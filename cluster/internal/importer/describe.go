@@ -46,10 +46,6 @@ type node struct {
 func describe(r *reading, opts Options) (*Result, error) {
 	d := &draft{reading: r, files: map[string][]byte{}, remarks: map[string][]string{}}
 	for _, found := range r.nodes {
-		if strings.Contains(found.Kube.Name, ".") {
-			return nil, fmt.Errorf("the Node %s has a dot in its name, as machine.kubelet.registerWithFQDN gives it, and a cluster file has no such names: "+
-				"the nodes must register under their short names before they can be imported", found.Kube.Name)
-		}
 		n := &node{Found: found, name: found.Kube.Name, role: spec.Worker}
 		if found.Talos.Config.ControlPlane() {
 			n.role = spec.ControlPlane

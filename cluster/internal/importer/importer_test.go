@@ -370,15 +370,20 @@ func TestCredentialsStayAsTheyRun(t *testing.T) {
 	}
 }
 
-func TestAHostNameMayHaveDotsButNotANodesName(t *testing.T) {
+func TestAHostNameMayHaveADomainAndANodesNameToo(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, config.TalosVersion1_9, "https://api.example.com:6443")
-	n := s.add(t, "cp", machine.TypeControlPlane, nil, `machine: {network: {hostname: cp.example.com}}`)
-	if notes := strings.Join(must(describe(&s.reading, Options{})).Notes, "\n"); strings.Contains(notes, "would change") {
+	s.add(t, "cp", machine.TypeControlPlane, nil, `machine: {network: {hostname: cp.example.com}}`)
+	for _, name := range []string{"w1.example.com", "w3.example.com"} {
+		s.add(t, name, machine.TypeWorker, nil, `machine: {network: {hostname: `+name+`}, kubelet: {registerWithFQDN: true}}`)
+	}
+	result := must(describe(&s.reading, Options{}))
+	if notes := strings.Join(result.Notes, "\n"); strings.Contains(notes, "would change") {
 		t.Error(notes)
 	}
-	n.Kube.Name = "cp.example.com"
-	if _, err := describe(&s.reading, Options{}); err == nil || !strings.Contains(err.Error(), "cp.example.com has a dot") {
-		t.Errorf("got %v", err)
+	file := must(must(spec.ParseCluster(fileName, result.files()[fileName])).Resolve())
+	got := fmt.Sprint(file.Nodes[0].Name, " ", file.Nodes[1].Name, " ", file.Nodes[2].Name, " ", must(file.Spare("w", 1)).Name)
+	if want := "cp w1.example.com w3.example.com w4"; got != want {
+		t.Errorf("the nodes and the next one are %s, want %s", got, want)
 	}
 }

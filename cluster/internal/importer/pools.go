@@ -22,8 +22,15 @@ type pool struct {
 
 var numbered = regexp.MustCompile(`^(.*?)(0|[1-9]\d*)$`)
 
+func withoutDomain(name string) string {
+	name, _, _ = strings.Cut(name, ".")
+	return name
+}
+
 // stem returns a name without its number: "talos-cp" for talos-cp-01.
-func stem(name string) string { return strings.TrimRight(strings.TrimRight(name, "0123456789"), "-") }
+func stem(name string) string {
+	return strings.TrimRight(strings.TrimRight(withoutDomain(name), "0123456789"), "-")
+}
 
 // text makes values comparable, with no difference between what is empty and what is nil.
 func text(values ...any) string {
@@ -149,7 +156,7 @@ func without(own, shared map[string]string) map[string]string {
 // sharedStem returns "" unless all of the pool's names have one.
 func (p *pool) sharedStem() string {
 	first := stem(p.nodes[0].name)
-	if slices.ContainsFunc(p.nodes, func(n *node) bool { return stem(n.name) != first }) || randomName.MatchString(p.nodes[0].name) && len(p.nodes) == 1 {
+	if slices.ContainsFunc(p.nodes, func(n *node) bool { return stem(n.name) != first }) || randomName.MatchString(withoutDomain(p.nodes[0].name)) && len(p.nodes) == 1 {
 		return ""
 	}
 	return first
@@ -176,6 +183,7 @@ func (d *draft) name(p *pool) {
 }
 
 func split(name string) (prefix string, number int) {
+	name = withoutDomain(name)
 	match := numbered.FindStringSubmatch(name)
 	if match == nil {
 		return name + "-", 0

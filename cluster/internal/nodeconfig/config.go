@@ -97,6 +97,7 @@ func options(file *spec.Resolved, node spec.Node, in Inputs) talos.ConfigOptions
 		KubeletSubnets: subnets,
 		EtcdSubnets:    subnets,
 
+		RegisterWithFQDN:        strings.Contains(node.Name, "."),
 		ScheduleOnControlPlanes: k.ScheduleOnControlPlanes,
 		Labels:                  labels(file, node, in),
 

@@ -151,9 +151,10 @@ func (n *Node) HasDisk(volume proxmox.VolumeID) bool {
 }
 
 // IsMember goes by the address for a member that was added and never started, which has no name.
+// A member's name has no domain.
 func (n *Node) IsMember(member talos.EtcdMember) bool {
-	if member.Hostname != "" {
-		return member.Hostname == n.Name()
+	if short, _, _ := strings.Cut(n.Name(), "."); member.Hostname != "" {
+		return member.Hostname == short
 	}
 	return slices.ContainsFunc(append(StaticAddresses(n), n.Address), func(a netip.Addr) bool { return slices.Contains(member.Addresses, a) })
 }
