@@ -87,7 +87,7 @@ func (c *Client) workloads(namespace string) workload.Namespace {
 	return workload.Namespace{Kube: c.kube, Dynamic: c.dynamic, Name: namespace}
 }
 
-// clusterID tells this cluster's snapshots from those of others on the storage.
+// identity returns the ID that tells this cluster's snapshots from those of others, and when the cluster was created.
 func (c *Client) identity(ctx context.Context) (id string, born time.Time, err error) {
 	namespace, err := c.kube.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	if err != nil {
