@@ -11,6 +11,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/podfit"
 	"github.com/kubepve/kubepve/proxmox"
 )
 
@@ -27,19 +28,6 @@ func nodeAffinity(pv *corev1.PersistentVolume) func(*corev1.Node) bool {
 		matches, _ := selector.Match(n) // A term that cannot be parsed matches nothing.
 		return matches
 	}
-}
-
-// untolerated returns a taint that keeps the pod off a node, or nil.
-func untolerated(taints []corev1.Taint, pod *corev1.Pod) *corev1.Taint {
-	for i, taint := range taints {
-		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-			return cmp.Or(t.Effect, taint.Effect) == taint.Effect && cmp.Or(t.Key, taint.Key) == taint.Key &&
-				(t.Operator == corev1.TolerationOpExists || t.Value == taint.Value)
-		}) {
-			return &taints[i]
-		}
-	}
-	return nil
 }
 
 // hostHas reports whether a host can have a volume's disk. A storage that the
@@ -72,7 +60,7 @@ func (s *survey) obstacle(n *node, storage proxmox.Storage, pods []*corev1.Pod) 
 		pod = pods[0]
 	}
 	space := s.space[n.host()]
-	switch taint := untolerated(taints, pod); {
+	switch taint := podfit.Untolerated(taints, pod); {
 	case storage.Disabled || !storage.OnHost(n.host()):
 		return fmt.Sprintf("storage %s is not enabled on its host %s", storage.Name, n.host())
 	case space != nil && slices.ContainsFunc(space.value, func(s proxmox.StorageStatus) bool { return s.Name == storage.Name && !s.Active }):

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubepve/kubepve/csi"
+	"github.com/kubepve/kubepve/internal/podfit"
 	"github.com/kubepve/kubepve/internal/words"
 )
 
@@ -70,7 +71,7 @@ func (s *survey) tenants() map[*node][]*tenant {
 	open := slices.DeleteFunc(slices.Clone(s.nodes), func(n *node) bool { return !n.hasDriver || !n.isReady() || n.Spec.Unschedulable })
 	for from, tenants := range byNode {
 		for _, t := range tenants {
-			t.homes = slices.DeleteFunc(slices.Clone(open), func(n *node) bool { return n == from || untolerated(n.Spec.Taints, t.pod) != nil })
+			t.homes = slices.DeleteFunc(slices.Clone(open), func(n *node) bool { return n == from || podfit.Untolerated(n.Spec.Taints, t.pod) != nil })
 			for _, v := range t.volumes {
 				zones := csi.Zones(v.pv)
 				t.homes = slices.DeleteFunc(t.homes, func(n *node) bool {

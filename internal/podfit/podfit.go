@@ -60,10 +60,19 @@ func (f *Fit) Place(pod *corev1.Pod, volumes []*corev1.PersistentVolume) error {
 	return errors.New(cmp.Or(strings.Join(reasons, "; "), "no node would reach all of its volumes"))
 }
 
+// Untolerated returns a taint that keeps the pod from being scheduled, or nil.
+func Untolerated(taints []corev1.Taint, pod *corev1.Pod) *corev1.Taint {
+	taint, found := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), taints, pod.Spec.Tolerations,
+		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, false)
+	if !found {
+		return nil
+	}
+	return &taint
+}
+
 func refuses(node *corev1.Node, pod *corev1.Pod) string {
 	selected, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node) // The scheduler takes an error for a no, too.
-	taint, tainted := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, pod.Spec.Tolerations,
-		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, false)
+	taint := Untolerated(node.Spec.Taints, pod)
 	switch {
 	case node.Spec.Unschedulable:
 		return "is cordoned"
@@ -73,7 +82,7 @@ func refuses(node *corev1.Node, pod *corev1.Pod) string {
 		return "is not Ready"
 	case !selected:
 		return "does not match the pod's node selector or affinity"
-	case tainted:
+	case taint != nil:
 		return "has the taint " + taint.Key
 	}
 	return ""

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/kubepve/kubepve/internal/podfit"
 	"github.com/kubepve/kubepve/topology"
 )
 
@@ -32,19 +33,10 @@ func DownForMaintenance(ctx context.Context, client kubernetes.Interface, set me
 		pods, err := client.CoreV1().Pods(set.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node.Name})
 		if err == nil && slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
 			ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
-			return metav1.IsControlledBy(&pod, set) && !ready && tolerates(pod, node.Spec.Taints)
+			return metav1.IsControlledBy(&pod, set) && !ready && podfit.Untolerated(node.Spec.Taints, &pod) == nil
 		}) {
 			count++
 		}
 	}
 	return count
-}
-
-// tolerates reports whether none of the taints keeps a pod from being scheduled.
-func tolerates(pod corev1.Pod, taints []corev1.Taint) bool {
-	return !slices.ContainsFunc(taints, func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-			return (t.Effect == "" || t.Effect == taint.Effect) && (t.Key == "" || t.Key == taint.Key) && (t.Operator == corev1.TolerationOpExists || t.Value == taint.Value)
-		})
-	})
 }
